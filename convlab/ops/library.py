@@ -1,0 +1,159 @@
+"""Builds the tuned kernels for this CPU on first use, caches them, and loads them."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from convlab.errors import UserError
+from convlab.paths import CSRC, cache_dir
+
+_TORCH = Path(torch.__file__).parent
+_COMPILERS = ("c++", "g++", "clang++")
+_INSTALL = (
+    "Install one (Debian, Ubuntu: `apt install g++`; Fedora: `dnf install gcc-c++`; "
+    "macOS: `xcode-select --install`), or set CXX to its path."
+)
+_OUT_OF_MEMORY = 1  # Status in csrc/bindings/torch_threads.h
+
+
+def build_library() -> Path:
+    """The shared library of tuned kernels, compiled now unless the cache has it."""
+    compiler, flags = _compiler(), _flags()
+    library = cache_dir() / "ops" / f"convlab-{_fingerprint(compiler, flags)}.so"
+    if library.exists():
+        return library
+
+    from filelock import FileLock  # slow to import, and most processes never build
+
+    try:
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(library.with_suffix(".lock")):
+            if not library.exists():
+                _build(compiler, flags, library)
+    except OSError as error:
+        raise UserError(
+            f"cannot build convlab's kernels in {library.parent}: {error}. "
+            "Set CONVLAB_CACHE to a writable folder."
+        ) from error
+    return library
+
+
+@functools.cache
+def load_library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(build_library()))
+
+
+@functools.cache
+def function(name: str, *argument_types: Any, result: Any = ctypes.c_int) -> Callable[..., Any]:
+    """An entry point of the library. Calling it releases the GIL."""
+    entry = load_library()[name]
+    entry.argtypes, entry.restype = argument_types, result
+    return entry
+
+
+def check(status: int) -> None:
+    """Raises what torch would for an entry point's failure: RuntimeError, for lack of memory too."""
+    if status == _OUT_OF_MEMORY:
+        raise RuntimeError("convlab: not enough memory for a kernel's scratch space")
+    if status:
+        raise RuntimeError("convlab: torch's thread pool failed to run a kernel")
+
+
+@functools.cache
+def vector_bytes() -> int:
+    """The width of the vectors that the kernels were built for."""
+    return function("convlab_vector_bytes")()
+
+
+def _compiler() -> list[str]:
+    if command := shlex.split(os.environ.get("CXX", "")):
+        if path := shutil.which(command[0]):
+            return [path, *command[1:]]
+        raise UserError(f"CXX names the C++ compiler {command[0]!r}, which was not found. {_INSTALL}")
+    for name in _COMPILERS:
+        if path := shutil.which(name):
+            return [path]
+    raise UserError(f"convlab compiles its kernels on first use, and found no C++ compiler. {_INSTALL}")
+
+
+def _flags() -> list[str]:
+    if chosen := os.environ.get("CONVLAB_ARCH_FLAGS"):
+        target = shlex.split(chosen)
+    elif platform.machine() == "x86_64":
+        target = ["-march=native", "-mprefer-vector-width=512"]
+    else:
+        target = []  # NEON is part of every 64-bit Arm CPU
+    # Never -ffast-math: it would drop the handling of NaN, and linking with it can switch on flush-to-zero.
+    return ["-std=c++17", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", *target]
+
+
+def _sources(suffix: str) -> list[Path]:
+    bindings = "ops*.cpp" if suffix == ".cpp" else "*.h"
+    return sorted([*(CSRC / "tuned").glob(f"*{suffix}"), *(CSRC / "bindings").glob(bindings)])
+
+
+def _cpu_features() -> str:
+    """What -march=native depends on, so that machines sharing a home folder get a library each."""
+    try:
+        with Path("/proc/cpuinfo").open() as cpuinfo:
+            return next((line for line in cpuinfo if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        return torch.backends.cpu.get_cpu_capability()
+
+
+def _fingerprint(compiler: list[str], flags: list[str]) -> str:
+    # The compiler's file stands for its version, because running it would take longer than all the rest.
+    binary = Path(compiler[0]).resolve()
+    stat = binary.stat()
+    facts = [str(binary), stat.st_size, stat.st_mtime_ns, compiler[1:], flags]
+    facts += [platform.machine(), _cpu_features(), str(torch.__version__)]
+    digest = hashlib.sha256(repr(facts).encode())
+    for source in _sources(".cpp") + _sources(".h"):
+        digest.update(source.name.encode() + source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _build(compiler: list[str], flags: list[str], library: Path) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    print(
+        f"convlab: compiling kernels for this CPU with {compiler[0]} (once, under a minute) into {library}",
+        file=sys.stderr,
+        flush=True,
+    )
+    start = time.monotonic()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+        objects = {source: f"{folder}/{source.parent.name}-{source.stem}.o" for source in _sources(".cpp")}
+        compile_ = [*compiler, *flags, f"-I{CSRC}", "-isystem", str(_TORCH / "include"), "-c"]
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(_run, ([*compile_, str(source), "-o", out] for source, out in objects.items())))
+        linked = Path(folder) / library.name
+        # No rpath: torch is always imported first, and a cached library may outlive this environment.
+        _run(
+            [*compiler, "-shared", *objects.values(), f"-L{_TORCH / 'lib'}", "-ltorch_cpu", "-o", str(linked)]
+        )
+        linked.replace(library)  # atomic, as readers take no lock
+    print(f"convlab: compiled in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+
+
+def _run(command: list[str]) -> None:
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode:
+        raise UserError(
+            f"convlab's kernels did not compile:\n$ {shlex.join(command)}\n{result.stderr[-4000:]}\n"
+            "They need g++ or clang++ with C++17. Set CXX to choose the compiler."
+        )
