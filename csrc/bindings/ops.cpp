@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "bindings/torch_threads.h"
+#include "tuned/direct.h"
 #include "tuned/simd.h"
 
 namespace convlab {
@@ -39,5 +40,19 @@ Threads torch_threads() {
 }
 
 CONVLAB_EXPORT int convlab_vector_bytes() { return kVectorBytes; }
+
+CONVLAB_EXPORT int convlab_direct_f32(const Problem* p, const float* input, const float* weight,
+                                      const float* bias, float* output) {
+  return guarded([&] { direct_conv<float>(*p, {input, weight, bias, output}, torch_threads()); });
+}
+
+CONVLAB_EXPORT int convlab_direct_f64(const Problem* p, const double* input, const double* weight,
+                                      const double* bias, double* output) {
+  return guarded([&] { direct_conv<double>(*p, {input, weight, bias, output}, torch_threads()); });
+}
+
+CONVLAB_EXPORT Estimate convlab_direct_estimate(const Problem* p, int element_bytes) {
+  return element_bytes == sizeof(float) ? direct_estimate<float>(*p) : direct_estimate<double>(*p);
+}
 
 }  // namespace convlab

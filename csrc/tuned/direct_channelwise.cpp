@@ -1,0 +1,304 @@
+// Depthwise convolution with neighbouring channels in a vector's lanes.
+//
+// All lanes meet the padding at once, so taps that fall in it are skipped and not multiplied by zero. That
+// is most of them when the kernel is as large as the map. Channels-last tensors are used where they lie;
+// others are transposed, one vector of channels at a time.
+#include <algorithm>
+#include <vector>
+
+#include "tuned/direct.h"
+#include "tuned/direct_tile.h"
+
+namespace convlab {
+namespace {
+
+// Beyond this many taps an input is read so often that a compact copy, which the cache holds better, pays.
+constexpr int64_t kMostTapsInPlace = 49;
+
+// One vector of channels for each pixel.
+template <typename T>
+struct Pixels {
+  T* data;
+  int64_t row, column;  // strides
+};
+
+// A chain of taps in a row of the kernel, as one tile of a row of the output meets it.
+struct Run {
+  int length;
+  uint32_t present;  // which of the inputs that it slides over lie inside the row
+  int64_t column, tap;
+};
+
+// The runs of each tile, which are the same for every row and channel.
+struct Schedule {
+  struct RowTile {
+    int64_t left;
+    bool is_long;
+    size_t begin, end;
+  };
+  std::vector<RowTile> tiles;
+  std::vector<Run> runs;
+  int64_t tap_step = 1;
+
+  explicit Schedule(const Problem& p) {
+    for (int64_t left = 0; left < p.out_w;) {
+      const bool is_long = takes_long_tile(p.out_w - left);
+      const int64_t width = std::min<int64_t>(is_long ? kLongTile : kShortTile, p.out_w - left);
+      const size_t begin = runs.size();
+      tap_step = for_each_chain(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t tap, int length) {
+        const int64_t column = left * p.stride_w + tap * p.dilation_w - p.pad_left;
+        const Span inside(column, p.stride_w, p.in_w, width + length - 1);
+        const uint32_t present = (1u << inside.end) - (1u << inside.begin);
+        if (present) runs.push_back({length, present, column, tap});
+      });
+      if (runs.size() == begin) runs.push_back({1, 0, 0, 0});  // all padding, but the bias is still due
+      tiles.push_back({left, is_long, begin, runs.size()});
+      left += width;
+    }
+  }
+};
+
+// How to step through the kernel's rows that fall inside the input.
+struct Walk {
+  int64_t rows, input_row, input_column, weight_row, weight_column;
+};
+
+template <typename T, int kOutputs, int kTaps>
+struct SumRun {
+  static void run(const Walk& walk, const T* input, const T* weight, uint32_t present,
+                  const TileOutput<T>& output) {
+    Tile<T, kOutputs, kTaps> tile(output);
+    for (int64_t rows = walk.rows; rows > 0; --rows, input += walk.input_row, weight += walk.weight_row) {
+      Vec<T> weights[kTaps];
+      const T* tap = weight;
+      CONVLAB_UNROLL
+      for (int k = 0; k < kTaps; ++k) {
+        weights[k] = load(tap);
+        advance(tap, walk.weight_column);
+      }
+      asm("" : "+r"(present));  // or each bit's test is hoisted out of the loop, into a spilled variable
+      tile.add_chain(input, walk.input_column, weights, present);
+    }
+    tile.finish(output);
+  }
+};
+
+// Row y of the output for one vector of channels, of which the first `lanes` exist.
+template <typename T>
+void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const Pixels<const T>& input,
+                  const T* weight, Vec<T> bias, const Pixels<T>& output, int lanes) {
+  const int64_t top = y * p.stride_h - p.pad_top;
+  const Span taps(top, p.dilation_h, p.in_h, p.kernel_h);
+  const Walk walk{taps.end - taps.begin, p.dilation_h * input.row, p.stride_w * input.column,
+                  p.kernel_w * kLanes<T>, schedule.tap_step * kLanes<T>};
+  const T* first_row = input.data + (top + taps.begin * p.dilation_h) * input.row;
+  weight += taps.begin * walk.weight_row;
+  alignas(kVectorBytes) T sums[kLongTile * kLanes<T>];
+  for (const Schedule::RowTile& tile : schedule.tiles) {
+    const int64_t width = tile.is_long ? kLongTile : kShortTile;
+    const bool whole = lanes == kLanes<T> && tile.left + width <= p.out_w;
+    T* target = output.data + y * output.row + tile.left * output.column;
+    TileOutput<T> sink{bias, nullptr, sums, kLanes<T>};
+    for (size_t i = tile.begin; i < tile.end; ++i) {
+      const Run& run = schedule.runs[i];
+      if (whole && i + 1 == tile.end) sink.target = target, sink.pitch = output.column;
+      tile_kernel<SumRun, T>(tile.is_long, run.length)(walk, first_row + run.column * input.column,
+                                                       weight + run.tap * kLanes<T>, run.present, sink);
+      sink.earlier = sums;
+    }
+    if (whole) continue;
+    for (int64_t x = 0; x < std::min(width, p.out_w - tile.left); ++x) {
+      store_first(target + x * output.column, load(sums + x * kLanes<T>), lanes);
+    }
+  }
+}
+
+// Copies `count` neighbouring pixels from each of `lanes` planes into one vector a pixel.
+template <typename T>
+void interleave(const T* planes, int64_t plane_stride, int lanes, int64_t count, T* target) {
+  for (int64_t first = 0; first < count; first += kLanes<T>) {
+    const int pixels = std::min<int64_t>(kLanes<T>, count - first);
+    Vec<T> square[kLanes<T>];
+    const T* source = planes + first;
+    CONVLAB_UNROLL
+    for (int c = 0; c < kLanes<T>; ++c) {
+      square[c] = c < lanes ? load_first(source, pixels) : Vec<T>{};
+      advance(source, plane_stride);
+    }
+    transpose<T>(square);
+    CONVLAB_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) {
+      if (i < pixels) store(target + (first + i) * kLanes<T>, square[i]);
+    }
+  }
+}
+
+// The reverse of interleave. The source has room for a whole number of squares.
+template <typename T>
+void separate(const T* source, int64_t count, T* planes, int64_t plane_stride, int lanes) {
+  for (int64_t first = 0; first < count; first += kLanes<T>) {
+    const int pixels = std::min<int64_t>(kLanes<T>, count - first);
+    Vec<T> square[kLanes<T>];
+    CONVLAB_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) square[i] = load(source + (first + i) * kLanes<T>);
+    transpose<T>(square);
+    T* target = planes + first;
+    CONVLAB_UNROLL
+    for (int c = 0; c < kLanes<T>; ++c) {
+      if (c < lanes) store_first(target, square[c], pixels);
+      advance(target, plane_stride);
+    }
+  }
+}
+
+// Copies `lanes` channels of a map with any strides into consecutive vectors, one a pixel.
+template <typename T>
+void pack(const T* source, const Strides& strides, int64_t height, int64_t width, int lanes, T* target) {
+  const bool rows_dense = strides.w == 1 || width == 1;
+  if (strides.c != 1 && rows_dense && (strides.h == width || height == 1)) {
+    return interleave(source, strides.c, lanes, height * width, target);
+  }
+  for (int64_t y = 0; y < height; ++y, source += strides.h, target += width * kLanes<T>) {
+    if (strides.c == 1) {
+      for (int64_t x = 0; x < width; ++x)
+        store(target + x * kLanes<T>, load_first(source + x * strides.w, lanes));
+    } else if (rows_dense) {
+      interleave(source, strides.c, lanes, width, target);
+    } else {
+      for (int64_t x = 0; x < width; ++x) {
+        for (int c = 0; c < kLanes<T>; ++c) {
+          target[x * kLanes<T> + c] = c < lanes ? source[c * strides.c + x * strides.w] : T{0};
+        }
+      }
+    }
+  }
+}
+
+template <typename T>
+void pack_weights(const Problem& p, const T* weight, int64_t channel, int lanes, T* target) {
+  const Strides strides{0, p.weight.n, p.weight.h, p.weight.w};
+  pack(weight + channel * p.weight.n, strides, p.kernel_h, p.kernel_w, lanes, target);
+}
+
+template <typename T>
+Vec<T> bias_of(const Operands<T>& operands, int64_t channel, int lanes) {
+  return operands.bias ? load_first(operands.bias + channel, lanes) : Vec<T>{};
+}
+
+template <typename T>
+bool works_in_place(const Problem& p) {
+  return p.input.c == 1 && p.output.c == 1 && p.groups >= kLanes<T> &&
+         p.kernel_h * p.kernel_w <= kMostTapsInPlace;
+}
+
+// Row by row through all channels, which is the order of channels-last memory.
+template <typename T>
+void convolve_in_place(const Problem& p, const Operands<T>& operands, const Threads& threads, double cycles) {
+  const Schedule schedule(p);
+  const int64_t taps = p.kernel_h * p.kernel_w, items = p.batch * p.out_h;
+  // The last vector overlaps the one before it, so that none reads past a pixel's channels.
+  const auto first_channel = [&](int64_t c) { return std::min(c, p.groups - kLanes<T>); };
+  const Scratch<T> weights(round_up(p.groups, kLanes<T>) * taps);
+  for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
+    pack_weights(p, operands.weight, first_channel(c), kLanes<T>, weights.data() + c * taps);
+  }
+  threads.parallel_for(items, grain_for(cycles, items), [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t image = item / p.out_h, y = item % p.out_h;
+      for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
+        const int64_t channel = first_channel(c);
+        convolve_row<T>(p, schedule, y, {operands.input + image * p.input.n + channel, p.input.h, p.input.w},
+                        weights.data() + c * taps, bias_of(operands, channel, kLanes<T>),
+                        {operands.output + image * p.output.n + channel, p.output.h, p.output.w}, kLanes<T>);
+      }
+    }
+  });
+}
+
+// In elements: the packed input, weights and output of one vector of channels.
+template <typename T>
+struct PackedSizes {
+  int64_t input, weight, output;
+
+  explicit PackedSizes(const Problem& p)
+      : input(p.in_h * p.in_w * kLanes<T>),
+        weight(p.kernel_h * p.kernel_w * kLanes<T>),
+        output(p.output.c == 1 ? 0 : round_up(p.out_h * p.out_w, kLanes<T>) * kLanes<T>) {}
+
+  int64_t total() const { return input + weight + output; }
+};
+
+// One vector of channels at a time, from a packed copy of its whole map.
+template <typename T>
+void convolve_packed(const Problem& p, const Operands<T>& operands, const Threads& threads, double cycles) {
+  const Schedule schedule(p);
+  const PackedSizes<T> sizes(p);
+  const int64_t items = ceil_div(p.groups, kLanes<T>) * p.batch;
+  threads.parallel_for(items, grain_for(cycles, items), [&](int64_t begin, int64_t end) {
+    const Scratch<T> scratch(sizes.total());
+    T *input = scratch.data(), *weight = input + sizes.input, *packed_output = weight + sizes.weight;
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t channel = item / p.batch * kLanes<T>, image = item % p.batch;
+      const int lanes = std::min<int64_t>(kLanes<T>, p.groups - channel);
+      if (item == begin || image == 0) pack_weights(p, operands.weight, channel, lanes, weight);
+      pack(operands.input + image * p.input.n + channel * p.input.c, p.input, p.in_h, p.in_w, lanes, input);
+      T* output = operands.output + image * p.output.n + channel * p.output.c;
+      const Pixels<T> target = sizes.output ? Pixels<T>{packed_output, p.out_w * kLanes<T>, kLanes<T>}
+                                            : Pixels<T>{output, p.output.h, p.output.w};
+      for (int64_t y = 0; y < p.out_h; ++y) {
+        convolve_row<T>(p, schedule, y, {input, p.in_w * kLanes<T>, kLanes<T>}, weight,
+                        bias_of(operands, channel, lanes), target, sizes.output ? kLanes<T> : lanes);
+      }
+      if (sizes.output) separate(packed_output, p.out_h * p.out_w, output, p.output.c, lanes);
+    }
+  });
+}
+
+// The share of taps along one axis that fall inside the input, from a sample of the outputs.
+double share_inside(int64_t size, int64_t outputs, int64_t taps, int64_t stride, int64_t dilation,
+                    int64_t pad) {
+  constexpr int kSamples = 8;
+  double inside = 0;
+  for (int i = 0; i < kSamples; ++i) {
+    const Span span(outputs * (2 * i + 1) / (2 * kSamples) * stride - pad, dilation, size, taps);
+    inside += span.end - span.begin;
+  }
+  return inside / (kSamples * taps);
+}
+
+}  // namespace
+
+template <typename T>
+void channelwise_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
+  const double cycles = channelwise_estimate<T>(p).cycles;
+  (works_in_place<T>(p) ? convolve_in_place<T> : convolve_packed<T>)(p, operands, threads, cycles);
+}
+
+template <typename T>
+Estimate channelwise_estimate(const Problem& p) {
+  double chains = 0, runs = 0;
+  for_each_chain(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t, int length) {
+    chains += std::max(0.5 * length, 1.0 + length / 10.0);
+    ++runs;
+  });
+  chains *= p.kernel_h * share_inside(p.in_h, p.out_h, p.kernel_h, p.stride_h, p.dilation_h, p.pad_top) *
+            share_inside(p.in_w, p.out_w, p.kernel_w, p.stride_w, p.dilation_w, p.pad_left);
+  double cycles = p.out_h * (60 + tiled_length(p.out_w) * (1.25 * chains + 3 * runs));
+  const PackedSizes<T> sizes(p);
+  const double packed_bytes = sizeof(T) * sizes.total(), vectors = ceil_div(p.groups, kLanes<T>);
+  const double schedule_bytes = 2.0 * sizeof(Run) * runs * ceil_div(p.out_w, kShortTile);
+  if (works_in_place<T>(p)) {
+    return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w),
+            vectors * sizeof(T) * sizes.weight + schedule_bytes};
+  }
+  constexpr double kCacheBytes = 512 << 10;
+  cycles += packed_bytes / kVectorBytes * (packed_bytes > kCacheBytes ? 20 : 7);
+  return {vectors * p.batch * cycles, packed_bytes + schedule_bytes};
+}
+
+template void channelwise_conv(const Problem&, const Operands<float>&, const Threads&);
+template void channelwise_conv(const Problem&, const Operands<double>&, const Threads&);
+template Estimate channelwise_estimate<float>(const Problem&);
+template Estimate channelwise_estimate<double>(const Problem&);
+
+}  // namespace convlab

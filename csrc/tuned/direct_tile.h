@@ -1,0 +1,140 @@
+// The register tile that both direct kernels use: a line of accumulators and a chain of taps, arranged so
+// that output i under tap k reads input i + k. Each input is then loaded once and feeds every tap.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tuned/problem.h"
+#include "tuned/simd.h"
+
+namespace convlab {
+
+// Eight accumulators hide the latency of two FMA units; fourteen divide the usual map sizes. The other
+// registers hold the chain's weights and one input.
+inline constexpr int kShortTile = 8;
+inline constexpr int kLongTile = kRegisters == 32 ? 14 : kShortTile;
+inline constexpr int kMaxChain = kRegisters == 32 ? 8 : 7;
+
+// Accumulators restart from zero after this many taps, which bounds the growth of rounding error.
+inline constexpr int kTapsPerSum = 256;
+
+// Whether a long tile is the better way to start covering this many outputs.
+constexpr bool takes_long_tile(int64_t outputs) {
+  return outputs > 2 * kShortTile || (outputs > kShortTile && outputs <= kLongTile);
+}
+
+// How many outputs tiles compute in order to cover this many.
+constexpr int64_t tiled_length(int64_t outputs) {
+  const int64_t whole = std::max<int64_t>(0, ceil_div(outputs - 2 * kShortTile, kLongTile)) * kLongTile;
+  const int64_t rest = outputs - whole;
+  return whole + (takes_long_tile(rest) ? kLongTile : round_up(rest, kShortTile));
+}
+
+// Divides the taps along one axis into chains, for a tile whose outputs are `spacing` apart. Calls
+// visit(first tap, length) on each, and returns the distance between a chain's taps.
+template <typename Visit>
+int64_t for_each_chain(int64_t taps, int64_t spacing, int64_t dilation, const Visit& visit) {
+  const int64_t step = spacing % dilation == 0 ? spacing / dilation : taps;
+  for (int64_t start = 0; start < std::min(step, taps); ++start) {
+    int64_t left = ceil_div(taps - start, step), first = start;
+    for (int64_t chains = ceil_div(left, kMaxChain); chains > 0; --chains) {
+      const int64_t length = ceil_div(left, chains);
+      visit(first, static_cast<int>(length));
+      first += length * step;
+      left -= length;
+    }
+  }
+  return step;
+}
+
+// The indices i in [0, count) for which start + i * stride lies in [0, size).
+struct Span {
+  int64_t begin, end;
+
+  Span(int64_t start, int64_t stride, int64_t size, int64_t count) {
+    const auto steps = [&](int64_t distance) {
+      return std::clamp<int64_t>(stride == 1 ? distance : ceil_div(distance, stride), 0, count);
+    };
+    begin = steps(-start);
+    end = steps(size - start);
+  }
+};
+
+// Without the barrier, compilers precompute every address of the tile and spill them.
+template <typename T>
+CONVLAB_INLINE void advance(T*& pointer, int64_t distance) {
+  pointer += distance;
+  asm("" : "+r"(pointer));
+}
+
+// Where a tile's sums go: target = sums + (earlier, if there is one, or else the bias).
+template <typename T>
+struct TileOutput {
+  Vec<T> bias;
+  const T* earlier;  // consecutive vectors
+  T* target;
+  int64_t pitch;
+};
+
+template <typename T, int kOutputs, int kTaps>
+struct Tile {
+  Vec<T> sums[kOutputs];
+
+  CONVLAB_INLINE explicit Tile(const TileOutput<T>& output) {
+    const Vec<T> start = output.earlier ? Vec<T>{} : output.bias;
+    CONVLAB_UNROLL
+    for (int i = 0; i < kOutputs; ++i) sums[i] = start;
+  }
+
+  // Input j is at input + j * pitch. It is zero, and never read, unless bit j of `present` is set.
+  CONVLAB_INLINE void add_chain(const T* input, int64_t pitch, const Vec<T>* weights, uint32_t present) {
+    CONVLAB_UNROLL
+    for (int j = 0; j < kOutputs + kTaps - 1; ++j) {
+      if (__builtin_expect(present >> j & 1, 1)) {
+        Vec<T> value = load(input);
+        keep_in_register(value);
+        CONVLAB_UNROLL
+        for (int k = 0; k < kTaps; ++k) {
+          if (j >= k && j - k < kOutputs) sums[j - k] += value * weights[k];
+        }
+      }
+      advance(input, pitch);
+    }
+  }
+
+  CONVLAB_INLINE void finish(const TileOutput<T>& output) {
+    if (const T* earlier = output.earlier) {
+      CONVLAB_UNROLL
+      for (int i = 0; i < kOutputs; ++i) sums[i] += load(earlier + i * kLanes<T>);
+    }
+    T* target = output.target;
+    const int64_t pitch = output.pitch;
+    CONVLAB_UNROLL
+    for (int i = 0; i < kOutputs; ++i) {
+      store(target, sums[i]);
+      advance(target, pitch);
+    }
+  }
+};
+
+// Kernel<T, outputs, taps>::run for a tile's length and a chain's, both known only at run time.
+template <template <typename, int, int> class Kernel, typename T, int... kIndex>
+CONVLAB_INLINE auto tile_kernel(bool is_long, int taps, std::integer_sequence<int, kIndex...>) {
+  static constexpr decltype(&Kernel<T, kShortTile, 1>::run) kTable[2][kMaxChain] = {
+      {Kernel<T, kShortTile, kIndex + 1>::run...}, {Kernel<T, kLongTile, kIndex + 1>::run...}};
+  return kTable[is_long][taps - 1];
+}
+
+template <template <typename, int, int> class Kernel, typename T>
+CONVLAB_INLINE auto tile_kernel(bool is_long, int taps) {
+  return tile_kernel<Kernel, T>(is_long, taps, std::make_integer_sequence<int, kMaxChain>{});
+}
+
+// The fewest items worth a thread of their own: waking one costs a few microseconds.
+inline int64_t grain_for(double cycles, int64_t items) {
+  constexpr double kCyclesPerThread = 20'000;
+  return cycles < 2 * kCyclesPerThread ? items : static_cast<int64_t>(items * kCyclesPerThread / cycles) + 1;
+}
+
+}  // namespace convlab
