@@ -1,16 +1,16 @@
-"""`table[ids]` as a torch operator, with prefetching, threads and huge pages."""
+"""`table[ids]` as a torch operator, with prefetching, threads and recycled huge pages."""
 
 import ctypes
 import math
-from ctypes import c_bool, c_int64, c_void_p
+from ctypes import c_int64, c_void_p
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from convlab.ops import library
+from convlab.ops import library, pages
 
-_ARGUMENTS = (c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64, c_int64, c_void_p, c_bool, c_void_p)
+_ARGUMENTS = (c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64, c_int64, c_void_p, c_void_p)
 # Below this many elements, torch finishes before a call through Python reaches our kernel.
 _SMALL_RESULT = 1 << 13
 
@@ -27,7 +27,7 @@ def gather_rows(table: Tensor, ids: Tensor, out: Tensor | None = None) -> Tensor
     elif torch.compiler.is_compiling():
         result = torch.ops.convlab.gather_rows(table, ids)
     elif out is not None and _can_write_directly(table, ids, out):
-        _gather_into(out, table, ids, fresh=False)
+        _gather_into(out, table, ids)
         torch.autograd.graph.increment_version(out)
         return out
     elif ids.dim() > 0 and 0 < ids.numel() * table.numel() < _SMALL_RESULT * table.shape[0]:
@@ -89,7 +89,7 @@ def _may_overlap(a: Tensor, b: Tensor) -> bool:
     return -first.nbytes() < first.data_ptr() - second.data_ptr() < second.nbytes()
 
 
-def _gather_into(out: Tensor, table: Tensor, ids: Tensor, fresh: bool) -> None:
+def _gather_into(out: Tensor, table: Tensor, ids: Tensor) -> None:
     ids = ids.contiguous()
     rows, item = table.shape[0], table.element_size()
     dense_rows = table.is_contiguous() or table[:1].is_contiguous()
@@ -99,7 +99,7 @@ def _gather_into(out: Tensor, table: Tensor, ids: Tensor, fresh: bool) -> None:
     status = library.function("convlab_gather", *_ARGUMENTS)(
         *(table.data_ptr(), rows, row_bytes, table.stride(0) * item),
         *(ids.data_ptr(), ids.element_size(), ids.numel()),
-        *(out.data_ptr(), fresh, ctypes.byref(bad)),
+        *(out.data_ptr(), ctypes.byref(bad)),
     )
     library.check(status)
     if bad.value >= 0:
@@ -113,8 +113,8 @@ def _empty_result(table: Tensor, ids: Tensor) -> Tensor:
 
 
 def _gather(table: Tensor, ids: Tensor) -> Tensor:
-    result = _empty_result(table, ids)
-    _gather_into(result, table, ids, fresh=True)
+    result = pages.empty(_result_shape(table, ids), table.dtype)
+    _gather_into(result, table, ids)
     return result
 
 

@@ -2,9 +2,6 @@
 // the lines they will land in are prefetched; the latter measured faster than streaming stores.
 #include "tuned/gather.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -15,7 +12,6 @@ namespace {
 constexpr int64_t kLine = 64;
 constexpr int64_t kReadAheadBytes = 4096, kMostRowsAhead = 32, kWriteAheadBytes = 1024;
 constexpr int64_t kBytesPerThread = 1 << 16, kIdsPerThread = 1 << 15;
-constexpr int64_t kHugePage = 2 << 20;
 
 // The address may lie beyond the buffer, which a prefetch allows and pointer arithmetic does not.
 inline void prefetch_for_writing(const char* target) {
@@ -80,14 +76,5 @@ int64_t gather_rows(const Table& table, const Id* ids, int64_t count, char* outp
 
 template int64_t gather_rows(const Table&, const int32_t*, int64_t, char*, const Threads&);
 template int64_t gather_rows(const Table&, const int64_t*, int64_t, char*, const Threads&);
-
-void request_huge_pages([[maybe_unused]] void* buffer, int64_t bytes) {
-  if (bytes < 2 * kHugePage) return;
-#if defined(MADV_HUGEPAGE)
-  const int64_t start = reinterpret_cast<intptr_t>(buffer);
-  const int64_t first = start - start % sysconf(_SC_PAGESIZE);
-  madvise(reinterpret_cast<void*>(first), start + bytes - first, MADV_HUGEPAGE);
-#endif
-}
 
 }  // namespace convlab

@@ -19,7 +19,4 @@ struct Table {
 template <typename Id>
 int64_t gather_rows(const Table& table, const Id* ids, int64_t count, char* output, const Threads& threads);
 
-// Asks for a large, not yet written buffer to be faulted in 2 MiB at a time, not 4 KiB. Only a hint.
-void request_huge_pages(void* buffer, int64_t bytes);
-
 }  // namespace convlab

@@ -65,9 +65,27 @@ def test_matches_indexing(dtype, id_dtype, row_shape, id_shape, view, use_out):
     torch.testing.assert_close(result, expected, rtol=0, atol=0)
 
 
-def test_a_result_large_enough_for_huge_pages(table):
+def test_a_large_result_is_recycled_only_once_nothing_uses_it(table):
+    first, second = torch.randint(50, (2, 100_000))
+    survivor = gather_rows(table, first)[5:].numpy()
+    result = gather_rows(table, second)
+    assert torch.equal(torch.from_numpy(survivor), table[first][5:])
+    assert torch.equal(result, table[second])
+
+    address = result.data_ptr()
+    del result
+    result = gather_rows(table, first[:90_000])
+    assert result.data_ptr() == address
+    assert torch.equal(result, table[first[:90_000]])
+
+
+def test_a_large_result_is_an_ordinary_tensor(table):
     ids = torch.randint(50, (100_000,))
-    assert torch.equal(gather_rows(table, ids), table[ids])
+    result = gather_rows(table.requires_grad_(), ids)
+    result.mul_(2).sum().backward()
+    assert torch.equal(table.grad[:, 0], 2.0 * ids.bincount())
+    assert result.untyped_storage().nbytes() == result.nbytes
+    assert torch.equal(result.detach().share_memory_(), 2 * table[ids])
 
 
 @pytest.mark.parametrize("bad", [50, -51, 2**40, -(2**63)])
