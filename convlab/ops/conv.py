@@ -68,7 +68,7 @@ def convolve(
     algorithm: str = "auto",
     prepared: PreparedWeights | None = None,
 ) -> Tensor:
-    """conv1d or conv2d. Transformed weights are kept in `prepared`, which the caller clears when they change."""
+    """conv1d or conv2d. `prepared` keeps transformed weights; the caller clears it when they change."""
     if algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm={algorithm!r} is not one of {', '.join(ALGORITHMS)}")
     arguments = (stride, padding, dilation, groups)
@@ -82,7 +82,7 @@ def convolve(
         and not (input.is_nested or _is_tracing())
     ):
         plan = find_plan(input, weight, arguments, algorithm, prepared is not None)
-        if plan is not None and weight.dim() == dims + 2 and _kernels_may_read(input, weight, bias):
+        if plan is not None and weight.dim() == dims + 2 and kernels_may_read(input, weight, bias):
             learns = input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
             if not (learns and torch.is_grad_enabled()):
                 output = plan.run(input, weight, bias, prepared)
@@ -96,7 +96,7 @@ def convolve(
     return theirs(input, weight, bias, stride, padding, dilation, groups)
 
 
-def _kernels_may_read(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def kernels_may_read(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Whether the tensors' memory holds their values, and nothing in torch needs to see or alter the call."""
     return (
         _is_in_memory(input)
@@ -147,3 +147,6 @@ def _refuse_unless_empty(
     )
     if theirs(*tensors, *arguments).numel():
         raise refusal(input, weight, arguments, algorithm)
+
+
+_kernels_may_read = kernels_may_read

@@ -125,7 +125,8 @@ def refusal(input: Tensor, weight: Tensor, arguments: tuple[Any, ...], algorithm
     """The error for a forced algorithm that cannot do a call."""
     stride, padding, dilation, groups = arguments
     return ValueError(
-        f"algorithm={algorithm!r} cannot convolve a {input.dtype} input {tuple(input.shape)} on {input.device} "
-        f"with weights {tuple(weight.shape)}, {stride=}, {padding=}, {dilation=} and {groups=}. "
-        f"It needs plain CPU tensors outside autocast and {_NEEDS[algorithm]}. Use algorithm='auto'."
+        f"algorithm={algorithm!r} cannot convolve a {input.dtype} input {tuple(input.shape)} "
+        f"on {input.device} with weights {tuple(weight.shape)}, {stride=}, {padding=}, {dilation=} "
+        f"and {groups=}. It needs plain CPU tensors outside autocast; {_NEEDS[algorithm]}. "
+        "Use algorithm='auto'."
     )

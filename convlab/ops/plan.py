@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convlab.ops import direct, library
+from convlab.ops import direct, fft, library, winograd
 from convlab.ops.arguments import read_problem
 from convlab.ops.problem import Problem
 
 ALGORITHMS = ("auto", "direct", "fft", "winograd", "torch")
-# Each has supports(p), cost(p, prepared), prepare(p, weight) and run(p, input, weight, bias, output, prepared).
-KERNELS: dict[str, ModuleType] = {"direct": direct}
+# Each has supports, cost, prepare and run. `run` answers False if a NaN or an infinity may have spread.
+KERNELS: dict[str, ModuleType] = {"direct": direct, "fft": fft, "winograd": winograd}
 
 
 def chosen_algorithm(

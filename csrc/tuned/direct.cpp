@@ -1,24 +1,35 @@
 #include "tuned/direct.h"
 
+#include <algorithm>
+
 namespace convlab {
 namespace {
 
 template <typename T>
-bool channelwise_is_cheaper(const Problem& p) {
-  return p.in_channels == p.groups && p.out_channels == p.groups &&
-         channelwise_estimate<T>(p).cycles < pixelwise_estimate<T>(p).cycles;
+struct Choice {
+  void (*run)(const Problem&, const Operands<T>&, const Threads&);
+  Estimate estimate;
+};
+
+template <typename T>
+Choice<T> choose(const Problem& p) {
+  return std::min<Choice<T>>(
+      {{pixelwise_conv<T>, pixelwise_estimate<T>(p)},
+       {streaming_conv<T>, streaming_estimate<T>(p)},
+       {channelwise_conv<T>, channelwise_estimate<T>(p)}},
+      [](const auto& a, const auto& b) { return a.estimate.cycles < b.estimate.cycles; });
 }
 
 }  // namespace
 
 template <typename T>
 void direct_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
-  (channelwise_is_cheaper<T>(p) ? channelwise_conv<T> : pixelwise_conv<T>)(p, operands, threads);
+  choose<T>(p).run(p, operands, threads);
 }
 
 template <typename T>
 Estimate direct_estimate(const Problem& p) {
-  return channelwise_is_cheaper<T>(p) ? channelwise_estimate<T>(p) : pixelwise_estimate<T>(p);
+  return choose<T>(p).estimate;
 }
 
 template void direct_conv(const Problem&, const Operands<float>&, const Threads&);

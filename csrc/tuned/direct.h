@@ -4,6 +4,8 @@
 // float within 1e-5 of the largest output even for tens of thousands of taps.
 #pragma once
 
+#include <limits>
+
 #include "tuned/problem.h"
 
 namespace convlab {
@@ -14,7 +16,10 @@ struct Estimate {
   double scratch_bytes;
 };
 
-// Runs the cheaper of the two kernels below. T is float or double.
+// A kernel must not be given a problem for which this is its estimate.
+inline constexpr Estimate kInapplicable{std::numeric_limits<double>::infinity(), 0};
+
+// Runs the cheapest of the kernels below. T is float or double.
 template <typename T>
 void direct_conv(const Problem& p, const Operands<T>& operands, const Threads& threads);
 template <typename T>
@@ -25,6 +30,12 @@ template <typename T>
 void pixelwise_conv(const Problem& p, const Operands<T>& operands, const Threads& threads);
 template <typename T>
 Estimate pixelwise_estimate(const Problem& p);
+
+// The same without packing. Takes wide contiguous rows, small kernels and one input channel a group.
+template <typename T>
+void streaming_conv(const Problem& p, const Operands<T>& operands, const Threads& threads);
+template <typename T>
+Estimate streaming_estimate(const Problem& p);
 
 // A vector holds neighbouring channels of one pixel. Takes one input and one output channel a group.
 template <typename T>

@@ -7,10 +7,14 @@
 #include <vector>
 
 #include "tuned/direct.h"
+#include "tuned/direct_support.h"
 #include "tuned/direct_tile.h"
 
 namespace convlab {
 namespace {
+
+// The chain's weights and one input take the registers that the accumulators leave.
+constexpr int kMaxChain = std::min(8, kRegisters - kLongTile - 1);
 
 // Beyond this many taps an input is read so often that a compact copy, which the cache holds better, pays.
 constexpr int64_t kMostTapsInPlace = 49;
@@ -22,11 +26,15 @@ struct Pixels {
   int64_t row, column;  // strides
 };
 
-// A chain of taps in a row of the kernel, as one tile of a row of the output meets it.
+// Convolution is symmetric in its operands, so a tile can as well hold a chain of inputs and slide over
+// the weights. Holding the narrower of the two keeps the chains full.
+bool holds_inputs(const Problem& p) { return p.in_w < p.kernel_w && p.stride_w == 1 && p.dilation_w == 1; }
+
+// A chain, as one tile of a row of the output meets it.
 struct Run {
   int length;
-  uint32_t present;  // which of the inputs that it slides over lie inside the row
-  int64_t column, tap;
+  uint32_t present;     // which of the values that it slides over exist
+  int64_t column, tap;  // where it starts in the input's row and in the kernel's
 };
 
 // The runs of each tile, which are the same for every row and channel.
@@ -38,46 +46,61 @@ struct Schedule {
   };
   std::vector<RowTile> tiles;
   std::vector<Run> runs;
-  int64_t tap_step = 1;
+  bool inputs_held;
+  int64_t column_step = -1, tap_step = -1;  // held inputs go backwards, so that the outputs go forwards
 
-  explicit Schedule(const Problem& p) {
+  explicit Schedule(const Problem& p) : inputs_held(holds_inputs(p)) {
     for (int64_t left = 0; left < p.out_w;) {
       const bool is_long = takes_long_tile(p.out_w - left);
       const int64_t width = std::min<int64_t>(is_long ? kLongTile : kShortTile, p.out_w - left);
       const size_t begin = runs.size();
-      tap_step = for_each_chain(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t tap, int length) {
-        const int64_t column = left * p.stride_w + tap * p.dilation_w - p.pad_left;
-        const Span inside(column, p.stride_w, p.in_w, width + length - 1);
-        const uint32_t present = (1u << inside.end) - (1u << inside.begin);
-        if (present) runs.push_back({length, present, column, tap});
-      });
+      if (inputs_held) {
+        for_each_chain<kMaxChain>(p.in_w, 1, 1, [&](int64_t first, int length) {
+          const int64_t column = first + length - 1, tap = column - left + p.pad_left;
+          add(length, Span(p.kernel_w - 1 - tap, 1, p.kernel_w, width + length - 1), column, tap);
+        });
+      } else {
+        column_step = p.stride_w;
+        tap_step =
+            for_each_chain<kMaxChain>(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t tap, int length) {
+              const int64_t column = left * p.stride_w + tap * p.dilation_w - p.pad_left;
+              add(length, Span(column, p.stride_w, p.in_w, width + length - 1), column, tap);
+            });
+      }
       if (runs.size() == begin) runs.push_back({1, 0, 0, 0});  // all padding, but the bias is still due
       tiles.push_back({left, is_long, begin, runs.size()});
       left += width;
     }
   }
+
+  void add(int length, Span present, int64_t column, int64_t tap) {
+    if (present.begin < present.end)
+      runs.push_back({length, (1u << present.end) - (1u << present.begin), column, tap});
+  }
 };
 
-// How to step through the kernel's rows that fall inside the input.
+struct Steps {
+  int64_t row, column;
+};
+
+// How to go through the kernel's rows that fall inside the input.
 struct Walk {
-  int64_t rows, input_row, input_column, weight_row, weight_column;
+  int64_t rows;
+  Steps sliding, held;
 };
 
 template <typename T, int kOutputs, int kTaps>
 struct SumRun {
-  static void run(const Walk& walk, const T* input, const T* weight, uint32_t present,
+  static void run(const Walk& walk, const T* sliding, const T* held, uint32_t present,
                   const TileOutput<T>& output) {
     Tile<T, kOutputs, kTaps> tile(output);
-    for (int64_t rows = walk.rows; rows > 0; --rows, input += walk.input_row, weight += walk.weight_row) {
-      Vec<T> weights[kTaps];
-      const T* tap = weight;
+    for (int64_t rows = walk.rows; rows > 0; --rows, sliding += walk.sliding.row, held += walk.held.row) {
+      Vec<T> chain[kTaps];
+      Strided<T> links(held, walk.held.column);
       CONVLAB_UNROLL
-      for (int k = 0; k < kTaps; ++k) {
-        weights[k] = load(tap);
-        advance(tap, walk.weight_column);
-      }
+      for (int k = 0; k < kTaps; ++k) chain[k] = load(links.next(k));
       asm("" : "+r"(present));  // or each bit's test is hoisted out of the loop, into a spilled variable
-      tile.add_chain(input, walk.input_column, weights, present);
+      tile.add_by_input(sliding, walk.sliding.column, chain, present);
     }
     tile.finish(output);
   }
@@ -89,10 +112,12 @@ void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const P
                   const T* weight, Vec<T> bias, const Pixels<T>& output, int lanes) {
   const int64_t top = y * p.stride_h - p.pad_top;
   const Span taps(top, p.dilation_h, p.in_h, p.kernel_h);
-  const Walk walk{taps.end - taps.begin, p.dilation_h * input.row, p.stride_w * input.column,
-                  p.kernel_w * kLanes<T>, schedule.tap_step * kLanes<T>};
+  Walk walk{taps.end - taps.begin,
+            {p.dilation_h * input.row, schedule.column_step * input.column},
+            {p.kernel_w * kLanes<T>, schedule.tap_step * kLanes<T>}};
+  if (schedule.inputs_held) std::swap(walk.sliding, walk.held);
   const T* first_row = input.data + (top + taps.begin * p.dilation_h) * input.row;
-  weight += taps.begin * walk.weight_row;
+  weight += taps.begin * p.kernel_w * kLanes<T>;
   alignas(kVectorBytes) T sums[kLongTile * kLanes<T>];
   for (const Schedule::RowTile& tile : schedule.tiles) {
     const int64_t width = tile.is_long ? kLongTile : kShortTile;
@@ -102,8 +127,9 @@ void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const P
     for (size_t i = tile.begin; i < tile.end; ++i) {
       const Run& run = schedule.runs[i];
       if (whole && i + 1 == tile.end) sink.target = target, sink.pitch = output.column;
-      tile_kernel<SumRun, T>(tile.is_long, run.length)(walk, first_row + run.column * input.column,
-                                                       weight + run.tap * kLanes<T>, run.present, sink);
+      const T *sliding = first_row + run.column * input.column, *held = weight + run.tap * kLanes<T>;
+      if (schedule.inputs_held) std::swap(sliding, held);
+      tile_kernel<SumRun, T, kMaxChain>(tile.is_long, run.length)(walk, sliding, held, run.present, sink);
       sink.earlier = sums;
     }
     if (whole) continue;
@@ -276,24 +302,26 @@ void channelwise_conv(const Problem& p, const Operands<T>& operands, const Threa
 
 template <typename T>
 Estimate channelwise_estimate(const Problem& p) {
+  if (p.in_channels != p.groups || p.out_channels != p.groups) return kInapplicable;
   double chains = 0, runs = 0;
-  for_each_chain(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t, int length) {
+  for_each_chain<kMaxChain>(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t, int length) {
     chains += std::max(0.5 * length, 1.0 + length / 10.0);
     ++runs;
   });
   chains *= p.kernel_h * share_inside(p.in_h, p.out_h, p.kernel_h, p.stride_h, p.dilation_h, p.pad_top) *
             share_inside(p.in_w, p.out_w, p.kernel_w, p.stride_w, p.dilation_w, p.pad_left);
-  double cycles = p.out_h * (60 + tiled_length(p.out_w) * (1.25 * chains + 3 * runs));
+  double cycles =
+      p.out_h * (70 + tiled_length(p.out_w) * ((holds_inputs(p) ? 1.3 : 1.5) * chains + 2.5 * runs));
   const PackedSizes<T> sizes(p);
   const double packed_bytes = sizeof(T) * sizes.total(), vectors = ceil_div(p.groups, kLanes<T>);
   const double schedule_bytes = 2.0 * sizeof(Run) * runs * ceil_div(p.out_w, kShortTile);
   if (works_in_place<T>(p)) {
-    return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w),
+    return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w) + 0.7 * memory_cycles<T>(p),
             vectors * sizeof(T) * sizes.weight + schedule_bytes};
   }
-  constexpr double kCacheBytes = 512 << 10;
-  cycles += packed_bytes / kVectorBytes * (packed_bytes > kCacheBytes ? 20 : 7);
-  return {vectors * p.batch * cycles, packed_bytes + schedule_bytes};
+  constexpr double kCacheBytes = 768 << 10;
+  cycles += packed_bytes / kVectorBytes * (packed_bytes > kCacheBytes ? 16 : 7);
+  return {vectors * p.batch * cycles + 0.4 * memory_cycles<T>(p), packed_bytes + schedule_bytes};
 }
 
 template void channelwise_conv(const Problem&, const Operands<float>&, const Threads&);

@@ -8,11 +8,16 @@
 #include <vector>
 
 #include "tuned/direct.h"
+#include "tuned/direct_support.h"
 #include "tuned/direct_tile.h"
 
 namespace convlab {
 namespace {
 
+constexpr bool kWindowFits = kRegisters > 2 * kLongTile;
+// Longer chains are a little faster and much slower to compile, which only float repays.
+template <typename T>
+constexpr int kMaxChain = kWindowFits ? 64 / sizeof(T) : kRegisters - kLongTile - 1;
 constexpr int64_t kBlockBytes = 20 << 10;  // leaves room in a 32 KB L1 cache for weights and output
 constexpr int64_t kBlockVectors = 16;      // across a block of several rows
 
@@ -66,7 +71,8 @@ struct Blocking {
   template <typename Visit>
   int64_t chains(const Visit& visit) const {
     const Axis& axis = along_row ? x : y;
-    return for_each_chain(axis.taps, axis.stride * (along_row ? kLanes<T> : 1), axis.dilation, visit);
+    return for_each_chain<kMaxChain<T>>(axis.taps, axis.stride * (along_row ? kLanes<T> : 1), axis.dilation,
+                                        visit);
   }
 };
 
@@ -81,12 +87,12 @@ struct Run {
 };
 
 // Every tap of one output channel, as runs of chains.
+template <typename T>
 struct Schedule {
-  std::vector<Chain> chains[kMaxChain];
+  std::vector<Chain> chains[kMaxChain<T>];
   std::vector<Run> runs;
   int64_t weight_step;
 
-  template <typename T>
   Schedule(const Problem& p, const Blocking<T>& b) {
     const int64_t breadth = b.along_row ? p.kernel_h : p.kernel_w;
     const int64_t step = b.chains([&](int64_t first, int length) {
@@ -105,7 +111,7 @@ struct Schedule {
       }
     });
     weight_step = step * (b.along_row ? p.weight.w : p.weight.h);
-    for (int length = kMaxChain; length > 0; --length) {
+    for (int length = kMaxChain<T>; length > 0; --length) {
       const std::vector<Chain>& list = chains[length - 1];
       const size_t most = kTapsPerSum / length;
       for (size_t i = 0; i < list.size(); i += most) {
@@ -122,39 +128,20 @@ struct SumRun {
     Tile<T, kOutputs, kTaps> tile(output);
     const Chain* chain = run.begin;
     do {
-      Vec<T> weights[kTaps];
-      const T* tap = weight + chain->weight;
-      CONVLAB_UNROLL
-      for (int k = 0; k < kTaps; ++k) {
-        weights[k] = broadcast(*tap);
-        advance(tap, weight_step);
+      Strided<T> taps(weight + chain->weight, weight_step);
+      const auto weight_of = [&](int k) { return broadcast(*taps.next(k)); };
+      if constexpr (kWindowFits) {
+        tile.add_by_tap(input + chain->input, pitch, weight_of);
+      } else {
+        Vec<T> weights[kTaps];
+        CONVLAB_UNROLL
+        for (int k = 0; k < kTaps; ++k) weights[k] = weight_of(k);
+        tile.add_by_input(input + chain->input, pitch, weights, ~0u);
       }
-      tile.add_chain(input + chain->input, pitch, weights, ~0u);
     } while (++chain != run.end);
     tile.finish(output);
   }
 };
-
-// Copies `count` elements that lie `step` apart.
-template <typename T>
-CONVLAB_INLINE void copy_row(const T* source, int64_t step, int64_t count, T* target) {
-  constexpr int kStep = kLanes<T>;
-  int64_t i = 0;
-  if (step == 1) {
-    for (; i + kStep <= count; i += kStep) store(target + i, load(source + i));
-    if (i < count) store_first(target + i, load_first(source + i, count - i), count - i);
-  } else if (step == 2) {
-    for (; i + kStep < count; i += kStep) {
-      store(target + i, shuffle<EverySecond<0>>(load(source + 2 * i), load(source + 2 * i + kStep)));
-    }
-    const int rest = 2 * (count - i) - 1, low = std::min(rest, kStep);
-    const Vec<T> first = load_first(source + 2 * i, low),
-                 second = load_first(source + 2 * i + low, rest - low);
-    store_first(target + i, shuffle<EverySecond<0>>(first, second), count - i);
-  } else {
-    for (; i < count; ++i) target[i] = source[i * step];
-  }
-}
 
 struct Block {
   int64_t image, group, top, left;
@@ -163,7 +150,8 @@ struct Block {
 template <typename T>
 class Worker {
  public:
-  Worker(const Problem& p, const Operands<T>& operands, const Blocking<T>& blocking, const Schedule& schedule)
+  Worker(const Problem& p, const Operands<T>& operands, const Blocking<T>& blocking,
+         const Schedule<T>& schedule)
       : p_(p), operands_(operands), b_(blocking), schedule_(schedule), packed_(b_.planes * b_.plane) {
     // Tiles overhang a block. What they compute there is dropped, but stray denormals would be slow.
     std::fill_n(packed_.data(), b_.planes * b_.plane, T{0});
@@ -252,8 +240,8 @@ class Worker {
     TileOutput<T> output{broadcast(bias_), nullptr, sums_, kLanes<T>};
     for (const Run& run : schedule_.runs) {
       if (&run == &schedule_.runs.back()) output.target = target, output.pitch = pitch;
-      tile_kernel<SumRun, T>(is_long, run.length)(run, input, b_.tile_pitch(), weight_, schedule_.weight_step,
-                                                  output);
+      tile_kernel<SumRun, T, kMaxChain<T>>(is_long, run.length)(run, input, b_.tile_pitch(), weight_,
+                                                                schedule_.weight_step, output);
       output.earlier = sums_;
     }
   }
@@ -276,7 +264,7 @@ class Worker {
   const Problem& p_;
   const Operands<T>& operands_;
   const Blocking<T>& b_;
-  const Schedule& schedule_;
+  const Schedule<T>& schedule_;
   const int64_t group_inputs_ = p_.group_inputs();
   Scratch<T> packed_;
   const T* weight_ = nullptr;
@@ -293,14 +281,14 @@ Estimate estimate(const Problem& p, const Blocking<T>& b) {
   const int64_t across = ceil_div(p.out_w, kLanes<T>);
   const double vectors = b.along_row ? p.out_h * tiled_length(across) : tiled_length(p.out_h) * across;
   const double blocks = ceil_div(p.out_h, b.rows) * ceil_div(p.out_w, b.columns);
-  const double write = p.output.w == 1 ? 3 : 1.5 * kLanes<T>;
-  const double read = p.input.w * p.stride_w <= 2 ? 2.5 : 1.5 * kLanes<T>;
-  const double pack_row = 10 + read * ceil_div(std::min(b.columns, p.out_w) + b.x.halo(), kLanes<T>);
-  const double pack = b.planes * (100 + (b.rows + b.y.halo()) * pack_row);
+  const double write = p.output.w == 1 ? 3 : 2 * kLanes<T>;
+  const double read = p.input.w * p.stride_w <= 2 ? 2.5 * p.input.w * p.stride_w : 2 * kLanes<T>;
+  const double pack_row = 14 + read * ceil_div(std::min(b.columns, p.out_w) + b.x.halo(), kLanes<T>);
+  const double pack = b.planes * (250 + (b.rows + b.y.halo()) * pack_row);
   const double image =
-      p.out_channels * (vectors * (1.1 * chains + write) + 60 * blocks) + p.groups * blocks * pack;
+      p.out_channels * (vectors * (1.2 * chains + write) + 100 * blocks) + p.groups * blocks * pack;
   const double schedule_bytes = 2.0 * sizeof(Chain) * chains;
-  return {p.batch * image, double{sizeof(T)} * b.planes * b.plane + schedule_bytes};
+  return {p.batch * image + memory_cycles<T>(p), double{sizeof(T)} * b.planes * b.plane + schedule_bytes};
 }
 
 }  // namespace
@@ -308,7 +296,7 @@ Estimate estimate(const Problem& p, const Blocking<T>& b) {
 template <typename T>
 void pixelwise_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Blocking<T> blocking(p);
-  const Schedule schedule(p, blocking);
+  const Schedule<T> schedule(p, blocking);
   const int64_t down = ceil_div(p.out_h, blocking.rows), across = ceil_div(p.out_w, blocking.columns);
   // Interleaved channels share cache lines, so a block's groups are then done together.
   const bool groups_together = p.output.w > 1;
