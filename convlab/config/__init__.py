@@ -1,0 +1,1 @@
+"""The typed config, and reading it from the YAML files that people write."""

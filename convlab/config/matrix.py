@@ -1,0 +1,82 @@
+"""The flags matrix: compilers × flag sets × sources, less `exclude`, plus `include`."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import TypeVar
+
+from convlab.config.reading import Key
+from convlab.config.schema import STUDY_SOURCES, Cell, Choice, FlagsSection
+from convlab.config.types import suggestion
+
+MAX_BUILDS = 5000
+AXES = ("compiler", "set", "source")
+T = TypeVar("T")
+
+
+def enabled(entries: Mapping[str, T | None]) -> dict[str, T]:
+    """The entries that `null` has not switched off."""
+    return {name: entry for name, entry in entries.items() if entry is not None}
+
+
+def _blocks(flags: FlagsSection, kernels: Iterable[str]) -> list[list[list[str]]]:
+    """The names along each axis, for the matrix itself and then for each `include`."""
+    whole = [list(enabled(flags.compilers)), list(enabled(flags.sets)), [*flags.sources, *kernels]]
+    included = [[list(getattr(c, axis) or whole[i]) for i, axis in enumerate(AXES)] for c in flags.include]
+    return [whole, *included]
+
+
+def _matches(choice: Choice, names: tuple[str, ...]) -> bool:
+    return all(name in (getattr(choice, axis) or [name]) for axis, name in zip(AXES, names, strict=True))
+
+
+def cells(flags: FlagsSection, kernels: Iterable[str]) -> list[Cell]:
+    kernels = list(kernels)
+    whole, *included = _blocks(flags, kernels)
+    chosen = [names for names in product(*whole) if not any(_matches(c, names) for c in flags.exclude)]
+    chosen += [names for block in included for names in product(*block)]
+    return [
+        Cell(compiler=compiler, set=flag_set, source=source)
+        for compiler, flag_set, source in dict.fromkeys(chosen)
+        if flags.compilers[compiler] is not None
+        and flags.sets[flag_set] is not None
+        and source in (*STUDY_SOURCES, *kernels)
+    ]
+
+
+def _references(flags: FlagsSection) -> Iterator[tuple[Key, str, str]]:
+    for source in flags.sources:
+        yield ("sources",), "source", source
+    for rule in ("include", "exclude"):
+        for (index, choice), axis in product(enumerate(getattr(flags, rule)), AXES):
+            yield from (((rule, index, axis), axis, name) for name in getattr(choice, axis))
+    named: dict[Key, Cell] = {("baseline",): flags.baseline}
+    if flags.bisect:
+        named |= {("bisect", "fast"): flags.bisect.fast, ("bisect", "slow"): flags.bisect.slow}
+    for (key, cell), axis in product(named.items(), AXES):
+        yield (*key, axis), axis, getattr(cell, axis)
+
+
+def matrix_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
+    known = {"compiler": flags.compilers, "set": flags.sets, "source": dict.fromkeys([*STUDY_SOURCES, *kernels])}
+    problems: list[tuple[Key, str]] = [
+        (("flags", *key), f'there is no {axis} "{name}". {suggestion(name, list(known[axis]))}')
+        for key, axis, name in _references(flags)
+        if name not in known[axis]
+    ]
+    problems += [
+        (("flags", "routes", name, "source"), f"is no study source. {suggestion(route.source, STUDY_SOURCES)}")
+        for name, route in enabled(flags.routes).items()
+        if route.source not in STUDY_SOURCES
+    ]
+    problems += [
+        (("kernels", name), "is the name of a study source. Choose another.")
+        for name in kernels
+        if name in STUDY_SOURCES
+    ]
+    size = sum(math.prod(map(len, block)) for block in _blocks(flags, enabled(kernels)))
+    if size > MAX_BUILDS or len(flags.exclude) > 100:
+        problems.append((("flags",), f"{size:,} builds before `exclude`; the limit is {MAX_BUILDS:,} builds and 100 excludes."))
+    elif not problems and not cells(flags, enabled(kernels)):
+        problems.append((("flags",), "the matrix is empty. It needs a compiler, a flag set and a source."))
+    return problems

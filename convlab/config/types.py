@@ -1,0 +1,93 @@
+"""Values as people type them: counts, names, flags and paths."""
+
+import shlex
+import unicodedata
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+T = TypeVar("T")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def suggestion(name: str, valid: list[str]) -> str:
+    nearest = get_close_matches(name, valid, n=1, cutoff=0.3)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(valid) or 'nothing'}."
+
+
+def _whole(value: Any) -> Any:
+    """Lets 1e6 and 1.2e6 stand for whole numbers."""
+    if isinstance(value, str) and "e" in value.lower():
+        with suppress(ValueError):
+            return float(value)
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _printable(text: str) -> str:
+    if not text.strip() or any(unicodedata.category(character) == "Cc" for character in text):
+        raise ValueError("a name must be one line of visible text.")
+    return text
+
+
+def check_typography(text: str) -> None:
+    """Refuses the dashes, quotes and spaces that word processors and web pages put into flags."""
+    for word in text.split(" "):
+        for position, character in enumerate(word):
+            kind = unicodedata.category(character)
+            dash = (kind == "Pd" and character != "-") or character == "−"
+            # Within a path or a macro's value, a dash may be meant.
+            if (dash and not {"/", "="} & set(word[:position])) or kind in ("Pi", "Pf", "Zs", "Cf"):
+                plain = "-" if dash else {"Zs": " ", "Cf": ""}.get(kind, '"')
+                name = unicodedata.name(character).lower()
+                raise ValueError(
+                    f'"{word}" {"holds" if position else "starts with"} {"an" if name[0] in "aeiou" else "a"} '
+                    f'{name}, not "{plain}". Retype it as "{word.replace(character, plain)}".'
+                )
+
+
+def split_flags(value: Any) -> Any:
+    """One string, split as a shell would, or a list of such strings."""
+    flags = []
+    for text in _listed(value):
+        if not isinstance(text, str):
+            raise ValueError("flags must be one string or a list of strings.")
+        check_typography(text)
+        try:
+            flags += shlex.split(text.replace("\\\n", " "))
+        except ValueError as error:
+            raise ValueError(f'"{text}" has an unclosed quote or ends in a backslash.') from error
+    return flags
+
+
+def _existing(path: Path) -> Path:
+    resolved = path.expanduser().absolute()
+    if not resolved.exists():
+        raise ValueError(f'"{path}" does not exist. Relative paths start at the working directory.')
+    return resolved
+
+
+def _existing_file(path: Path) -> Path:
+    if _existing(path).is_dir():
+        raise ValueError(f'"{path}" is a folder, not a file.')
+    return _existing(path)
+
+
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=10**12)]
+Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Name = Annotated[str, Field(max_length=200), AfterValidator(_printable)]
+Flags = Annotated[tuple[str, ...], BeforeValidator(split_flags)]
+File = Annotated[Path, AfterValidator(_existing_file)]
+Folder = Annotated[Path, AfterValidator(_existing)]
+OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+ThreadCount = Count | Literal["all", "half"]

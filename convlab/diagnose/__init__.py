@@ -1,0 +1,1 @@
+"""Searches that build, time and decide."""

@@ -1,0 +1,1 @@
+"""What workers run: each function makes a group's data, or sets a case up and says how to check it."""

@@ -1,0 +1,62 @@
+"""The float64 answer that every convolution is checked against, in bounded memory and without torch."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from convlab.config.workload import Workload
+
+EPSILON = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+MOST_TAPS_SUMMED = 25
+
+
+def dilated(weight: np.ndarray, workload: Workload) -> np.ndarray:
+    spread = np.zeros((*weight.shape[:2], *workload.reach), weight.dtype)
+    spread[:, :, :: workload.dilations[0], :: workload.dilations[1]] = weight
+    return spread
+
+
+def convolve(input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, workload: Workload) -> np.ndarray:
+    """Takes and returns four dimensions."""
+    batch, filters, rows, columns = workload.output_shape
+    groups, (row_step, column_step) = workload.groups, workload.strides
+    padded = np.pad(input.astype(np.float64), ((0, 0), (0, 0), *workload.margins))
+    padded = padded.reshape(batch, groups, -1, *workload.padded)
+    weight = weight.astype(np.float64)
+    output = np.zeros((batch, groups, filters // groups, rows, columns))
+    if math.prod(weight.shape[2:]) <= MOST_TAPS_SUMMED:
+        for i, j in np.ndindex(weight.shape[2:]):
+            window = padded[..., i * workload.dilations[0] :: row_step, j * workload.dilations[1] :: column_step]
+            pixels = window[..., :rows, :columns].reshape(batch, groups, -1, rows * columns)
+            output += (weight[:, :, i, j].reshape(groups, filters // groups, -1) @ pixels).reshape(output.shape)
+    else:
+        size = [scipy.fft.next_fast_len(extent, real=True) for extent in workload.padded]
+        signal = scipy.fft.rfft2(padded, size)
+        for index in range(filters):
+            group, member = divmod(index, filters // groups)
+            response = scipy.fft.rfft2(dilated(weight[index : index + 1], workload), size).conj()
+            whole = scipy.fft.irfft2((signal[:, group] * response).sum(axis=1), size)
+            output[:, group, member] = whole[:, ::row_step, ::column_step][:, :rows, :columns]
+    output = output.reshape(workload.output_shape)
+    return output if bias is None else output + bias.astype(np.float64)[:, None, None]
+
+
+def relative_error(result: Any, reference: np.ndarray) -> float:
+    """The largest error over the largest reference magnitude; infinite for a wrong shape or a non-number."""
+    if hasattr(result, "detach"):
+        result = result.detach()
+        result = (result.float() if result.element_size() < 4 else result).numpy()
+    result = np.asarray(result)
+    if result.squeeze().shape != reference.squeeze().shape or result.dtype.kind not in "fiub":
+        return math.inf
+    difference = result.reshape(reference.shape) - reference
+    largest = max(abs(float(difference.max())), abs(float(difference.min())))
+    return largest / (max(float(reference.max()), -float(reference.min())) or 1) if largest == largest else math.inf
+
+
+def tolerance(dtype: str, terms: int) -> float:
+    """Rounding errors add up like a random walk. The cap keeps the check able to fail in 16 bits."""
+    epsilon = EPSILON[dtype]
+    return min(8 * epsilon * math.sqrt(max(terms, 16)), max(8 * epsilon, 1e-3))

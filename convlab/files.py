@@ -1,0 +1,61 @@
+"""Files that are never seen half written, and fingerprints of content."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from convlab.errors import UserError
+
+
+def stage(contents: Mapping[Path, str]) -> dict[Path, Path]:
+    """Write each text beside its destination, all or none. Maps each staged file to its destination."""
+    staged = {path.with_name(f".{path.name}.{os.getpid()}.part"): path for path in contents}
+    for part, path in staged.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with part.open("w", encoding="utf-8", newline="") as stream:
+                stream.write(contents[path])
+                stream.flush()
+                os.fsync(stream.fileno())
+        except OSError as error:
+            for leftover in filter(Path.exists, staged):
+                leftover.unlink()
+            raise UserError(
+                f"{path}: cannot be written: {error.strerror}. Nothing stored was changed. "
+                "Free some space or make the folder writable, then run the same command."
+            ) from error
+    return staged
+
+
+def write_text(path: Path, text: str) -> None:
+    for part, destination in stage({path: text}).items():
+        part.replace(destination)
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False, default=str) + "\n"
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def content_fingerprint(paths: Iterable[Path]) -> str:
+    digests = []
+    for path in paths:
+        with path.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return fingerprint(digests)
+
+
+def slug(text: str) -> str:
+    """A readable stand-in for a user's text in a file name. Not unique: pair it with a fingerprint."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:60] or "x"

@@ -1,0 +1,25 @@
+"""One lock for the whole machine: timing holds it alone, compiling and drawing share it."""
+
+import fcntl
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def machine_lock(*, timing: bool) -> Iterator[None]:
+    # Not under TMPDIR, which differs between the users and cluster jobs that must be kept apart.
+    path = Path(os.environ.get("CONVLAB_LOCK") or "/tmp/convlab-timing.lock")
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)
+    mode = fcntl.LOCK_EX if timing else fcntl.LOCK_SH
+    with path.open("rb") as stream:
+        try:
+            fcntl.flock(stream, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(f"Waiting for other convlab work on this machine ({path}).", file=sys.stderr)
+            fcntl.flock(stream, mode)
+        yield

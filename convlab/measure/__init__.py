@@ -1,0 +1,1 @@
+"""The one harness. Everything that convlab times goes through `harness.Harness`."""

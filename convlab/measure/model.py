@@ -1,0 +1,101 @@
+"""What experiments hand to the harness (plain data), and what a case's set-up hands to its worker."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from convlab.toolchain.spec import Build
+
+TWIN = " (again)"  # ends the name of the baseline's second copy
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function by name ("module:function"), so that planning never imports what only workers need."""
+
+    function: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def modules(self) -> set[str]:
+        nested = (value.modules for value in self.arguments.values() if isinstance(value, Call))
+        return {self.function.partition(":")[0]}.union(*nested)
+
+    def __call__(self, *first: Any) -> Any:
+        return resolve_name(self.function)(*first, **self.arguments)
+
+
+@dataclass(frozen=True)
+class Case:
+    variant: str
+    setup: Call  # (the group's data, a Context) -> Subject
+    threads: int = 1
+    flops: float | None = None
+    bytes: float | None = None
+    memory: int = 0  # bytes that a call is known to need
+    build: Build | None = None
+    artifact: str | None = None  # the built file, filled in once the build has run
+    refusal: tuple[Literal["skipped", "failed"], str] | None = None
+    essential: bool = False  # a claim needs it, so it is never skipped for time
+    least_samples: int = 1  # a round, however slow: where a claim needs precision or the distribution
+    race: str | None = None  # of the cases that share a race, only those near the fastest get rounds
+    malloc: Literal["fixed", "default"] = "fixed"
+    env: Mapping[str, str] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+    def built(self, record: Mapping[str, Any], artifact: Path) -> "Case":
+        """This case, once its build has run."""
+        if record["status"] != "ok":
+            return replace(self, refusal=self.refusal or (record["status"], record["reason"]))
+        return replace(self, artifact=str(artifact) if artifact.exists() else None)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Cases that alternate. At each thread count, the `baseline` variant is what the others are held against."""
+
+    experiment: str
+    name: str
+    baseline: str
+    data: Call  # () -> inputs and the right answer, made once and inherited by every worker
+    cases: tuple[Case, ...]
+    twin: bool = True
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Context:
+    threads: int
+    seed: int  # differs from round to round
+    artifact: str | None
+    probes: str | None  # the build of csrc/study/probes.cpp
+    memory_budget: int
+    screening: bool  # the case's first worker, which runs alone and gives no samples
+    notes: dict[str, Any]  # what the screening worker writes here is stored, and handed to later workers
+    stack: ExitStack = field(default_factory=ExitStack)  # open for as long as the worker lives
+
+
+@dataclass
+class Subject:
+    call: Callable[[], Any]
+    error: Callable[[Any], float]  # of a call's result, against the reference
+    tolerance: float
+    loop: Callable[[int], float] | None = None  # seconds for n calls, where a plain loop over `call` won't do
+    inside: Callable[[], float] | None = None  # a clock that runs only inside the C++ kernel
+
+
+def modules_of(groups: Iterable[Group]) -> list[str]:
+    """What a server must import for these groups."""
+    calls = [call for g in groups for call in (g.data, *(case.setup for case in g.cases if not case.refusal))]
+    return sorted({module for call in calls for module in call.modules})
+
+
+class CaseFailed(Exception):
+    """The code under test did not work. Any other exception from a set-up is a fault of convlab's."""
+
+
+class CaseSkipped(Exception):
+    """The case cannot run here."""

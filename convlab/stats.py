@@ -1,0 +1,111 @@
+"""Intervals. A round is the unit: samples from one worker are not independent of each other."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from convlab.units import number
+
+CONFIDENCE = 0.95
+TIE = 1.02
+
+
+class Series(NamedTuple):
+    """One case's samples: the round of each, its place in that round, and its value."""
+
+    round: np.ndarray
+    order: np.ndarray
+    value: np.ndarray
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{number(self.value)}× [{number(self.low)}, {number(self.high)}]"
+
+    def inverse(self) -> "Interval":
+        return Interval(1 / self.value, 1 / self.high, 1 / self.low)
+
+    def exp(self) -> "Interval":
+        return Interval(*np.exp(np.minimum([self.value, self.low, self.high], 700)).tolist())
+
+    @property
+    def above_one(self) -> bool:
+        return self.low > 1 and self.value > TIE
+
+    @property
+    def differs(self) -> bool:
+        """Whether a ratio is neither noise nor a tie."""
+        return self.above_one or (self.high < 1 and self.value < 1 / TIE)
+
+
+def mean_interval(per_round: ArrayLike) -> Interval:
+    """The t-interval of a mean; unbounded when there is a single round."""
+    values = np.asarray(per_round, dtype=float)
+    mean = float(values.mean())
+    if len(values) < 2:
+        return Interval(mean, -math.inf, math.inf)
+    half = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / math.sqrt(len(values)))
+    return Interval(mean, mean - half, mean + half)
+
+
+def round_medians(series: Series) -> np.ndarray:
+    return np.array([np.median(series.value[series.round == index]) for index in np.unique(series.round)])
+
+
+def neighbour_differences(first: Series, second: Series) -> np.ndarray:
+    """For each shared round, the median of first − second over samples taken next to each other."""
+    medians = []
+    for index in np.intersect1d(first.round, second.round):
+        a, b = first.round == index, second.round == index
+        distance = np.abs(first.order[a][:, None] - second.order[b][None, :])
+        differences = first.value[a][:, None] - second.value[b][None, :]
+        # Each sample of the sparser case takes its nearest neighbour; with equal counts both cases do,
+        # so that swapping the two gives exactly the opposite result.
+        rows, columns = distance.shape
+        pairs = []
+        if rows <= columns:
+            pairs.append(differences[np.arange(rows), distance.argmin(axis=1)])
+        if columns <= rows:
+            pairs.append(differences[distance.argmin(axis=0), np.arange(columns)])
+        medians.append(np.median(np.concatenate(pairs)))
+    return np.array(medians)
+
+
+def log_ratios(first: Series, second: Series) -> np.ndarray:
+    return neighbour_differences(*(s._replace(value=np.log(s.value)) for s in (first, second)))
+
+
+def ratio(first: Series, second: Series) -> Interval:
+    """first / second, for two cases that alternated."""
+    return mean_interval(log_ratios(first, second)).exp()
+
+
+def difference(first: Series, second: Series) -> Interval:
+    return mean_interval(neighbour_differences(first, second))
+
+
+def unpaired_ratio(first: Series, second: Series, drift: float) -> Interval:
+    """first / second for cases timed apart: Welch's interval, widened by a factor of `drift`."""
+    a, b = np.log(round_medians(first)), np.log(round_medians(second))
+    centre = float(a.mean() - b.mean())
+    if min(len(a), len(b)) < 2:
+        return Interval(centre, -math.inf, math.inf).exp()
+    spread_a, spread_b = a.var(ddof=1) / len(a), b.var(ddof=1) / len(b)
+    half = math.log(drift)
+    if spread_a + spread_b > 0:
+        freedom = (spread_a + spread_b) ** 2 / (spread_a**2 / (len(a) - 1) + spread_b**2 / (len(b) - 1))
+        half += float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(spread_a + spread_b))
+    return Interval(centre, centre - half, centre + half).exp()
+
+
+def geometric_mean(ratios: ArrayLike) -> float:
+    return float(np.exp(np.log(np.asarray(ratios, dtype=float)).mean()))

@@ -1,0 +1,160 @@
+"""The results format (docs/results.md): how a run's record is written, kept and read."""
+
+import re
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from convlab.errors import UserError
+from convlab.files import read_json, stage, to_json, write_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+KEY = ["experiment", "group", "variant", "threads"]
+SAMPLE_COLUMNS = [*KEY, "round", "order", "seconds", "calls", "cpu_seconds", "page_faults", "inside_seconds"]
+CASE_COLUMNS = [
+    *KEY, "baseline", "status", "reason", "error", "flops", "bytes",
+    "first_call_s", "empty_call_s", "peak_bytes", "parameters",
+]  # fmt: skip
+TEXT_COLUMNS = {"experiment", "group", "variant", "baseline", "status", "reason", "parameters"}
+# A spreadsheet would run a cell that starts like a formula. The apostrophe is escaped too, to be reversible.
+_FORMULA_START = re.compile(r"^(?=[=+\-@'\t\r])")
+
+
+@dataclass
+class Record:
+    """A run as stored. `cases` and `samples` have a `job` column besides those on disk."""
+
+    config: dict[str, Any]
+    jobs: dict[str, dict[str, Any]]
+    cases: "pd.DataFrame"
+    samples: "pd.DataFrame"
+
+
+def to_csv(table: "pd.DataFrame", digits: int = 6) -> str:
+    guarded = table.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        guarded[column] = table[column].map(lambda v: _FORMULA_START.sub("'", v) if isinstance(v, str) else v)
+    return guarded.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
+
+
+def _read_csv(path: Path, columns: list[str]) -> "pd.DataFrame":
+    import pandas as pd  # here, because planning a run needs this module but no tables
+
+    text = [column for column in columns if column in TEXT_COLUMNS]
+    types = {c: str if c in text else int if c in ("threads", "round", "order") else float for c in columns}
+    empty = {column: [""] for column in columns if column not in text}
+    try:
+        table = pd.read_csv(path, usecols=columns, dtype=types, keep_default_na=False, na_values=empty)
+    except (OSError, ValueError) as error:
+        raise UserError(f"{path}: not a table of a convlab run: {error}") from error
+    for column in text:
+        table[column] = table[column].str.removeprefix("'")
+    return table.assign(job=path.stem)
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    try:
+        return dict(read_json(path))
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"{path}: cannot be read: {error}") from error
+
+
+def job_files(run: Path, job: str) -> tuple[Path, Path, Path]:
+    return run / "samples" / f"{job}.csv", run / "cases" / f"{job}.csv", run / "jobs" / f"{job}.json"
+
+
+def stored_jobs(run: Path) -> dict[str, dict[str, Any]]:
+    """The finished jobs. A job's JSON is written last, so it vouches for the two tables."""
+    return {
+        path.stem: _read_object(path)
+        for path in sorted((run / "jobs").glob("*.json"))
+        if all(file.exists() for file in job_files(run, path.stem))
+    }
+
+
+def read_header(run: Path) -> dict[str, Any]:
+    path = run / "run.json"
+    if not path.is_file():
+        raise UserError(f"{run}: not a convlab run: it has no run.json. Name a folder such as results/default.")
+    header = _read_object(path)
+    if not isinstance(header.get("format"), int) or "config" not in header:
+        raise UserError(f"{path}: not a convlab run: it has no format number and config.")
+    if header["format"] > FORMAT:
+        raise UserError(
+            f"{path}: format {header['format']} is newer than this convlab's format {FORMAT}. Upgrade convlab."
+        )
+    return header
+
+
+def load(run: Path) -> Record:
+    import pandas as pd
+
+    header, jobs = read_header(run), stored_jobs(run)
+    if not jobs:
+        raise UserError(f"{run}: holds no samples yet. Run `snakemake --cores all` first.")
+    samples = pd.concat([_read_csv(job_files(run, job)[0], SAMPLE_COLUMNS) for job in jobs], ignore_index=True)
+    cases = pd.concat([_read_csv(job_files(run, job)[1], CASE_COLUMNS) for job in jobs], ignore_index=True)
+    return Record(header["config"], jobs, cases, samples)
+
+
+def _keep(run: Path, leaving: Collection[str]) -> None:
+    """Copy the record to replaced/, unless the jobs about to leave it are all there already."""
+    jobs, shelf = stored_jobs(run), run / "replaced"
+    copies = [stored_jobs(copy) for copy in shelf.glob("[0-9]*")]
+    if all(any(copy.get(job) == jobs[job] for copy in copies) for job in leaving):
+        return
+    part = shelf / ".part"
+    try:
+        shutil.rmtree(part, ignore_errors=True)
+        for folder in ("samples", "cases", "jobs"):
+            shutil.copytree(run / folder, part / folder, ignore=shutil.ignore_patterns(".*"))
+        shutil.copy(run / "run.json", part)
+        part.rename(shelf / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"))
+    except OSError as error:
+        shutil.rmtree(part, ignore_errors=True)
+        raise UserError(
+            f"{shelf}: cannot keep the samples that would be replaced: {error}. Nothing stored was changed."
+        ) from error
+
+
+def retire(run: Path, jobs: Collection[str]) -> None:
+    """Take jobs out of the record, keeping them under replaced/."""
+    _keep(run, jobs)
+    for job in jobs:
+        for path in reversed(job_files(run, job)):
+            path.unlink()
+
+
+def commit(
+    run: Path,
+    config: dict[str, Any],
+    job: str,
+    info: dict[str, Any],
+    cases: list[dict[str, Any]],
+    samples: list[dict[str, Any]],
+) -> None:
+    """Store a finished job. It replaces its predecessor, and every job from another type of CPU."""
+    import pandas as pd
+
+    samples_path, cases_path, info_path = job_files(run, job)
+    if not (run / "run.json").exists():
+        write_text(run / "run.json", to_json({"format": FORMAT, "config": config}))
+    staged = stage(
+        {
+            run / "run.json": to_json({"format": FORMAT, "config": config}),
+            samples_path: to_csv(pd.DataFrame(samples, columns=SAMPLE_COLUMNS)),
+            cases_path: to_csv(pd.DataFrame(cases, columns=CASE_COLUMNS), digits=15),
+            info_path: to_json(info),
+        }
+    )
+    cpu = info["host"]["cpu_id"]
+    retire(run, [name for name, old in stored_jobs(run).items() if name == job or old["host"]["cpu_id"] != cpu])
+    info_path.unlink(missing_ok=True)
+    for part, destination in staged.items():
+        part.replace(destination)

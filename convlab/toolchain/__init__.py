@@ -1,0 +1,1 @@
+"""Compilers: building, and reading flags, remarks and machine code."""

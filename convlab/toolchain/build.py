@@ -1,0 +1,186 @@
+"""Runs one build, and records how it went."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from convlab.errors import UserError
+from convlab.files import read_json, to_json, write_text
+from convlab.machine.host import Host
+from convlab.paths import cache_dir
+from convlab.toolchain import evidence, flags, routes
+from convlab.toolchain.command_lines import commands_in, parse_command
+from convlab.toolchain.spec import STUDY, Build, build_fingerprint, scan
+
+_INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
+_TUNED = """import sys
+from convlab.errors import UserError
+from convlab.ops.library import build_library
+try: build_library()
+except UserError as error: sys.exit(str(error))
+"""
+
+
+class BuildFailed(Exception):
+    pass
+
+
+def _run(command: Sequence[str], timeout: float, cwd: Path | None = None, env: Mapping[str, str] = {}) -> str:
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        cwd=cwd,
+        env={**os.environ, "LC_MESSAGES": "C", **env},
+        process_group=0,
+    ) as process:
+        try:
+            output = process.communicate(timeout=timeout)[0]
+        except BaseException as error:
+            os.killpg(process.pid, signal.SIGKILL)  # the compiler's own children too
+            if isinstance(error, subprocess.TimeoutExpired):
+                raise BuildFailed(f"did not compile within {timeout:g} s") from error
+            raise
+    if process.returncode:
+        lines = evidence.without_remarks(output).strip().splitlines() or [f"exit status {process.returncode}"]
+        if full := next((line for line in lines if "No space left on device" in line), None):
+            raise UserError(f"The disk is full: {full.strip()}. Free some space and run the same command.")
+        errors = [line.strip() for line in lines if re.search(r"\berror:|undefined reference|cannot find", line)]
+        raise BuildFailed(f"did not compile: {(errors or lines[-1:])[0][:400]}")
+    return output
+
+
+def _missing_instructions(build: Build) -> list[str]:
+    def enabled(options: list[str]) -> set[str]:
+        command = [build.compiler, *options, "-dM", "-E", "-x", "c", os.devnull]
+        return set(_INSTRUCTION_SET.findall(subprocess.run(command, capture_output=True, text=True).stdout))
+
+    options = [flag for flag in build.flags if flag.startswith("-m") and flag not in ("-mllvm", "-march=native")]
+    native = enabled(["-march=native"]) if options else None
+    return sorted(enabled(options) - native) if native else []
+
+
+def _reason_to_skip(build: Build, host: Host) -> str | None:
+    if not host.compilers.get(build.compiler):
+        return f"the compiler {build.compiler} is not installed"
+    if build.x86_only and not host.is_x86:
+        return "the source uses x86 intrinsics"
+    if reason := flags.foreign_architecture(build.flags, host.is_x86):
+        return reason
+    missing = _missing_instructions(build)
+    return f"this CPU lacks {', '.join(missing)}" if missing else None
+
+
+def _torch_arguments() -> tuple[list[str], list[str]]:
+    spec = find_spec("torch")  # found, not imported
+    assert spec and spec.origin
+    torch = Path(spec.origin).parent
+    folders = (torch / "include", torch / "include/torch/csrc/api/include", sysconfig.get_path("include"))
+    compiling = [flags.TORCH_STANDARD, *(f"-I{folder}" for folder in folders)]
+    return compiling, [f"-L{torch / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python"]
+
+
+def _build_directly(build: Build, artifact: Path, version: str, timeout: float) -> dict[str, Any]:
+    line = flags.expand_route(build.flags)
+    libraries = [flag for flag in flags.parse(line) if flag[0].startswith("-l") or not flag[0].startswith("-")]
+    options = flags.words([flag for flag in flags.parse(line) if flag not in libraries])
+    before, after = _torch_arguments() if scan(build)[1] else ([], [])
+    if before and not any(word.startswith("-DTORCH_EXTENSION_NAME") for word in line):
+        before.append(f"-DTORCH_EXTENSION_NAME={routes.MODULE}")
+    if any(source.suffix != ".c" for source in build.sources) and "++" not in Path(build.compiler).name:
+        after.append("-lstdc++")  # setuptools compiles C++ with gcc, and links with g++
+    command = [
+        build.compiler, *before, *options, *build.defines,
+        *(f"-I{folder}" for folder in (*build.include, STUDY)),
+        *(["-shared", "-fPIC"] if build.kind == "library" else []),
+        *evidence.remark_flags(version),
+        *map(str, build.sources), "-o", str(artifact),
+        *flags.words(libraries), *after, "-lm",  # libraries count only after the code that needs them
+    ]  # fmt: skip
+    output = _run(command, timeout)
+    route = build.flags[0] if build.flags and build.flags[0] in flags.ROUTES else None
+    return {
+        "commands": [shlex.join(command)],
+        "flags": flags.annotate(line, build.flags[bool(route) :], route),
+        "remarks": evidence.read_remarks(output, build.sources),
+        "vector_bits": evidence.vector_bits(artifact),
+    }
+
+
+def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
+    # Both routes paste paths into a ninja file unquoted, so they work on copies in a plainly named folder.
+    with tempfile.TemporaryDirectory(prefix="convlab-") as name:
+        folder = Path(name)
+        for path in scan(build)[0]:
+            shutil.copy(path, folder)
+        user = [*build.flags, *build.defines]
+        arguments = {
+            "sources": [source.name for source in build.sources],
+            "include": [name],
+            # setuptools' route quotes each flag for the shell; load does not.
+            "flags": list(map(shlex.quote, user)) if build.kind == "jit" else user,
+        }
+        # Where pip put ninja, in case the environment is not activated.
+        search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+        command = [sys.executable, "-m", routes.__name__, build.kind, json.dumps(arguments)]
+        lines = commands_in(_run(command, timeout, cwd=folder, env={"PATH": search, "MAX_JOBS": "1"}))
+        shutil.copy(next(folder.glob(f"{routes.MODULE}*.so")), artifact)
+        kernel = next(command for command in map(parse_command, lines) if command.compiles_only)
+        shown = [flag for flag in flags.parse(kernel.flags) if not flag[0].startswith(("-I", "-isystem"))]
+        return {
+            "commands": list(map(shlex.join, lines)),
+            "flags": flags.annotate(flags.words(shown), user, build.kind),
+            "vector_bits": evidence.vector_bits(next(folder.rglob(f"{build.sources[0].stem}.o"))),
+        }
+
+
+def run_build(build: Build, host: Host, folder: Path, timeout: float) -> dict[str, Any]:
+    """Builds into `folder`. A build that cannot work is a record with a status and a reason, not an error."""
+    record: dict[str, Any] = {"compiler": host.compilers.get(build.compiler), "status": "ok", "reason": ""}
+    if reason := _reason_to_skip(build, host):
+        return record | {"status": "skipped", "reason": reason}
+    build = replace(build, sources=tuple(source.absolute() for source in build.sources))
+    folder.mkdir(parents=True, exist_ok=True)
+    artifact = artifact_path(build, folder)
+    start = time.monotonic()
+    try:
+        if build.kind == "tuned":
+            _run([sys.executable, "-c", _TUNED], timeout)
+        elif build.kind in flags.ROUTES:
+            record |= _build_by_route(build, artifact, timeout)
+        else:
+            record |= _build_directly(build, artifact, record["compiler"], timeout)
+    except BuildFailed as failure:
+        record |= {"status": "failed", "reason": str(failure)}
+    return record | {"seconds": round(time.monotonic() - start, 2)}
+
+
+def cached_build(build: Build, host: Host, timeout: float) -> tuple[dict[str, Any], Path]:
+    """For searches, which meet the same build again. A failure is not kept, as it may be the machine's."""
+    folder = cache_dir() / "builds" / build_fingerprint(build, host)
+    if not (folder / "build.json").exists():
+        record = run_build(build, host, folder, timeout)
+        if record["status"] != "ok":
+            return record, artifact_path(build, folder)
+        write_text(folder / "build.json", to_json(record))
+    return read_json(folder / "build.json"), artifact_path(build, folder)
+
+
+def artifact_path(build: Build, folder: Path) -> Path:
+    return folder.absolute() / ("program" if build.kind == "program" else "library.so")

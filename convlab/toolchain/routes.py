@@ -1,0 +1,35 @@
+"""The two ways that people build a torch extension, run for real: `python -m ... TOOL ARGUMENTS_JSON`."""
+
+import json
+import sys
+from pathlib import Path
+
+MODULE = "convlab_extension"
+
+
+def main(tool: str, sources: list[str], include: list[str], flags: list[str]) -> None:
+    from torch.utils import cpp_extension
+
+    if tool == "jit":
+        cpp_extension.load(
+            MODULE,
+            sources,
+            extra_cflags=flags,
+            extra_include_paths=include,
+            build_directory=str(Path.cwd()),
+            verbose=True,
+        )
+        return
+    from setuptools import setup
+
+    setup(
+        name=MODULE,
+        packages=[],
+        ext_modules=[cpp_extension.CppExtension(MODULE, sources, include_dirs=include, extra_compile_args=flags)],
+        cmdclass={"build_ext": cpp_extension.BuildExtension},
+        script_args=["--verbose", "build_ext", "--build-lib", ".", "--build-temp", "objects"],
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], **json.loads(sys.argv[2]))

@@ -1,0 +1,12 @@
+# Only on a cluster, where the machine that plans is not the one that times.
+checkpoint describe_machine:
+    output:
+        session.machine_file,
+    resources:
+        mem_mb=1000,
+        runtime=5,
+    params:
+        compilers=lambda wildcards: session.compilers,
+        software=session.software,
+    script:
+        "../scripts/describe_machine.py"
