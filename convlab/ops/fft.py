@@ -17,15 +17,18 @@ Tile = tuple[int, int]
 _SPECTRA_BYTES = 8 << 20  # kSpectraBytes in csrc/tuned/fft.cpp
 _SCRATCH_BYTES = 30 << 20  # a thread's allowance, on top of twice the operands
 _PREPARED_BYTES = 64 << 20
-_CACHE_BYTES = 1 << 20
+_CACHE_BYTES = 1.25e6
 
 # Seconds on one 2 GHz core. A point is two vectors of a tile.
 _CALL = 15e-6
-_LEVEL = 0.9e-9  # for each point and each halving of a transform
-_POINT = 8e-9  # to move and transpose a point, once a transform
-_ROW = 20e-9  # for each row of a tile, once a transform
-_PRODUCT = 4e-9  # to multiply a point by a kernel's
-_SPILL = 8e-9  # more for a point of a transform, when little of the working set stays in the cache
+_LEVEL = 2.2e-9  # for each point and each halving of a transform
+_POINT = 1.5e-9  # to move and transpose a point, once a transform
+_TRANSFORM = 360e-9  # for each transform, whatever its size
+_ROW = 7e-9  # for each row of a tile, once a transform
+_MOVE = 0.09e-9  # for each byte of the input and the output
+_MOVE_ONE = 3.5e-9  # for each number instead, when a row has gaps in memory
+_PRODUCT = 1e-9  # to multiply a point by a kernel's
+_SPILL = 11e-9  # more for a point of a transform, when little of the working set stays in the cache
 
 _to_c = functools.lru_cache(maxsize=1024)(Problem.to_c)
 
@@ -136,5 +139,10 @@ def _tile_cost(p: Problem, tile: Tile, prepared: bool) -> float:
 
     working_set = tile_bytes * (kernels / p.groups / chunks + p.group_inputs)
     spill = _SPILL * working_set / (working_set + _CACHE_BYTES)
-    transform = points * (_LEVEL * math.log2(size) + _POINT + spill) + tile[0] * _ROW
-    return _CALL + transforms * transform + tiles * kernels * points * (_PRODUCT + spill)
+    transform = points * (_LEVEL * math.log2(size) + _POINT + spill) + tile[0] * _ROW + _TRANSFORM
+    products = tiles * kernels * points * (_PRODUCT + spill)
+    moved = sum(
+        count * (p.dtype.itemsize * _MOVE if strides[3] == 1 else _MOVE_ONE)
+        for count, strides in ((p.inputs, p.input_strides), (p.outputs, p.output_strides))
+    )
+    return _CALL + transforms * transform + products + moved

@@ -30,7 +30,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     lease = memoryview(mapping)[:size]  # the storage holds the only reference to it
     weakref.finalize(lease, _give_back, mapping).atexit = False
     storage = torch.frombuffer(lease, dtype=torch.uint8).untyped_storage()
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).resize_(shape)
 
 
 def _take_spare(size: int) -> mmap.mmap | None:

@@ -61,15 +61,16 @@ CONVLAB_INLINE void butterfly(Point<T>* x) {
 }
 
 // One pass over consecutive blocks of kRadix * span points, with kRadix - 1 twiddles a block.
+// A block has `span` butterflies, of which the first `count` are done.
 template <int kRadix, bool kInverse, typename T>
-void run_pass(Point<T>* data, int64_t blocks, int64_t span, const std::complex<T>* twiddles) {
-  for (; blocks > 0; --blocks, twiddles += kRadix - 1, data += (kRadix - 1) * span) {
+void run_pass(Point<T>* data, int64_t blocks, int64_t span, int64_t count, const std::complex<T>* twiddles) {
+  for (; blocks > 0; --blocks, twiddles += kRadix - 1, data += kRadix * span - count) {
     Point<T> twiddle[kRadix];
     CONVLAB_UNROLL
     for (int k = 1; k < kRadix; ++k) {
       twiddle[k] = {broadcast(twiddles[k - 1].real()), broadcast(twiddles[k - 1].imag())};
     }
-    for (const Point<T>* end = data + span; data != end; ++data) {
+    for (const Point<T>* end = data + count; data != end; ++data) {
       Point<T> x[kRadix];
       CONVLAB_UNROLL
       for (int k = 0; k < kRadix; ++k) {
@@ -100,11 +101,11 @@ struct Pass {
 
   // `data` holds the blocks from number `first` on.
   template <bool kInverse>
-  void run(Point<T>* data, int64_t first, int64_t blocks) const {
+  void run(Point<T>* data, int64_t first, int64_t blocks, int64_t count) const {
     const auto pass = radix == 4   ? run_pass<4, kInverse, T>
                       : radix == 3 ? run_pass<3, kInverse, T>
                                    : run_pass<2, kInverse, T>;
-    pass(data, blocks, span, twiddles.data() + first * (radix - 1));
+    pass(data, blocks, span, count, twiddles.data() + first * (radix - 1));
   }
 };
 

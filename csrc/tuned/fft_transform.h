@@ -11,9 +11,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "tuned/fft_passes.h"
+#include "tuned/problem.h"
 
 namespace convlab::fft {
 
@@ -33,19 +35,18 @@ class Transform {
   }
 
   int64_t points() const { return bands_ * columns_; }
-  int64_t band_points() const { return columns_; }
 
   // Transforms `tile` in place. Point (r, c) of a tile is at r * columns / kLanes + c / kLanes.
-  void forward(Point<T>* tile, Point<T>* band) const {
-    walk<true, false>(tile, [&](int64_t index, Point<T>* rows) {
+  void forward(Point<T>* tile, const Threads& team) const {
+    walk<true, false>(tile, team, [&](int64_t index, Point<T>* rows, Point<T>* band) {
       forward_band(index, rows, band);
       std::memcpy(rows, band, columns_ * sizeof(Point<T>));
     });
   }
 
   // Replaces `tile` with its correlation with the kernel whose spectrum is given, times the tile's size / 2.
-  void filter(Point<T>* tile, const Point<T>* kernel, Point<T>* band) const {
-    walk<true, true>(tile, [&](int64_t index, Point<T>* rows) {
+  void filter(Point<T>* tile, const Point<T>* kernel, const Threads& team) const {
+    walk<true, true>(tile, team, [&](int64_t index, Point<T>* rows, Point<T>* band) {
       forward_band(index, rows, band);
       multiply<false>(band, band, kernel + index * columns_);
       inverse_band(index, band, rows);
@@ -54,8 +55,8 @@ class Transform {
 
   // The same for a sum over channels, from consecutive spectra of tiles and of kernels.
   void filter_spectra(const Point<T>* spectra, const Point<T>* kernels, int64_t channels, Point<T>* tile,
-                      Point<T>* band) const {
-    walk<false, true>(tile, [&](int64_t index, Point<T>* rows) {
+                      const Threads& team) const {
+    walk<false, true>(tile, team, [&](int64_t index, Point<T>* rows, Point<T>* band) {
       const int64_t first = index * columns_;
       multiply<false>(band, spectra + first, kernels + first);
       for (int64_t c = 1; c < channels; ++c) {
@@ -82,15 +83,43 @@ class Transform {
     }
   }
 
-  template <bool kForward, bool kInverse, typename Visit>
-  void walk(Point<T>* block, const Visit& visit_band, size_t depth = 0, int64_t index = 0) const {
-    if (depth == down_.size()) return visit_band(index, block);
+  using VisitBand = std::function<void(int64_t index, Point<T>* rows, Point<T>* band)>;
+
+  // The team shares each of the first passes, until there are enough blocks for each thread to take its own.
+  template <bool kForward, bool kInverse>
+  void walk(Point<T>* tile, const Threads& team, const VisitBand& visit) const {
+    size_t shared = 0;
+    int64_t blocks = 1;
+    while (shared < down_.size() && blocks % team.count && blocks < 4 * team.count)
+      blocks *= down_[shared++].radix;
+
+    for (size_t depth = 0; kForward && depth < shared; ++depth) share_pass<false>(down_[depth], tile, team);
+    team.parallel_for(blocks, 1, [&](int64_t begin, int64_t end) {
+      Scratch<Point<T>> band(columns_);
+      for (int64_t index = begin; index < end; ++index) {
+        descend<kForward, kInverse>(tile + index * (points() / blocks), shared, index, band.data(), visit);
+      }
+    });
+    for (size_t depth = shared; kInverse && depth > 0; --depth)
+      share_pass<true>(down_[depth - 1], tile, team);
+  }
+
+  template <bool kInverse>
+  void share_pass(const Pass<T>& pass, Point<T>* tile, const Threads& team) const {
+    team.parallel_for(pass.span, 1, [&](int64_t begin, int64_t end) {
+      pass.template run<kInverse>(tile + begin, 0, points() / (pass.radix * pass.span), end - begin);
+    });
+  }
+
+  template <bool kForward, bool kInverse>
+  void descend(Point<T>* block, size_t depth, int64_t index, Point<T>* band, const VisitBand& visit) const {
+    if (depth == down_.size()) return visit(index, block, band);
     const Pass<T>& pass = down_[depth];
-    if (kForward) pass.template run<false>(block, index, 1);
+    if (kForward) pass.template run<false>(block, index, 1, pass.span);
     for (int k = 0; k < pass.radix; ++k) {
-      walk<kForward, kInverse>(block + k * pass.span, visit_band, depth + 1, index * pass.radix + k);
+      descend<kForward, kInverse>(block + k * pass.span, depth + 1, index * pass.radix + k, band, visit);
     }
-    if (kInverse) pass.template run<true>(block, index, 1);
+    if (kInverse) pass.template run<true>(block, index, 1, pass.span);
   }
 
   template <bool kInverse>
@@ -98,7 +127,7 @@ class Transform {
     for (size_t i = 0; i < passes.size(); ++i) {
       const Pass<T>& pass = passes[kInverse ? passes.size() - 1 - i : i];
       const int64_t blocks = static_cast<int32_t>(columns_) / static_cast<int32_t>(pass.radix * pass.span);
-      pass.template run<kInverse>(data, index * blocks, blocks);
+      pass.template run<kInverse>(data, index * blocks, blocks, pass.span);
     }
   }
 
