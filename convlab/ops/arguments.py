@@ -48,11 +48,11 @@ def read_window(kernel: Sequence[int], stride: Any, padding: Any, dilation: Any)
 def read_problem(
     input: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: Any
 ) -> Problem | None:
-    """The problem, if the call is valid, not empty, and in a dtype that we have kernels for."""
+    """The problem, if the call is valid and not empty."""
     dims = weight.dim() - 2
     if dims not in (1, 2) or input.dim() - dims not in (1, 2):
         return None
-    if input.dtype not in DTYPES or weight.dtype != input.dtype or not input.numel() or not weight.numel():
+    if weight.dtype != input.dtype or not input.numel() or not weight.numel():
         return None
     window, groups = read_window(weight.shape[2:], stride, padding, dilation), read_integer(groups)
     if window is None or groups is None or groups < 1:

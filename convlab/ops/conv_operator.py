@@ -12,6 +12,7 @@ from torch import Tensor
 
 from convlab.ops.arguments import Window, bias_fits, looks_channels_last
 from convlab.ops.eager import find_plan, refusal
+from convlab.ops.gradients import gradients
 
 # Not torch.library.custom_op: its first call imports torch._dynamo, which takes seconds.
 _library = torch.library.Library("convlab", "FRAGMENT")
@@ -89,20 +90,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     input, weight = ctx.saved_tensors
     wanted = [*ctx.needs_input_grad, False][:3]
-    gradients = torch.ops.aten.convolution_backward(
-        gradient,
-        input,
-        weight,
-        weight.shape[:1],
-        ctx.stride,
-        ctx.padding,
-        ctx.dilation,
-        False,
-        (0, 0),
-        ctx.groups,
-        wanted,
-    )
-    return *(value if want else None for value, want in zip(gradients, wanted, strict=True)), *[None] * 5
+    found = gradients(gradient, input, weight, ctx.stride, ctx.padding, ctx.dilation, ctx.groups, wanted)
+    return *found, *[None] * 5
 
 
 _library.impl("conv2d", _compute, "CPU")

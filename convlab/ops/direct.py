@@ -12,7 +12,7 @@ from convlab.ops import library
 from convlab.ops.problem import Problem
 
 _CYCLES_PER_SECOND = 2e9
-_CALL_SECONDS = 6e-6
+_SETUP_SECONDS = 4e-6
 _SCRATCH_ALLOWANCE = 32 << 20  # bytes a thread
 
 
@@ -22,13 +22,12 @@ class _Estimate(ctypes.Structure):
 
 def supports(p: Problem) -> bool:
     """All but a dilation or padding so wide that a block's padded input would dwarf the tensors."""
-    weights = p.out_channels * p.group_inputs * p.kernel_h * p.kernel_w
-    tensor_bytes = (p.inputs + weights + p.outputs) * p.dtype.itemsize
+    tensor_bytes = (p.inputs + p.weights + p.outputs) * p.dtype.itemsize
     return _estimate(p).scratch_bytes <= _SCRATCH_ALLOWANCE + 2 * tensor_bytes / torch.get_num_threads()
 
 
 def cost(p: Problem, prepared: bool) -> float:
-    return _CALL_SECONDS + _estimate(p).cycles / _CYCLES_PER_SECOND
+    return _SETUP_SECONDS + _estimate(p).cycles / _CYCLES_PER_SECOND
 
 
 def prepare(p: Problem, weight: Tensor) -> None:

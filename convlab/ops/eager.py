@@ -11,11 +11,13 @@ from convlab.ops.problem import Problem
 
 PreparedWeights = dict[Problem, Tensor | None]
 
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+
 _MOST_PLANS = 4096
 _MOST_PREPARED = 4  # input shapes for each weight tensor
 _NEEDS = {
     "direct": "float32 or float64, and a dilated kernel that is not far larger than the input",
-    "fft": "float32 or float64, and transforms that fit its memory allowance",
+    "fft": "float32 or float64, a stride of 1, and transforms that fit in its scratch space",
     "winograd": "float32, a 3x3 kernel, and a stride, dilation and groups of 1",
 }
 _CPU = torch.device("cpu")
@@ -24,12 +26,13 @@ _CPU = torch.device("cpu")
 class Plan:
     """A problem for one of our kernels, and how to allocate its result."""
 
-    __slots__ = ("fallback", "kernel", "problem", "saving", "shape", "strides")
+    __slots__ = ("dims", "fallback", "kernel", "problem", "saving", "shape", "strides")
 
     def __init__(
         self, p: Problem, name: str, estimates: dict[str, float], forced: bool, axes: list[int]
     ) -> None:
         self.problem = p
+        self.dims = 2 if 2 in axes else 1
         self.kernel = KERNELS[name]
         self.saving = float("inf") if forced else estimates["torch"] - estimates[name]
         self.shape = tuple(p.output_shape[axis] for axis in axes)
@@ -72,10 +75,14 @@ def find_plan(
 ) -> Plan | None:
     """The plan for a call, or None if it is torch's: by choice, or because the algorithm cannot do it.
 
-    The arguments are the stride, padding, dilation and groups.
+    The arguments are the stride, padding, dilation and groups. Anything may be passed. A plan speaks only
+    of shapes, strides and dtypes, so the caller must still check that the kernels may read the tensors.
     """
-    key = (input.shape, input.stride(), input.dtype, weight.shape, weight.stride(), weight.dtype,
-           arguments, algorithm, prepared)  # fmt: skip
+    try:
+        key = (input.shape, input.stride(), input.dtype, input.is_cpu, weight.shape, weight.stride(),
+               weight.dtype, arguments, algorithm, prepared)  # fmt: skip
+    except (AttributeError, RuntimeError):  # not tensors, or tensors without strides
+        return None
     try:
         plan = _plans[key]
         if plan is None or _are_plain(arguments):
@@ -86,7 +93,14 @@ def find_plan(
         if list in map(type, arguments):
             stride, padding, dilation, groups = (tuple(x) if type(x) is list else x for x in arguments)
             return find_plan(input, weight, (stride, padding, dilation, groups), algorithm, prepared)
-    plan = _make_plan(input, weight, arguments, algorithm, prepared)
+    if (
+        type(input) not in PLAIN_TENSORS
+        or type(weight) not in PLAIN_TENSORS
+        or input.is_nested
+        or torch.jit.is_tracing()
+    ):
+        return None
+    plan = _make_plan(input, weight, arguments, algorithm, prepared) if input.is_cpu else None
     if _are_plain(arguments):
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()

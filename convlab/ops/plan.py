@@ -6,16 +6,17 @@ The estimates are in seconds on a 2 GHz core with two FMA units. Only their rati
 from types import ModuleType
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from convlab.ops import direct, fft, library, winograd
-from convlab.ops.arguments import read_problem
+from convlab.ops import direct, fft, winograd
+from convlab.ops.arguments import DTYPES, read_problem
 from convlab.ops.problem import Problem
+from convlab.ops.torch_cost import torch_cost
 
 ALGORITHMS = ("auto", "direct", "fft", "winograd", "torch")
 # Each has supports, cost, prepare and run. `run` answers False if a NaN or an infinity may have spread.
 KERNELS: dict[str, ModuleType] = {"direct": direct, "fft": fft, "winograd": winograd}
+_CALL_SECONDS = 10e-6  # checking the tensors, allocating the result and entering C from Python
 
 
 def chosen_algorithm(
@@ -34,17 +35,15 @@ def chosen_algorithm(
 
 def costs(p: Problem, prepared: bool) -> dict[str, float]:
     """The estimate for torch and for each algorithm that can do the problem."""
-    ours = {name: kernel.cost(p, prepared) for name, kernel in KERNELS.items() if kernel.supports(p)}
-    return {"torch": torch_cost(p), **ours}
+    if p.dtype not in DTYPES:
+        return {"torch": 0.0}
+    ours = {
+        name: _CALL_SECONDS + kernel.cost(p, prepared)
+        for name, kernel in KERNELS.items()
+        if kernel.supports(p)
+    }
+    return {"torch": torch_cost(p, prepared), **ours}
 
 
 def cheapest(estimates: dict[str, float]) -> str:
     return min(estimates, key=estimates.__getitem__)
-
-
-def torch_cost(p: Problem) -> float:
-    lanes = library.vector_bytes() // p.dtype.itemsize
-    peak = 4e9 * lanes
-    if p.group_inputs >= 3 and p.group_outputs >= 8 and p.dtype == torch.float32:
-        return 12e-6 + p.multiply_adds / peak
-    return 12e-6 + 5 * p.multiply_adds / peak + (p.inputs + p.outputs) * 1e-9

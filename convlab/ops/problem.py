@@ -49,6 +49,10 @@ class Problem(NamedTuple):
         return self.batch * self.in_channels * self.in_h * self.in_w
 
     @property
+    def weights(self) -> int:
+        return self.out_channels * self.group_inputs * self.kernel_h * self.kernel_w
+
+    @property
     def outputs(self) -> int:
         return self.batch * self.out_channels * self.out_h * self.out_w
 

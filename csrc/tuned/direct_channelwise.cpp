@@ -106,11 +106,11 @@ struct SumRun {
   }
 };
 
-// Row y of the output for one vector of channels, of which the first `lanes` exist.
+// Row y of the output, for `channels` channels. `weight` has all taps of one vector after another.
 template <typename T>
 void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const Pixels<const T>& input,
-                  const T* weight, Vec<T> bias, const Pixels<T>& output, int lanes) {
-  const int64_t top = y * p.stride_h - p.pad_top;
+                  const T* weight, const T* bias, const Pixels<T>& output, int64_t channels) {
+  const int64_t top = y * p.stride_h - p.pad_top, kernel_size = p.kernel_h * p.kernel_w;
   const Span taps(top, p.dilation_h, p.in_h, p.kernel_h);
   Walk walk{taps.end - taps.begin,
             {p.dilation_h * input.row, schedule.column_step * input.column},
@@ -118,23 +118,28 @@ void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const P
   if (schedule.inputs_held) std::swap(walk.sliding, walk.held);
   const T* first_row = input.data + (top + taps.begin * p.dilation_h) * input.row;
   weight += taps.begin * p.kernel_w * kLanes<T>;
+  const int lanes = std::min<int64_t>(channels, kLanes<T>);
   alignas(kVectorBytes) T sums[kLongTile * kLanes<T>];
   for (const Schedule::RowTile& tile : schedule.tiles) {
     const int64_t width = tile.is_long ? kLongTile : kShortTile;
     const bool whole = lanes == kLanes<T> && tile.left + width <= p.out_w;
-    T* target = output.data + y * output.row + tile.left * output.column;
-    TileOutput<T> sink{bias, nullptr, sums, kLanes<T>};
-    for (size_t i = tile.begin; i < tile.end; ++i) {
-      const Run& run = schedule.runs[i];
-      if (whole && i + 1 == tile.end) sink.target = target, sink.pitch = output.column;
-      const T *sliding = first_row + run.column * input.column, *held = weight + run.tap * kLanes<T>;
-      if (schedule.inputs_held) std::swap(sliding, held);
-      tile_kernel<SumRun, T, kMaxChain>(tile.is_long, run.length)(walk, sliding, held, run.present, sink);
-      sink.earlier = sums;
-    }
-    if (whole) continue;
-    for (int64_t x = 0; x < std::min(width, p.out_w - tile.left); ++x) {
-      store_first(target + x * output.column, load(sums + x * kLanes<T>), lanes);
+    for (int64_t next = 0; next < channels; next += kLanes<T>) {
+      const int64_t channel = std::min(next, channels - lanes);  // the last vector overlaps the one before
+      T* target = output.data + y * output.row + tile.left * output.column + channel;
+      TileOutput<T> sink{bias ? load_first(bias + channel, lanes) : Vec<T>{}, nullptr, sums, kLanes<T>};
+      for (size_t i = tile.begin; i < tile.end; ++i) {
+        const Run& run = schedule.runs[i];
+        if (whole && i + 1 == tile.end) sink.target = target, sink.pitch = output.column;
+        const T* sliding = first_row + run.column * input.column + channel;
+        const T* held = weight + next * kernel_size + run.tap * kLanes<T>;
+        if (schedule.inputs_held) std::swap(sliding, held);
+        tile_kernel<SumRun, T, kMaxChain>(tile.is_long, run.length)(walk, sliding, held, run.present, sink);
+        sink.earlier = sums;
+      }
+      if (whole) continue;
+      for (int64_t x = 0, count = std::min(width, p.out_w - tile.left); x < count; ++x) {
+        store_first(target + x * output.column, load(sums + x * kLanes<T>), lanes);
+      }
     }
   }
 }
@@ -207,11 +212,6 @@ void pack_weights(const Problem& p, const T* weight, int64_t channel, int lanes,
 }
 
 template <typename T>
-Vec<T> bias_of(const Operands<T>& operands, int64_t channel, int lanes) {
-  return operands.bias ? load_first(operands.bias + channel, lanes) : Vec<T>{};
-}
-
-template <typename T>
 bool works_in_place(const Problem& p) {
   return p.input.c == 1 && p.output.c == 1 && p.groups >= kLanes<T> &&
          p.kernel_h * p.kernel_w <= kMostTapsInPlace;
@@ -222,21 +222,16 @@ template <typename T>
 void convolve_in_place(const Problem& p, const Operands<T>& operands, const Threads& threads, double cycles) {
   const Schedule schedule(p);
   const int64_t taps = p.kernel_h * p.kernel_w, items = p.batch * p.out_h;
-  // The last vector overlaps the one before it, so that none reads past a pixel's channels.
-  const auto first_channel = [&](int64_t c) { return std::min(c, p.groups - kLanes<T>); };
   const Scratch<T> weights(round_up(p.groups, kLanes<T>) * taps);
   for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
-    pack_weights(p, operands.weight, first_channel(c), kLanes<T>, weights.data() + c * taps);
+    pack_weights(p, operands.weight, std::min(c, p.groups - kLanes<T>), kLanes<T>, weights.data() + c * taps);
   }
   threads.parallel_for(items, grain_for(cycles, items), [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
-      const int64_t image = item / p.out_h, y = item % p.out_h;
-      for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
-        const int64_t channel = first_channel(c);
-        convolve_row<T>(p, schedule, y, {operands.input + image * p.input.n + channel, p.input.h, p.input.w},
-                        weights.data() + c * taps, bias_of(operands, channel, kLanes<T>),
-                        {operands.output + image * p.output.n + channel, p.output.h, p.output.w}, kLanes<T>);
-      }
+      const int64_t image = item / p.out_h;
+      convolve_row<T>(p, schedule, item % p.out_h, {operands.input + image * p.input.n, p.input.h, p.input.w},
+                      weights.data(), operands.bias,
+                      {operands.output + image * p.output.n, p.output.h, p.output.w}, p.groups);
     }
   });
 }
@@ -271,9 +266,11 @@ void convolve_packed(const Problem& p, const Operands<T>& operands, const Thread
       T* output = operands.output + image * p.output.n + channel * p.output.c;
       const Pixels<T> target = sizes.output ? Pixels<T>{packed_output, p.out_w * kLanes<T>, kLanes<T>}
                                             : Pixels<T>{output, p.output.h, p.output.w};
+      T bias[kLanes<T>] = {};
+      if (operands.bias) std::copy_n(operands.bias + channel, lanes, bias);
       for (int64_t y = 0; y < p.out_h; ++y) {
-        convolve_row<T>(p, schedule, y, {input, p.in_w * kLanes<T>, kLanes<T>}, weight,
-                        bias_of(operands, channel, lanes), target, sizes.output ? kLanes<T> : lanes);
+        convolve_row<T>(p, schedule, y, {input, p.in_w * kLanes<T>, kLanes<T>}, weight, bias, target,
+                        sizes.output ? kLanes<T> : lanes);
       }
       if (sizes.output) separate(packed_output, p.out_h * p.out_w, output, p.output.c, lanes);
     }
@@ -316,7 +313,7 @@ Estimate channelwise_estimate(const Problem& p) {
   const double packed_bytes = sizeof(T) * sizes.total(), vectors = ceil_div(p.groups, kLanes<T>);
   const double schedule_bytes = 2.0 * sizeof(Run) * runs * ceil_div(p.out_w, kShortTile);
   if (works_in_place<T>(p)) {
-    return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w) + 0.7 * memory_cycles<T>(p),
+    return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w) + 0.85 * memory_cycles<T>(p),
             vectors * sizeof(T) * sizes.weight + schedule_bytes};
   }
   constexpr double kCacheBytes = 768 << 10;

@@ -278,6 +278,8 @@ Estimate estimate(const Problem& p, const Blocking<T>& b) {
   double chains = 0;
   b.chains([&](int64_t, int length) { chains += std::max(0.5 * length, 1.0 + length / 10.0); });
   chains *= p.group_inputs() * (b.along_row ? p.kernel_h : p.kernel_w);
+  // With many channels even the smallest block outgrows the L1 cache.
+  if (p.group_inputs() > 4) chains *= 1.4;
   const int64_t across = ceil_div(p.out_w, kLanes<T>);
   const double vectors = b.along_row ? p.out_h * tiled_length(across) : tiled_length(p.out_h) * across;
   const double blocks = ceil_div(p.out_h, b.rows) * ceil_div(p.out_w, b.columns);

@@ -55,7 +55,7 @@ double memory_cycles(const Problem& p) {
   const double lines = p.batch *
                        (1.0 * p.in_channels * p.in_h * p.in_w + 1.0 * p.out_channels * p.out_h * p.out_w) *
                        sizeof(T) / 64;
-  return lines * (lines < (768 << 10) / 64 ? 1.5 : lines < (16 << 20) / 64 ? 6.5 : 11);
+  return lines * (lines < (768 << 10) / 64 ? 1.5 : lines < (12 << 20) / 64 ? 6.5 : 11);
 }
 
 }  // namespace convlab
