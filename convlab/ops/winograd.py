@@ -16,13 +16,15 @@ _OUTPUTS_A_SIDE = 4
 # A block of tiles takes 36 × 28 numbers of scratch for each input channel; this keeps that under 32 MB.
 _MOST_INPUT_CHANNELS = 4096
 
+_CACHE_BYTES = 1 << 20
+
 # Seconds on one 2 GHz core.
-_CALL = 8e-6
-_VECTOR_MULTIPLY_ADD = 0.27e-9
-_TILE_VECTOR = 110e-9  # to transform one vector of channels of one tile, in or out
-_TRANSPOSE = 110e-9  # more for the same, unless channels-last
-_WEIGHT_VECTOR = 200e-9  # to transform one vector of 3×3 kernels
-_STREAMED_BYTE = 0.1e-9
+_CALL = 10e-6
+_VECTOR_MULTIPLY_ADD = 0.4e-9
+_TILE_VECTOR = 160e-9  # to transform one vector of channels of one tile, in or out
+_TRANSPOSE = 80e-9  # more for the same, unless channels-last
+_WEIGHT_VECTOR = 250e-9  # to transform one vector of 3×3 kernels
+_STREAMED_BYTE = 0.1e-9  # to read weights from beyond the cache
 
 _to_c = functools.lru_cache(maxsize=1024)(Problem.to_c)
 
@@ -35,18 +37,30 @@ def supports(p: Problem) -> bool:
 
 def cost(p: Problem, prepared: bool) -> float:
     """The estimated seconds on one thread."""
+    return min(_cost(p, True), _cost(p, False)) if prepared else _cost(p, False)
+
+
+def _cost(p: Problem, prepared: bool) -> float:
     lanes = library.vector_bytes() // 4
     tiles = p.batch * math.ceil(p.out_h / _OUTPUTS_A_SIDE) * math.ceil(p.out_w / _OUTPUTS_A_SIDE)
     in_vectors, out_vectors = math.ceil(p.in_channels / lanes), math.ceil(p.out_channels / lanes)
     weight_vectors = p.in_channels * out_vectors
-    products = tiles * _POSITIONS * weight_vectors * _VECTOR_MULTIPLY_ADD
+    products = (tiles + tiles % 2) * _POSITIONS * weight_vectors * _VECTOR_MULTIPLY_ADD
     transforms = tiles * (in_vectors + out_vectors) * (_TILE_VECTOR + (0 if p.channels_last else _TRANSPOSE))
-    weights = weight_vectors * (_POSITIONS * lanes * 4 * _STREAMED_BYTE if prepared else _WEIGHT_VECTOR)
-    return _CALL + products + transforms + weights
+    if not prepared:
+        return _CALL + products + transforms + weight_vectors * _WEIGHT_VECTOR
+
+    prepared_bytes = weight_vectors * _POSITIONS * lanes * 4
+    streaming = prepared_bytes * _STREAMED_BYTE * min(1, prepared_bytes / (4 * _CACHE_BYTES))
+    overlapped = max(products, streaming) + min(products, streaming) / 2
+    # To check that prepared weights are current takes a second call, which reads the original ones.
+    return 2 * _CALL + overlapped + transforms + streaming * 9 / _POSITIONS
 
 
 def prepare(p: Problem, weight: Tensor) -> Tensor | None:
-    """The transformed weights."""
+    """The transformed weights, or None if transforming them on each call is quicker than keeping them."""
+    if _cost(p, False) <= _cost(p, True):
+        return None
     size = library.function("convlab_winograd_prepared_size", c_void_p, result=ctypes.c_int64)(_to_c(p))
     prepared = weight.new_empty(size)
     transform = library.function("convlab_winograd_prepare", c_void_p, c_void_p, c_void_p)

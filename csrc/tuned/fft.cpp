@@ -7,6 +7,7 @@
 
 #include "tuned/fft_transform.h"
 #include "tuned/finite.h"
+#include "tuned/prefetch.h"
 
 namespace convlab {
 namespace {
@@ -22,13 +23,6 @@ constexpr int64_t kSharedTileBytes = 256 << 10;
 struct Range {
   int64_t begin, end;
 };
-
-// The address may lie beyond the tensor, which a prefetch allows and pointer arithmetic does not.
-template <bool kForWriting, typename T>
-CONVLAB_INLINE void prefetch(const T* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset * sizeof(T)),
-                     kForWriting);
-}
 
 // One channel of a tensor.
 template <typename T>
@@ -173,7 +167,7 @@ class Convolution {
       const int64_t ahead =
           (top + r + kRowsAhead < plane.height ? kRowsAhead * plane.row_step : kColumnsAhead) + left;
       fill(whole, [row, left, ahead](Vec<T>& vector, int64_t i) {
-        prefetch<false>(row, ahead + i * kWidth);
+        prefetch<Use::kRead>(row, ahead + i * kWidth);
         vector = load(row + (left + i * kWidth));
       });
       if (whole.end - whole.begin == vectors) continue;
@@ -234,7 +228,7 @@ class Convolution {
       const int64_t first = r * (tile_.width / kWidth);
       const int64_t ahead = r + kRowsAhead < plane.height ? kRowsAhead * plane.row_step : kColumnsAhead;
       for_vectors(tile, first, {vectors.begin, whole}, [&](Vec<T>& vector, int64_t i) {
-        prefetch<true>(row, ahead + i * kWidth);
+        prefetch<Use::kWrite>(row, ahead + i * kWidth);
         store(row + i * kWidth, finish(vector));
       });
       for_vectors(tile, first, {whole, vectors.end}, [&](Vec<T>& vector, int64_t i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "tuned/prefetch.h"
 #include "tuned/simd.h"
 
 namespace convlab {
@@ -29,7 +30,7 @@ uint64_t hash_chunk(const char* data, int64_t bytes, uint64_t seed) {
     CONVLAB_UNROLL
     for (int i = 0; i < kChains; ++i, source += kVectorBytes) {
       Vec<uint32_t> words;
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(source) + kAheadBytes));
+      prefetch<Use::kRead>(source, kAheadBytes);
       std::memcpy(&words, source, kVectorBytes);
       chains[i] = mix(chains[i], words);
     }

@@ -6,18 +6,14 @@
 #include <atomic>
 #include <cstring>
 
+#include "tuned/prefetch.h"
+
 namespace convlab {
 namespace {
 
 constexpr int64_t kLine = 64;
 constexpr int64_t kReadAheadBytes = 4096, kMostRowsAhead = 32, kWriteAheadBytes = 1024;
 constexpr int64_t kBytesPerThread = 1 << 16, kIdsPerThread = 1 << 15;
-
-// The address may lie beyond the buffer, which a prefetch allows and pointer arithmetic does not.
-inline void prefetch_for_writing(const char* target) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(target) + kWriteAheadBytes),
-                     1);
-}
 
 // Rows of at least kChunk bytes, in moves of that size. The last move overlaps the one before it.
 template <int kChunk, typename Id>
@@ -29,13 +25,13 @@ void copy_rows(Table table, const Id* ids, int64_t count, char* target) {
     const char* source = row(ids[i]);
     const char* coming = row(ids[std::min(i + ahead, count - 1)]);
     const auto move = [&](int64_t offset) {
-      __builtin_prefetch(coming + offset);
-      prefetch_for_writing(target + offset);
+      prefetch<Use::kRead>(coming, offset);
+      prefetch<Use::kWrite>(target, offset + kWriteAheadBytes);
       std::memcpy(target + offset, source + offset, kChunk);
     };
     for (int64_t offset = 0; offset < last; offset += kChunk) move(offset);
     move(last);
-    __builtin_prefetch(coming + table.row_bytes - 1);
+    prefetch<Use::kRead>(coming, table.row_bytes - 1);
   }
 }
 

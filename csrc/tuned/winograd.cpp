@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tuned/finite.h"
+#include "tuned/prefetch.h"
 #include "tuned/winograd_transforms.h"
 
 namespace convlab {
@@ -111,7 +112,12 @@ void transform_weights(const Problem& p, const float* weight, int64_t panel, int
       for (int k = 0; k < channels; ++k) {
         Vector* next = target + (c + k) * vectors + v;
         transform_square<WeightTransform>(
-            [&](int y, int x) { return taps[k * channel_step + (y * kTaps + x) * tap_step]; },
+            [&](int y, int x) {
+              // Meanwhile fetch lane k's part of the next round.
+              const int64_t tap = taps_adjacent ? (y * kTaps + x) * kWidth : y * p.weight.h + x * p.weight.w;
+              prefetch<Use::kReadLater>(source, k * p.weight.n + kWidth * p.weight.c + tap);
+              return taps[k * channel_step + (y * kTaps + x) * tap_step];
+            },
             [&](int, int, Vector value) { *std::exchange(next, next + step) = value; });
       }
     }
@@ -127,9 +133,8 @@ struct Product {
   int64_t channels;
   Vector* sums;
   bool accumulate;
-  // Weights to come are fetched meanwhile, this many bytes for each channel.
-  uintptr_t fetch;
-  int64_t fetch_step;
+  // Weights to come are fetched meanwhile: from this many bytes after `weights`, a step for each channel.
+  int64_t fetch, fetch_step;
 };
 
 template <int kTiles, int kVectors>
@@ -140,7 +145,8 @@ void multiply(const Product& product) {
     sums[i / kVectors][i % kVectors] = product.accumulate ? product.sums[i] : Vector{};
   }
   const Vector *inputs = product.inputs, *weights = product.weights;
-  uintptr_t fetch = product.fetch;
+  const char* origin = reinterpret_cast<const char*>(weights);
+  int64_t fetch = product.fetch;
   const int64_t fetch_step = product.fetch_step;
   for (int64_t left = product.channels; left > 0; left -= kWidth, inputs += product.input_step) {
     const float* input = reinterpret_cast<const float*>(inputs);
@@ -149,8 +155,7 @@ void multiply(const Product& product) {
       CONVLAB_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         weight[v] = *weights++;
-        if (v * kVectorBytes % 64 == 0)
-          __builtin_prefetch(reinterpret_cast<void*>(fetch + v * kVectorBytes), 0, 2);
+        if (v * kVectorBytes % 64 == 0) prefetch<Use::kReadLater>(origin, fetch + v * kVectorBytes);
       }
       fetch += fetch_step;
       CONVLAB_UNROLL
@@ -284,7 +289,11 @@ class Worker {
   void read_tile(const float* source, int64_t row_step, int64_t column_step, Vector* target) const {
     const int64_t step = input_step_;
     transform_square<InputTransform>(
-        [&](int y, int x) { return load(source + x * column_step + y * row_step); },
+        [&](int y, int x) {
+          const float* pixel = source + x * column_step + y * row_step;
+          if (x >= kTaps - 1) prefetch<Use::kRead>(pixel, kOutputs * column_step);
+          return load(pixel);
+        },
         [&](int, int, Vector value) { *std::exchange(target, target + step) = value; });
   }
 
@@ -300,7 +309,7 @@ class Worker {
                       channels,
                       sums_ + position * sum_step_,
                       first > 0,
-                      reinterpret_cast<uintptr_t>(weights + step),
+                      step * kVectorBytes,
                       fetch_step};
       for (int part = 0; part < parts; ++part) {
         const int my_pairs = least_pairs + (part < larger_parts);
@@ -340,6 +349,8 @@ class Worker {
     transform_square<OutputTransform>([&](int y, int x) { return sums[x * step + y * kInputs * step]; },
                                       [&](int y, int x, Vector value) {
                                         check.add(value);
+                                        prefetch<Use::kWrite>(target + y * row_step + x * column_step,
+                                                              kOutputs * column_step);
                                         store(target + y * row_step + x * column_step, value + bias);
                                       });
     check_ = check;
