@@ -1,6 +1,7 @@
 """Gives a model's convolutions our kernels, and weights that are prepared once and not on every call."""
 
-import ctypes
+import copy
+from ctypes import byref, c_int64, c_uint64, c_void_p
 from typing import Any, TypeVar
 
 import torch
@@ -9,12 +10,13 @@ from torch import Tensor, nn
 
 from convlab.ops import library, onednn
 from convlab.ops.conv import convolve, kernels_may_read
-from convlab.ops.eager import PreparedWeights, find_plan
+from convlab.ops.eager import Plan, PreparedWeights, find_plan
 
 Model = TypeVar("Model", bound=nn.Module)
+Arguments = tuple[Any, Any, Any, Any]  # stride, padding, dilation, groups
 
 _PLAIN = (Tensor, nn.Parameter)
-_MOST_PACKED = 4  # input shapes for each weight tensor
+_MOST_ROUTES = 4  # input shapes for each layer
 
 
 def optimize(model: Model) -> Model:
@@ -32,62 +34,62 @@ def optimize(model: Model) -> Model:
 
 
 class _Prepared:
-    """What has been derived from one state of a layer's weights.
+    """What has been derived from one state of a layer's weights and arguments.
 
-    The state is known by a hash of the weights' memory. Torch's version counter would be free, but it misses
-    writes through `.data`, through NumPy and from other processes.
+    The weights' state is known by a hash of their memory. Torch's version counter would be free, but it
+    misses writes through `.data`, through NumPy and from other processes.
     """
 
-    def __init__(self) -> None:
-        self.ours: PreparedWeights = {}
-        self.packed: dict[tuple[Any, ...], Tensor | None] = {}
+    def __init__(self, weight: Tensor, arguments: Arguments) -> None:
+        self.layout = (weight.shape, weight.stride(), weight.dtype)
+        self.arguments = copy.deepcopy(arguments)
+        last = sum((size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True))
+        self.bytes = (last + 1) * weight.element_size()
         self.fingerprint: int | None = None  # not worth taking until something is kept
+        self.transformed: PreparedWeights = {}
+        # For each kind of input: one of our kernels, packed weights for oneDNN, or None for plain torch.
+        self.routes: dict[tuple[Any, ...], Plan | Tensor | None] = {}
 
-    def is_stale(self, weight: Tensor) -> bool:
-        return self.fingerprint is not None and self.fingerprint != _fingerprint(weight)
-
-    def convolve(
-        self, input: Tensor, weight: Tensor, bias: Tensor | None, arguments: Any, dims: int
-    ) -> Tensor:
-        try:
-            if onednn.may_gain(input, weight, bias, arguments[1]):
-                packed = self._packed(input, weight, arguments)
-                if packed is not None:
-                    return onednn.run(input, packed, bias, arguments)
-            return convolve(input, weight, bias, *arguments, dims, "auto", self.ours)
-        finally:
-            if self.fingerprint is None and self._keeps_weights():
-                self.fingerprint = _fingerprint(weight)
-
-    def _keeps_weights(self) -> bool:
-        return any(kept is not None for kept in (*self.ours.values(), *self.packed.values()))
-
-    def _packed(self, input: Tensor, weight: Tensor, arguments: Any) -> Tensor | None:
-        if find_plan(input, weight, arguments, "auto", True) is not None:
-            return None
-        key = (
-            input.shape,
-            weight.shape,
-            weight.stride(),
-            weight.dtype,
-            repr(arguments),
-            torch.get_num_threads(),
+    def is_current(self, weight: Tensor, arguments: Arguments) -> bool:
+        return (
+            self.layout == (weight.shape, weight.stride(), weight.dtype)
+            and self.arguments == arguments
+            and (self.fingerprint is None or self.fingerprint == self._hash(weight))
         )
+
+    def convolve(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """The result, or None if torch must compute it."""
+        key = (input.shape, input.stride(), input.dtype, torch.get_num_threads())
         try:
-            return self.packed[key]
+            route = self.routes[key]
         except KeyError:
-            if len(self.packed) >= _MOST_PACKED:
-                self.packed.clear()
-            packed = self.packed[key] = onednn.pack(input, weight, arguments)
-            return packed
+            route = self._add_route(key, input, weight)
+        if type(route) is Plan:
+            return route.run(input, weight, bias, self.transformed if self.fingerprint is not None else None)
+        if isinstance(route, Tensor):
+            return onednn.run(input, route, bias, self.arguments)
+        return None
 
+    def _add_route(self, key: tuple[Any, ...], input: Tensor, weight: Tensor) -> Plan | Tensor | None:
+        if len(self.routes) >= _MOST_ROUTES:
+            self.routes.clear()
+            self.transformed.clear()
+        plan = find_plan(input, weight, self.arguments, "auto", True)
+        kept = (
+            plan.kernel.prepare(plan.problem, weight) if plan else onednn.pack(input, weight, self.arguments)
+        )
+        if kept is not None and self.fingerprint is None:
+            self.fingerprint = self._hash(weight)
+        if plan:
+            self.transformed[plan.problem] = kept
+        route = self.routes[key] = plan or kept
+        return route
 
-def _fingerprint(weight: Tensor) -> int:
-    span = 1 + sum((size - 1) * step for size, step in zip(weight.shape, weight.stride(), strict=True))
-    result = ctypes.c_uint64()
-    hash_memory = library.function("convlab_fingerprint", ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-    library.check(hash_memory(weight.data_ptr(), span * weight.element_size(), ctypes.byref(result)))
-    return result.value
+    def _hash(self, weight: Tensor) -> int:
+        result = c_uint64()
+        hash_memory = library.function("convlab_fingerprint", c_void_p, c_int64, c_void_p)
+        library.check(hash_memory(weight.data_ptr(), self.bytes, byref(result)))
+        return result.value
 
 
 def _is_plain_inference(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
@@ -110,13 +112,16 @@ class _PreparedConv(nn.modules.conv._ConvNd):
         if self.padding_mode != "zeros":
             input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = (0,) * self._dims
-        arguments = (self.stride, padding, self.dilation, self.groups)
-        if not _is_plain_inference(input, weight, bias):
+        arguments: Arguments = (self.stride, padding, self.dilation, self.groups)
+        if not _is_plain_inference(input, weight, bias) or weight.dim() != self._dims + 2:
             return convolve(input, weight, bias, *arguments, self._dims)
         prepared = self._prepared
-        if prepared is None or prepared.is_stale(weight):
-            prepared = self._prepared = _Prepared()
-        return prepared.convolve(input, weight, bias, arguments, self._dims)
+        if prepared is None or not prepared.is_current(weight, arguments):
+            prepared = self._prepared = _Prepared(weight, arguments)
+        output = prepared.convolve(input, weight, bias)
+        if output is None:
+            return (F.conv2d if self._dims == 2 else F.conv1d)(input, weight, bias, *arguments)
+        return output
 
     def __getstate__(self) -> dict[str, Any]:
         # Prepared weights suit only this CPU, and are soon made again.

@@ -13,10 +13,12 @@ from convlab import optimize
 
 # One layer for each kind of prepared weights, and some with none.
 LAYERS = {
-    "winograd": (lambda: nn.Conv2d(32, 32, 3, padding=1), (2, 32, 28, 28)),
+    "winograd": (lambda: nn.Conv2d(64, 64, 3, padding=1), (2, 64, 28, 28)),
     "fft": (lambda: nn.Conv2d(1, 1, 41, padding="same"), (1, 1, 150, 150)),
     "fft 1-D": (lambda: nn.Conv1d(2, 2, 700, groups=2), (1, 2, 9000)),
     "onednn": (lambda: nn.Conv2d(32, 64, 3, stride=2, padding=1), (2, 32, 28, 28)),
+    "onednn, grouped": (lambda: nn.Conv2d(64, 96, (3, 2), (2, 1), (0, 2), (1, 2), 2), (2, 64, 20, 20)),
+    "pointwise": (lambda: nn.Conv2d(128, 64, 1), (1, 128, 20, 20)),
     "depthwise": (lambda: nn.Conv2d(24, 24, 5, padding=2, groups=24, bias=False), (1, 24, 20, 20)),
     "reflecting": (lambda: nn.Conv2d(32, 32, 3, padding=(1, 2), padding_mode="reflect"), (1, 32, 28, 28)),
     "unbatched": (lambda: nn.Conv1d(4, 6, 3, dilation=2, padding=2, padding_mode="circular"), (4, 50)),
@@ -39,6 +41,7 @@ EDITS = {
     "through .data": lambda layer: layer.weight.data.neg_(),
     "through NumPy": change_last_weight,
     "new .data": lambda layer: setattr(layer.weight, "data", layer.weight.data.flip(0, -1)),
+    "new padding": lambda layer: setattr(layer, "padding", [3, 2]),
     "new parameter": lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight * 2)),
     "same memory, new strides": lambda layer: setattr(layer.weight, "data", layer.weight.data.mT),
 }
@@ -94,13 +97,13 @@ def test_weights_are_prepared_once(name, monkeypatch):
 
     kernel = winograd if name == "winograd" else fft
     calls, prepare = [], kernel.prepare
-    monkeypatch.setattr(kernel, "prepare", lambda *arguments: calls.append(1) or prepare(*arguments))
+    monkeypatch.setattr(kernel, "prepare", lambda *given: calls.append(prepare(*given)) or calls[-1])
     layer, input = layer_and_input(name)
     optimize(layer)
     with torch.no_grad():
         for _ in range(3):
             layer(input)
-    assert len(calls) == 1
+    assert [type(prepared) for prepared in calls] == [torch.Tensor]
 
 
 @pytest.mark.parametrize("name", LAYERS)
