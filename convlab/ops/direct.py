@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import c_double, c_int, c_void_p
+from ctypes import c_double, c_int, c_int64, c_void_p
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ _SCRATCH_ALLOWANCE = 32 << 20  # bytes a thread
 
 
 class _Estimate(ctypes.Structure):
-    _fields_ = (("cycles", c_double), ("scratch_bytes", c_double))
+    _fields_ = (("cycles", c_double), ("scratch_bytes", c_double), ("items", c_int64))
 
 
 def supports(p: Problem) -> bool:

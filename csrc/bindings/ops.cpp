@@ -52,7 +52,8 @@ CONVLAB_EXPORT int convlab_direct_f64(const Problem* p, const double* input, con
 }
 
 CONVLAB_EXPORT Estimate convlab_direct_estimate(const Problem* p, int element_bytes) {
-  return element_bytes == sizeof(float) ? direct_estimate<float>(*p) : direct_estimate<double>(*p);
+  const auto estimate = element_bytes == sizeof(float) ? direct_estimate<float> : direct_estimate<double>;
+  return estimate(*p, torch_threads().count);
 }
 
 }  // namespace convlab

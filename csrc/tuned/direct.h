@@ -14,16 +14,17 @@ namespace convlab {
 struct Estimate {
   double cycles;
   double scratch_bytes;
+  int64_t items;  // the pieces that threads can share
 };
 
 // A kernel must not be given a problem for which this is its estimate.
-inline constexpr Estimate kInapplicable{std::numeric_limits<double>::infinity(), 0};
+inline constexpr Estimate kInapplicable{std::numeric_limits<double>::infinity(), 0, 1};
 
 // Runs the cheapest of the kernels below. T is float or double.
 template <typename T>
 void direct_conv(const Problem& p, const Operands<T>& operands, const Threads& threads);
 template <typename T>
-Estimate direct_estimate(const Problem& p);
+Estimate direct_estimate(const Problem& p, int threads);
 
 // A vector holds neighbouring pixels of one row. Takes any Problem.
 template <typename T>

@@ -219,14 +219,14 @@ bool works_in_place(const Problem& p) {
 
 // Row by row through all channels, which is the order of channels-last memory.
 template <typename T>
-void convolve_in_place(const Problem& p, const Operands<T>& operands, const Threads& threads, double cycles) {
+void convolve_in_place(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Schedule schedule(p);
-  const int64_t taps = p.kernel_h * p.kernel_w, items = p.batch * p.out_h;
+  const int64_t taps = p.kernel_h * p.kernel_w;
   const Scratch<T> weights(round_up(p.groups, kLanes<T>) * taps);
   for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
     pack_weights(p, operands.weight, std::min(c, p.groups - kLanes<T>), kLanes<T>, weights.data() + c * taps);
   }
-  threads.parallel_for(items, grain_for(cycles, items), [&](int64_t begin, int64_t end) {
+  share(threads, channelwise_estimate<T>(p), [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t image = item / p.out_h;
       convolve_row<T>(p, schedule, item % p.out_h, {operands.input + image * p.input.n, p.input.h, p.input.w},
@@ -251,11 +251,10 @@ struct PackedSizes {
 
 // One vector of channels at a time, from a packed copy of its whole map.
 template <typename T>
-void convolve_packed(const Problem& p, const Operands<T>& operands, const Threads& threads, double cycles) {
+void convolve_packed(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Schedule schedule(p);
   const PackedSizes<T> sizes(p);
-  const int64_t items = ceil_div(p.groups, kLanes<T>) * p.batch;
-  threads.parallel_for(items, grain_for(cycles, items), [&](int64_t begin, int64_t end) {
+  share(threads, channelwise_estimate<T>(p), [&](int64_t begin, int64_t end) {
     const Scratch<T> scratch(sizes.total());
     T *input = scratch.data(), *weight = input + sizes.input, *packed_output = weight + sizes.weight;
     for (int64_t item = begin; item < end; ++item) {
@@ -293,8 +292,7 @@ double share_inside(int64_t size, int64_t outputs, int64_t taps, int64_t stride,
 
 template <typename T>
 void channelwise_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
-  const double cycles = channelwise_estimate<T>(p).cycles;
-  (works_in_place<T>(p) ? convolve_in_place<T> : convolve_packed<T>)(p, operands, threads, cycles);
+  (works_in_place<T>(p) ? convolve_in_place<T> : convolve_packed<T>)(p, operands, threads);
 }
 
 template <typename T>
@@ -310,15 +308,17 @@ Estimate channelwise_estimate(const Problem& p) {
   double cycles =
       p.out_h * (70 + tiled_length(p.out_w) * ((holds_inputs(p) ? 1.3 : 1.5) * chains + 2.5 * runs));
   const PackedSizes<T> sizes(p);
-  const double packed_bytes = sizeof(T) * sizes.total(), vectors = ceil_div(p.groups, kLanes<T>);
+  const double packed_bytes = sizeof(T) * sizes.total();
+  const int64_t vectors = ceil_div(p.groups, kLanes<T>);
   const double schedule_bytes = 2.0 * sizeof(Run) * runs * ceil_div(p.out_w, kShortTile);
   if (works_in_place<T>(p)) {
     return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w) + 0.85 * memory_cycles<T>(p),
-            vectors * sizeof(T) * sizes.weight + schedule_bytes};
+            double{sizeof(T)} * vectors * sizes.weight + schedule_bytes, p.batch * p.out_h};
   }
   constexpr double kCacheBytes = 768 << 10;
   cycles += packed_bytes / kVectorBytes * (packed_bytes > kCacheBytes ? 16 : 7);
-  return {vectors * p.batch * cycles + 0.4 * memory_cycles<T>(p), packed_bytes + schedule_bytes};
+  return {vectors * p.batch * cycles + 0.4 * memory_cycles<T>(p), packed_bytes + schedule_bytes,
+          vectors * p.batch};
 }
 
 template void channelwise_conv(const Problem&, const Operands<float>&, const Threads&);

@@ -249,7 +249,12 @@ class Worker {
   void write_row(const T* source, int64_t count, T* target) const {
     const int64_t step = p_.output.w;
     if (step == 1) return copy_row(source, 1, count, target);
-    for (int64_t x = 0; x < count; ++x) target[x * step] = source[x];
+    int64_t x = 0;
+    for (; x + 4 <= count; x += 4, target += 4 * step) {
+      CONVLAB_UNROLL
+      for (int i = 0; i < 4; ++i) target[i * step] = source[x + i];
+    }
+    for (; x < count; ++x, target += step) *target = source[x];
   }
 
   void write_rows(int64_t rows, int count, T* target) const {
@@ -282,15 +287,16 @@ Estimate estimate(const Problem& p, const Blocking<T>& b) {
   if (p.group_inputs() > 4) chains *= 1.4;
   const int64_t across = ceil_div(p.out_w, kLanes<T>);
   const double vectors = b.along_row ? p.out_h * tiled_length(across) : tiled_length(p.out_h) * across;
-  const double blocks = ceil_div(p.out_h, b.rows) * ceil_div(p.out_w, b.columns);
-  const double write = p.output.w == 1 ? 3 : 2 * kLanes<T>;
-  const double read = p.input.w * p.stride_w <= 2 ? 2.5 * p.input.w * p.stride_w : 2 * kLanes<T>;
+  const int64_t blocks = ceil_div(p.out_h, b.rows) * ceil_div(p.out_w, b.columns);
+  const double write = p.output.w == 1 ? 3 : 1.7 * kLanes<T>;
+  const double read = p.input.w * p.stride_w <= 3 ? 2.5 * p.input.w * p.stride_w : 2 * kLanes<T>;
   const double pack_row = 14 + read * ceil_div(std::min(b.columns, p.out_w) + b.x.halo(), kLanes<T>);
   const double pack = b.planes * (250 + (b.rows + b.y.halo()) * pack_row);
   const double image =
       p.out_channels * (vectors * (1.2 * chains + write) + 100 * blocks) + p.groups * blocks * pack;
   const double schedule_bytes = 2.0 * sizeof(Chain) * chains;
-  return {p.batch * image + memory_cycles<T>(p), double{sizeof(T)} * b.planes * b.plane + schedule_bytes};
+  return {p.batch * image + memory_cycles<T>(p), double{sizeof(T)} * b.planes * b.plane + schedule_bytes,
+          p.batch * p.out_channels * blocks};
 }
 
 }  // namespace
@@ -313,18 +319,17 @@ void pixelwise_conv(const Problem& p, const Operands<T>& operands, const Threads
     return block;
   };
   // An item is one output channel of one block.
-  const int64_t outputs = p.group_outputs(), items = p.batch * p.out_channels * down * across;
-  threads.parallel_for(items, grain_for(estimate(p, blocking).cycles, items),
-                       [&](int64_t begin, int64_t end) {
-                         Worker<T> worker(p, operands, blocking, schedule);
-                         for (int64_t index = begin / outputs, item = begin; item < end; ++index) {
-                           const Block block = block_at(index);
-                           worker.pack(block);
-                           for (; item < std::min(end, (index + 1) * outputs); ++item) {
-                             worker.convolve(block, (block.group - index) * outputs + item);
-                           }
-                         }
-                       });
+  const int64_t outputs = p.group_outputs();
+  share(threads, estimate(p, blocking), [&](int64_t begin, int64_t end) {
+    Worker<T> worker(p, operands, blocking, schedule);
+    for (int64_t index = begin / outputs, item = begin; item < end; ++index) {
+      const Block block = block_at(index);
+      worker.pack(block);
+      for (; item < std::min(end, (index + 1) * outputs); ++item) {
+        worker.convolve(block, (block.group - index) * outputs + item);
+      }
+    }
+  });
 }
 
 template <typename T>

@@ -183,19 +183,18 @@ bool applies(const Problem& p) {
 
 template <typename T>
 void streaming_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
-  const int64_t sweeps = ceil_div(p.out_h, kRows), items = p.batch * p.out_channels * sweeps;
-  threads.parallel_for(
-      items, grain_for(streaming_estimate<T>(p).cycles, items), [&](int64_t begin, int64_t end) {
-        Worker<T> worker(p);
-        for (int64_t plane = begin / sweeps; plane * sweeps < end; ++plane) {
-          const int64_t image = plane / p.out_channels, channel = plane % p.out_channels;
-          worker.convolve(operands.input + image * p.input.n + channel / p.group_outputs() * p.input.c,
-                          filter_of(p, operands, channel),
-                          operands.output + image * p.output.n + channel * p.output.c,
-                          std::max<int64_t>(begin - plane * sweeps, 0) * kRows,
-                          std::min((end - plane * sweeps) * kRows, p.out_h));
-        }
-      });
+  const int64_t sweeps = ceil_div(p.out_h, kRows);
+  share(threads, streaming_estimate<T>(p), [&](int64_t begin, int64_t end) {
+    Worker<T> worker(p);
+    for (int64_t plane = begin / sweeps; plane * sweeps < end; ++plane) {
+      const int64_t image = plane / p.out_channels, channel = plane % p.out_channels;
+      worker.convolve(operands.input + image * p.input.n + channel / p.group_outputs() * p.input.c,
+                      filter_of(p, operands, channel),
+                      operands.output + image * p.output.n + channel * p.output.c,
+                      std::max<int64_t>(begin - plane * sweeps, 0) * kRows,
+                      std::min((end - plane * sweeps) * kRows, p.out_h));
+    }
+  });
 }
 
 template <typename T>
@@ -207,7 +206,8 @@ Estimate streaming_estimate(const Problem& p) {
   const double sweep = tiles * (p.kernel_w * column + 2 * kRows * kVectors) + 30 + 70 * edges;
   const double work = p.batch * p.out_channels * (ceil_div(p.out_h, kRows) * sweep + 150),
                memory = memory_cycles<T>(p);
-  return {std::max(work, memory) + 0.4 * std::min(work, memory), 2.0 * sizeof(T) * p.out_w};
+  return {std::max(work, memory) + 0.4 * std::min(work, memory), 2.0 * sizeof(T) * p.out_w,
+          p.batch * p.out_channels * ceil_div(p.out_h, kRows)};
 }
 
 template void streaming_conv(const Problem&, const Operands<float>&, const Threads&);

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tuned/problem.h"
+#include "tuned/direct.h"
 #include "tuned/simd.h"
 
 namespace convlab {
@@ -20,6 +20,14 @@ struct Span {
     begin = steps(-start);
     end = steps(size - start);
   }
+};
+
+// Every third lane of three vectors takes two shuffles: the lanes from the first two, then the rest.
+struct ThirdsOfFirstTwo {
+  static constexpr int source(int lane, int lanes) { return 3 * lane < 2 * lanes ? 3 * lane : 0; }
+};
+struct ThirdsOfLast {
+  static constexpr int source(int lane, int lanes) { return 3 * lane < 2 * lanes ? lane : 3 * lane - lanes; }
 };
 
 // Copies `count` elements that lie `step` apart.
@@ -39,14 +47,22 @@ CONVLAB_INLINE void copy_row(const T* source, int64_t step, int64_t count, T* ta
                  second = load_first(source + 2 * i + low, rest - low);
     store_first(target + i, shuffle<EverySecond<0>>(first, second), count - i);
   } else {
+    // Interleaved colour images are common enough for a loop of their own.
+    for (; step == 3 && i + kStep < count; i += kStep) {
+      const Vec<T> first = shuffle<ThirdsOfFirstTwo>(load(source + 3 * i), load(source + 3 * i + kStep));
+      store(target + i, shuffle<ThirdsOfLast>(first, load(source + 3 * i + 2 * kStep)));
+    }
     for (; i < count; ++i) target[i] = source[i * step];
   }
 }
 
-// The fewest items worth a thread of their own: waking one costs a few microseconds.
-inline int64_t grain_for(double cycles, int64_t items) {
-  constexpr double kCyclesPerThread = 20'000;
-  return cycles < 2 * kCyclesPerThread ? items : static_cast<int64_t>(items * kCyclesPerThread / cycles) + 1;
+// Calls body(begin, end) on ranges of the items, on as many threads as the work repays.
+template <typename Body>
+void share(const Threads& threads, const Estimate& work, const Body& body) {
+  constexpr double kCyclesPerThread = 20'000;  // waking one costs a few microseconds
+  const double grain =
+      work.cycles < 2 * kCyclesPerThread ? work.items : work.items * kCyclesPerThread / work.cycles + 1;
+  threads.parallel_for(work.items, static_cast<int64_t>(grain), body);
 }
 
 // Cycles to read the input and write the output once, by the cache level that can hold both.
