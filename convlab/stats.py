@@ -34,8 +34,11 @@ class Interval:
     def inverse(self) -> "Interval":
         return Interval(1 / self.value, 1 / self.high, 1 / self.low)
 
+    def scaled(self, factor: float) -> "Interval":
+        return Interval(self.value * factor, self.low * factor, self.high * factor)
+
     def exp(self) -> "Interval":
-        return Interval(*np.exp(np.minimum([self.value, self.low, self.high], 700)).tolist())
+        return Interval(*np.exp(np.clip([self.value, self.low, self.high], -600, 600)).tolist())
 
     @property
     def above_one(self) -> bool:

@@ -135,7 +135,7 @@ def time_job(job: Job, setting: Setting, run: Path, stamp: str) -> None:
 
 def publish(run: Path, planned: list[str] | None) -> None:
     """Reports on the run. With `planned`, jobs that the config no longer has leave the record first."""
-    from convlab.report import write_report
+    from convlab.report.write import write_report
 
     if planned is not None:
         store.retire(run, [job for job in store.stored_jobs(run) if job not in planned])

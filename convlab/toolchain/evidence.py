@@ -8,7 +8,7 @@ from typing import Any
 
 MAX_REMARKS = 400
 _REMARK = re.compile(r"^(?P<file>.+?):(?P<line>\d+):\d+: (?P<kind>optimized|missed|remark): +(?P<text>.*)$", re.M)
-_X86_PACKED = re.compile(r"\s(v?(fn?m(add|sub)\d*|add|sub|mul|div|sqrt|min|max)p[sd]|v?p(add|sub|mul)\w+)\s.*%([xyz])mm")
+_X86_PACKED = re.compile(r"\s(v?(fn?m(add|sub)\d*|add|sub|mul|div|sqrt|min|max)p[sd]|v?p(add|sub|mul)\w+)\s.*%(?P<register>[xyz])mm")
 _ARM_PACKED = re.compile(r"\s(fmla|fmls|fadd|fsub|fmul|fdiv|add|sub|mul|mla)\s+v\d+\.(4s|2d|8h|16b)")
 
 
@@ -47,5 +47,5 @@ def vector_bits(binary: Path) -> int | None:
         return None
     command = ["objdump", "-d", "--no-show-raw-insn", str(binary)]
     listing = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120).stdout
-    widths = [{"x": 128, "y": 256, "z": 512}[match[6]] for match in _X86_PACKED.finditer(listing)]
+    widths = [{"x": 128, "y": 256, "z": 512}[match["register"]] for match in _X86_PACKED.finditer(listing)]
     return max(widths, default=128 if _ARM_PACKED.search(listing) else 0)

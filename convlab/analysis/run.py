@@ -1,0 +1,188 @@
+"""A stored run, seen as groups of cases."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from convlab import stats, units
+from convlab.measure.model import TWIN
+from convlab.stats import Interval
+from convlab.store import KEY, SAMPLE_COLUMNS, Record
+
+EMPTY_MARGIN = 1.15
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class NotMeasured(Exception):
+    """The run has no samples for what was asked. The message is the reason."""
+
+
+def where_measured(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    for item in items:
+        try:
+            yield function(item)
+        except NotMeasured:
+            continue
+
+
+@dataclass(eq=False)
+class Timed:
+    """A case with its samples."""
+
+    experiment: str
+    group: str
+    variant: str
+    threads: int
+    baseline: str
+    status: str
+    reason: str
+    error: float
+    flops: float
+    bytes: float
+    first_call_s: float
+    empty_call_s: float
+    peak_bytes: float
+    parameters: dict[str, Any]
+    job: str
+    samples: dict[str, np.ndarray]
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok" and bool(self.samples)
+
+    def series(self, column: str = "seconds") -> stats.Series:
+        return stats.Series(self.samples["round"], self.samples["order"], self.samples[column])
+
+    def typical(self, column: str) -> float:
+        return float(np.median(self.samples[column])) if self.ok else math.nan
+
+    @cached_property
+    def median(self) -> float:
+        return self.typical("seconds")
+
+    @property
+    def time(self) -> str:
+        return units.duration(self.median)
+
+    @cached_property
+    def interval(self) -> Interval:
+        """Of the time, as the geometric mean of its rounds' medians."""
+        return stats.mean_interval(np.log(stats.round_medians(self.series()))).exp()
+
+    def percentile(self, percent: float) -> float:
+        return float(np.percentile(self.samples["seconds"], percent)) if self.ok else math.nan
+
+    @property
+    def cores_used(self) -> float:
+        """From totals, as the kernel counts other threads' time only now and then."""
+        if not self.ok:
+            return math.nan
+        calls = self.samples["calls"]
+        return float(self.samples["cpu_seconds"] @ calls / (self.samples["seconds"] @ calls))
+
+    @property
+    def is_empty(self) -> bool:
+        """No slower than an empty call, so probably not doing what it appears to."""
+        return self.median <= EMPTY_MARGIN * self.empty_call_s
+
+    def over(self, other: "Timed", column: str = "seconds") -> Interval:
+        """How many times as long as `other` this case takes."""
+        if not np.intersect1d(self.samples["round"], other.samples["round"]).size:
+            raise NotMeasured(f"{self.variant} and {other.variant} share no round")
+        return stats.ratio(self.series(column), other.series(column))
+
+    def minus(self, other: "Timed") -> Interval:
+        return stats.difference(self.series(), other.series())
+
+
+@dataclass
+class Comparison:
+    """A group with its cases."""
+
+    name: str
+    cases: dict[tuple[str, int], Timed] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return next(iter(self.cases.values())).parameters
+
+    @property
+    def thread_counts(self) -> list[int]:
+        return sorted({threads for _, threads in self.cases})
+
+    def listed(self, threads: int | None = None) -> list[Timed]:
+        """Every case but the baselines' second copies."""
+        return [c for c in self.cases.values() if not c.variant.endswith(TWIN) and threads in (None, c.threads)]
+
+    def ranked(self, threads: int | None = None) -> list[Timed]:
+        return sorted((case for case in self.listed(threads) if case.ok), key=lambda case: case.median)
+
+    def case(self, variant: str, threads: int | None = None) -> Timed:
+        case = self.cases.get((variant, threads or self.thread_counts[0]))
+        if not case:
+            raise NotMeasured(f"the config has no case {variant} in {self.name}")
+        if not case.ok:
+            raise NotMeasured(f"{variant}: {case.status}: {case.reason}")
+        return case
+
+    def speedup(self, case: Timed) -> Interval:
+        return self.case(case.baseline, case.threads).over(self.case(case.variant, case.threads))
+
+    def noise_floor(self, threads: int) -> Interval:
+        baseline = self.listed(threads)[0].baseline
+        return self.speedup(self.case(baseline + TWIN, threads))
+
+
+class Run:
+    def __init__(self, record: Record) -> None:
+        self.config, self.jobs = record.config, record.jobs
+        columns = {name: record.samples[name].to_numpy() for name in SAMPLE_COLUMNS if name not in KEY}
+        positions: dict[Any, Any] = record.samples.groupby(KEY, sort=False).indices
+        self.comparisons: dict[tuple[str, str], Comparison] = {}
+        row: Any
+        for row in record.cases.to_dict("records"):
+            where = positions.get(tuple(row[column] for column in KEY))
+            samples = {} if where is None else {name: values[where] for name, values in columns.items()}
+            case = Timed(**row | {"parameters": json.loads(row["parameters"]), "samples": samples})
+            group = self.comparisons.setdefault((case.experiment, case.group), Comparison(case.group))
+            group.cases[case.variant, case.threads] = case
+
+    @property
+    def host(self) -> dict[str, Any]:
+        return dict(max(self.jobs.values(), key=lambda job: job["finished"])["host"])
+
+    @property
+    def cases(self) -> list[Timed]:
+        return [case for group in self.comparisons.values() for case in group.cases.values()]
+
+    def has(self, experiment: str) -> bool:
+        return any(name == experiment for name, _ in self.comparisons)
+
+    def find(self, experiment: str, **parameters: Any) -> list[Comparison]:
+        return [
+            group
+            for (name, _), group in self.comparisons.items()
+            if name == experiment and parameters.items() <= group.parameters.items()
+        ]
+
+    def groups(self, experiment: str, **parameters: Any) -> list[Comparison]:
+        """As `find`, but raises NotMeasured if there are none."""
+        if not (found := self.find(experiment, **parameters)):
+            raise self._absent(experiment, ", ".join(f"{key} {value}" for key, value in parameters.items()))
+        return found
+
+    def group(self, experiment: str, name: str) -> Comparison:
+        if (experiment, name) not in self.comparisons:
+            raise self._absent(experiment, f'the name "{name}"')
+        return self.comparisons[experiment, name]
+
+    def _absent(self, experiment: str, what: str) -> NotMeasured:
+        if self.has(experiment):
+            return NotMeasured(f"the run's {experiment} experiment has no group with {what}")
+        return NotMeasured(f"the {experiment} experiment has not been run")
