@@ -39,8 +39,8 @@ def _is_matrix_product(p: Problem) -> bool:
 
 
 def _uses_onednn(p: Problem) -> bool:
-    """Torch's rule, at one thread."""
-    if p.dtype != torch.float32 or (_is_matrix_product(p) and p.batch < 16):
+    """Torch's rule."""
+    if p.dtype != torch.float32 or (_is_matrix_product(p) and p.batch < 16 and torch.get_num_threads() == 1):
         return False
     return p.groups > 1 or p.batch > 1 or min(p.kernel_h, p.kernel_w) > 3 or p.inputs > 20480
 
@@ -48,7 +48,7 @@ def _uses_onednn(p: Problem) -> bool:
 def _unfolding_cost(p: Problem, arithmetic: float) -> float:
     """Group by group, torch copies each window into a column and multiplies matrices."""
     unfolded = 0 if _is_matrix_product(p) else p.multiply_adds / p.group_outputs
-    # Groups are copied apart and joined again, which is slow when their channels are interleaved.
-    copies = 0.1 if p.groups == 1 else 2.0 if p.channels_last else 0.4
+    # Groups are copied apart and joined again, which is slow when each has a few interleaved channels.
+    copies = 0.1 if p.groups == 1 else 2.0 if p.channels_last and p.group_inputs < 4 else 0.4
     traffic = (0.4 * unfolded + copies * (p.inputs + p.outputs)) * p.dtype.itemsize / 4 + 0.3 * p.weights
     return _DISPATCH_SECONDS * p.groups + 1.2 * arithmetic + traffic * _NANOSECOND
