@@ -12,9 +12,9 @@ RUN = session.run
 
 rule all:
     default_target: True
-    localrule: True
     input:
         RUN / "report.html",
+    localrule: True
 
 
 include: "rules/machine.smk"

@@ -81,7 +81,9 @@ def stored_jobs(run: Path) -> dict[str, dict[str, Any]]:
 def read_header(run: Path) -> dict[str, Any]:
     path = run / "run.json"
     if not path.is_file():
-        raise UserError(f"{run}: not a convlab run: it has no run.json. Name a folder such as results/default.")
+        raise UserError(
+            f"{run}: not a convlab run: it has no run.json. Name a folder such as results/default."
+        )
     header = _read_object(path)
     if not isinstance(header.get("format"), int) or "config" not in header:
         raise UserError(f"{path}: not a convlab run: it has no format number and config.")
@@ -98,7 +100,9 @@ def load(run: Path) -> Record:
     header, jobs = read_header(run), stored_jobs(run)
     if not jobs:
         raise UserError(f"{run}: holds no samples yet. Run `snakemake --cores all` first.")
-    samples = pd.concat([_read_csv(job_files(run, job)[0], SAMPLE_COLUMNS) for job in jobs], ignore_index=True)
+    samples = pd.concat(
+        [_read_csv(job_files(run, job)[0], SAMPLE_COLUMNS) for job in jobs], ignore_index=True
+    )
     cases = pd.concat([_read_csv(job_files(run, job)[1], CASE_COLUMNS) for job in jobs], ignore_index=True)
     return Record(header["config"], jobs, cases, samples)
 
@@ -154,7 +158,9 @@ def commit(
         }
     )
     cpu = info["host"]["cpu_id"]
-    retire(run, [name for name, old in stored_jobs(run).items() if name == job or old["host"]["cpu_id"] != cpu])
+    retire(
+        run, [name for name, old in stored_jobs(run).items() if name == job or old["host"]["cpu_id"] != cpu]
+    )
     info_path.unlink(missing_ok=True)
     for part, destination in staged.items():
         part.replace(destination)

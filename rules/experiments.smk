@@ -10,6 +10,7 @@ rule time:
     resources:
         mem_mb=int(session.config.budget.memory_gb * 4000) + 2000,
         runtime=120,
+        slurm_extra="--exclusive",
     params:
         job=lambda wildcards: session.plan.jobs[wildcards.job],
         setting=lambda wildcards: session.plan.setting,
@@ -23,6 +24,6 @@ for experiment in PUZZLES + ON_REQUEST:
     rule:
         name:
             experiment
-        localrule: True
         input:
             RUN / f"stamps/{experiment}.reported",
+        localrule: True

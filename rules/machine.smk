@@ -5,6 +5,7 @@ checkpoint describe_machine:
     resources:
         mem_mb=1000,
         runtime=5,
+        slurm_extra="--exclusive",
     params:
         compilers=lambda wildcards: session.compilers,
         software=session.software,

@@ -1,5 +1,4 @@
 rule publish:
-    localrule: True
     input:
         lambda wildcards: session.plan.stamps(*PUZZLES),
     output:
@@ -8,6 +7,7 @@ rule publish:
         report(RUN / "summary.csv", category="Tables"),
         report(directory(RUN / "figures"), patterns=["{name}.svg"], category="Figures"),
         RUN / "report.md",
+    localrule: True
     params:
         run=lambda wildcards: RUN,
         planned=lambda wildcards: list(session.plan.jobs),
@@ -17,13 +17,13 @@ rule publish:
 
 
 rule publish_experiment:
-    localrule: True
     input:
         lambda wildcards: session.plan.stamps(wildcards.experiment),
     output:
         touch(RUN / "stamps/{experiment}.reported"),
     wildcard_constraints:
         experiment="|".join(PUZZLES + ON_REQUEST),
+    localrule: True
     params:
         run=lambda wildcards: RUN,
         planned=lambda wildcards: list(session.plan.jobs),
@@ -34,9 +34,9 @@ rule publish_experiment:
 
 # With no output it always runs, and with no input it cannot set off a build or a timing.
 rule report:
-    localrule: True
     input:
         session.stamps_unless_stored,
+    localrule: True
     params:
         run=lambda wildcards: RUN,
         planned=None,

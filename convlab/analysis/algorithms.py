@@ -6,7 +6,14 @@ from convlab import units
 from convlab.analysis.claims import REPRODUCED, Answer, Claim, Judgement, gain, gap
 from convlab.analysis.limits import against_peak
 from convlab.analysis.run import Comparison, NotMeasured, Run
-from convlab.experiments.algorithms import FILTER_COUNT, FILTERS, MANY_FILTERS, REORDERED, THREADS_CASE, UNFOLD
+from convlab.experiments.algorithms import (
+    FILTER_COUNT,
+    FILTERS,
+    MANY_FILTERS,
+    REORDERED,
+    THREADS_CASE,
+    UNFOLD,
+)
 from convlab.experiments.common import NO_ONEDNN, OURS, TORCH
 
 TITLE = "Four plain loops beat torch.conv2d"
@@ -52,7 +59,11 @@ def _unfolding(run: Run) -> tuple[bool, str]:
     """Whether the unfolding path is clearly slower than plain loops, and the evidence."""
     group = run.group("algorithms", UNFOLD["float32"])
     unfolded, loops = group.case(NO_ONEDNN), group.case(REORDERED)
-    peak = "was not measured" if unfolded.peak_bytes != unfolded.peak_bytes else f"is {units.size(unfolded.peak_bytes)}"
+    peak = (
+        "was not measured"
+        if unfolded.peak_bytes != unfolded.peak_bytes
+        else f"is {units.size(unfolded.peak_bytes)}"
+    )
     return gap(unfolded.over(loops)) == REPRODUCED, (
         f"With oneDNN off, torch runs {unfolded.parameters['backend']}. On a size that fits it takes {unfolded.time}, "
         f"{unfolded.over(loops)} the loops' time, and its peak memory {peak}, "
@@ -66,7 +77,9 @@ def answer(run: Run) -> Answer:
     torch, loops = group.case(TORCH), group.case(REORDERED)
     ratio = torch.over(loops)
     is_present = gap(ratio) == REPRODUCED
-    result = Answer(f"F.conv2d runs {torch.parameters['backend']} and takes {ratio} the time of the plain loops.")
+    result = Answer(
+        f"F.conv2d runs {torch.parameters['backend']} and takes {ratio} the time of the plain loops."
+    )
     with suppress(NotMeasured):
         result.causes += _idle_lanes(run) if is_present else []
     with suppress(NotMeasured):
@@ -74,11 +87,17 @@ def answer(run: Run) -> Answer:
         explains = is_present and is_slow and torch.parameters["backend"].startswith("Slow")
         (result.causes if explains else result.notes).append(evidence)
         double = run.group("algorithms", UNFOLD["float64"]).case(TORCH)
-        result.notes.append(f"In float64 torch runs {double.parameters['backend']} unasked, in {double.time}.")
+        result.notes.append(
+            f"In float64 torch runs {double.parameters['backend']} unasked, in {double.time}."
+        )
     with suppress(NotMeasured):
         ours = group.case(OURS)
         if torch.over(ours).above_one:
-            result.fixes.append(("convlab.conv2d(x, w)", gain(torch.time, against_peak(run, ours), torch.over(ours))))
+            result.fixes.append(
+                ("convlab.conv2d(x, w)", gain(torch.time, against_peak(run, ours), torch.over(ours)))
+            )
     first = units.duration(torch.first_call_s)
-    result.notes.append(f"The thread timed one cold call. Here torch's first call took {first}, and later ones {torch.time}.")
+    result.notes.append(
+        f"The thread timed one cold call. Here torch's first call took {first}, and later ones {torch.time}."
+    )
     return result

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 from convlab.analysis.run import NotMeasured, Run
 from convlab.stats import Interval
 
-REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_MEASURED = "reproduced", "not reproduced", "inconclusive", "not measured"
+REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_MEASURED = (
+    "reproduced",
+    "not reproduced",
+    "inconclusive",
+    "not measured",
+)
 GAP = 1.5
 EQUAL = 0.15
 Judgement = tuple[str, str]  # the verdict, and what was measured
@@ -52,12 +57,16 @@ def equality(ratio: Interval) -> str:
 
 def all_of(verdicts: Iterable[str]) -> str:
     found = set(verdicts)
-    return next(verdict for verdict in (NOT_REPRODUCED, NOT_MEASURED, INCONCLUSIVE, REPRODUCED) if verdict in found)
+    return next(
+        verdict for verdict in (NOT_REPRODUCED, NOT_MEASURED, INCONCLUSIVE, REPRODUCED) if verdict in found
+    )
 
 
 def any_of(verdicts: Iterable[str]) -> str:
     found = set(verdicts)
-    return next(verdict for verdict in (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED) if verdict in found)
+    return next(
+        verdict for verdict in (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED) if verdict in found
+    )
 
 
 def gain(before: str, after: str, ratio: Interval) -> str:

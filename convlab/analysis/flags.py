@@ -30,15 +30,20 @@ def _slower(slow: Timed, fast: Timed) -> Judgement:
 
 def _extra_ignored(run: Run) -> Judgement:
     ratios = {
-        name: _build(run, f"{EXTENSION}-{name}").over(_build(run, EXTENSION), INSIDE) for name in ("O1", "no-O")
+        name: _build(run, f"{EXTENSION}-{name}").over(_build(run, EXTENSION), INSIDE)
+        for name in ("O1", "no-O")
     }
-    return all_of(map(equality, ratios.values())), f"against -O3: -O1 {ratios['O1']}, nothing {ratios['no-O']}"
+    return all_of(
+        map(equality, ratios.values())
+    ), f"against -O3: -O1 {ratios['O1']}, nothing {ratios['no-O']}"
 
 
 def _pragma(run: Run) -> Judgement:
     without, with_o1 = _build(run, DIRECT, "rows-int-noO3"), _build(run, f"{DIRECT}-O1", "rows-int-noO3")
     loss, recovery = without.over(_build(run, DIRECT), INSIDE), without.over(with_o1, INSIDE)
-    measured = f"without it {_inside(without)}, {loss} slower; adding -O1, {_inside(with_o1)}, {recovery} faster"
+    measured = (
+        f"without it {_inside(without)}, {loss} slower; adding -O1, {_inside(with_o1)}, {recovery} faster"
+    )
     return all_of([gap(loss), gap(recovery)]), measured
 
 
@@ -103,24 +108,32 @@ def answer(run: Run) -> Answer:
     fast, slow = group.case("fast"), group.case("slow")
     ratio = slow.over(fast)
     if not found["causes"]:
-        reason = "but no flag explained it on its own" if gap(ratio) == "reproduced" else "so no cause is named"
+        reason = (
+            "but no flag explained it on its own" if gap(ratio) == "reproduced" else "so no cause is named"
+        )
         return Answer(f"The slow line takes {ratio} the time of the fast one here, {reason}.")
     changes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
     result = Answer(f"The build is {ratio} slower because of {', and also '.join(changes)}.")
     for index, change in enumerate(changes):
         alone = group.case(f"fast + cause {index + 1}")
         result.causes.append(
-            f"{change}: with only that changed, the fast build goes from {gain(fast.time, alone.time, alone.over(fast))}. "
+            f"{change}: with only that changed, the fast build goes {gain(fast.time, alone.time, alone.over(fast))}. "
             f"The search took {units.plural(len(found['steps']), 'step')}. The thread gave no source, "
             "so this is sufficient in our kernel, and need not be the thread's cause."
         )
     if fix := found["fix"]:
         fixed = group.case(fix["variant"])
-        line = f"extra_compile_args=[..., {', '.join(map(repr, fix['append']))}]" if "append" in fix else "; ".join(fix["edits"])
+        line = (
+            f"extra_compile_args=[..., {', '.join(map(repr, fix['append']))}]"
+            if "append" in fix
+            else "; ".join(fix["edits"])
+        )
         result.fixes.append((line, gain(slow.time, against_peak(run, fixed), slow.over(fixed))))
     with suppress(NotMeasured):
         matrix = run.group("flags", MATRIX)
         result.notes += _other_sources(run)
         before, after = matrix.case("route | setuptools"), matrix.case("route | setuptools-no-wrapv")
-        result.notes.append(f"A real CppExtension, given -fno-wrapv: {gain(before.time, after.time, before.over(after))}.")
+        result.notes.append(
+            f"A real CppExtension, given -fno-wrapv: {gain(before.time, after.time, before.over(after))}."
+        )
     return result

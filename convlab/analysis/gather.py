@@ -8,8 +8,21 @@ from convlab import stats, units
 from convlab.analysis.claims import EQUAL, REPRODUCED, Answer, Claim, Judgement, all_of, gain, gap, within
 from convlab.analysis.run import Comparison, NotMeasured, Run, Timed
 from convlab.experiments.gather import (
-    ALLOCATING, CHANGES, COPY, COPY_IDS, HUGE_OUTPUT, INDEXING, KEPT_HEAP, OURS, OURS_OUT, SELECT, SELECT_OUT,
-    STAGE_ROWS, SYNCHRONISED, UNSYNCHRONISED, WHOLE,
+    ALLOCATING,
+    CHANGES,
+    COPY,
+    COPY_IDS,
+    HUGE_OUTPUT,
+    INDEXING,
+    KEPT_HEAP,
+    OURS,
+    OURS_OUT,
+    SELECT,
+    SELECT_OUT,
+    STAGE_ROWS,
+    SYNCHRONISED,
+    UNSYNCHRONISED,
+    WHOLE,
 )  # fmt: skip
 
 TITLE = "A feature look-up is slow and unsteady"
@@ -48,7 +61,9 @@ def _bottleneck(run: Run) -> Judgement:
     lookup, ids, rows = (group.case(variant) for variant in (INDEXING, COPY_IDS, STAGE_ROWS))
     others = rows.series()._replace(value=rows.series().value + ids.median)
     ratio = stats.ratio(lookup.series(), others)
-    return gap(ratio), f"feats[ids] {lookup.time}, the other stages {units.duration(rows.median + ids.median)}, {ratio}"
+    return gap(
+        ratio
+    ), f"feats[ids] {lookup.time}, the other stages {units.duration(rows.median + ids.median)}, {ratio}"
 
 
 def _indexing_is_best(run: Run) -> Judgement:
@@ -115,7 +130,10 @@ def answer(run: Run) -> Answer:
     if savings:
         largest = max(savings, key=savings.__getitem__)
         result.headline += f" The largest part is {largest[0].lower()}{largest[1:]}."
-    for line, variant in (("convlab.gather_rows(feats, ids, out=rows)", OURS_OUT), ("convlab.gather_rows(feats, ids)", OURS)):
+    for line, variant in (
+        ("convlab.gather_rows(feats, ids, out=rows)", OURS_OUT),
+        ("convlab.gather_rows(feats, ids)", OURS),
+    ):
         with suppress(NotMeasured):
             ours = group.case(variant)
             if indexing.over(ours).above_one:

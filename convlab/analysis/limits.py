@@ -2,6 +2,7 @@
 
 import math
 
+from convlab import units
 from convlab.analysis.run import NotMeasured, Run, Timed
 from convlab.experiments.limits import COPY, FMA
 
@@ -43,4 +44,6 @@ def against_peak(run: Run, case: Timed) -> str:
     share = share_of_peak(run, case)
     if math.isnan(share):
         return case.time
-    return f"{case.time}, {share:.0%} of FMA peak" + (" by the direct sum's count" if share > 1 else "")
+    if share > 1:
+        return f"{case.time} (a direct sum at FMA peak would take {units.duration(case.median * share)})"
+    return f"{case.time} ({share:.0%} of FMA peak)"

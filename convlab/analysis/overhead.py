@@ -6,10 +6,29 @@ from itertools import pairwise
 
 from convlab import units
 from convlab.analysis.claims import (
-    GAP, NOT_REPRODUCED, REPRODUCED, Answer, Claim, Judgement, all_of, equality, gain, gap, within,
+    GAP,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    all_of,
+    equality,
+    gain,
+    gap,
+    within,
 )  # fmt: skip
 from convlab.analysis.run import Comparison, NotMeasured, Run
-from convlab.experiments.overhead import COMPILED, LARGER_SIDE, NUMPY, PLAIN, REMEDIES, STEPS, THREADS_CASE, TORCH
+from convlab.experiments.overhead import (
+    COMPILED,
+    LARGER_SIDE,
+    NUMPY,
+    PLAIN,
+    REMEDIES,
+    STEPS,
+    THREADS_CASE,
+    TORCH,
+)
 from convlab.stats import Interval
 
 TITLE = "Tiny tensors are many times slower than NumPy"
@@ -24,7 +43,9 @@ LINES = {
 
 
 def sizes(run: Run, statement: str) -> list[Comparison]:
-    return sorted(run.groups("overhead", part="sizes", statement=statement), key=lambda g: g.parameters["side"])
+    return sorted(
+        run.groups("overhead", part="sizes", statement=statement), key=lambda g: g.parameters["side"]
+    )
 
 
 def crossover(groups: list[Comparison], numpy: str = NUMPY, torch: str = TORCH) -> float | None:
@@ -46,9 +67,14 @@ def _ratio(run: Run) -> Judgement:
 
 def _size_free(run: Run) -> Judgement:
     group, largest = run.group("overhead", THREADS_CASE), sizes(run, "x + 1")[-1]
-    same, large = group.case(f"{TORCH}, 1×1").over(group.case(TORCH)), largest.case(TORCH).over(largest.case(NUMPY))
+    same, large = (
+        group.case(f"{TORCH}, 1×1").over(group.case(TORCH)),
+        largest.case(TORCH).over(largest.case(NUMPY)),
+    )
     side = largest.parameters["side"]
-    return all_of([equality(same), within(large, 0, GAP)]), f"1×1 over 3×3 {same}; torch over NumPy at {side}×{side} {large}"
+    return all_of(
+        [equality(same), within(large, 0, GAP)]
+    ), f"1×1 over 3×3 {same}; torch over NumPy at {side}×{side} {large}"
 
 
 def _timeit_trap(run: Run) -> Judgement:
@@ -57,11 +83,18 @@ def _timeit_trap(run: Run) -> Judgement:
     verdicts = [gap(group.case(library).over(case)) for library, case in quoted.items()]
     verdicts += [REPRODUCED if case.is_empty else NOT_REPRODUCED for case in quoted.values()]
     empty = units.duration(quoted[TORCH].empty_call_s)
-    return all_of(verdicts), f"NumPy {quoted[NUMPY].time}, torch {quoted[TORCH].time}; an empty call takes {empty}"
+    return all_of(
+        verdicts
+    ), f"NumPy {quoted[NUMPY].time}, torch {quoted[TORCH].time}; an empty call takes {empty}"
 
 
 CLAIMS = [
-    Claim("overhead-ratio", "NumPy 765 ns, torch 11.2 µs", "torch over NumPy, for x + 1 on a 3×3, is a gap", _ratio),
+    Claim(
+        "overhead-ratio",
+        "NumPy 765 ns, torch 11.2 µs",
+        "torch over NumPy, for x + 1 on a 3×3, is a gap",
+        _ratio,
+    ),
     Claim(
         "overhead-size-free",
         "1×1 is the same; the gap should fade on large arrays",
@@ -94,8 +127,15 @@ def split(run: Run) -> dict[str, Interval]:
 
 def _compilation(group: Comparison) -> str:
     plain, compiled = group.case(PLAIN), group.case(COMPILED)
-    cost, saved = compiled.parameters["compile_seconds"], plain.minus(compiled).value / group.parameters["items"]
-    pays = f"breaks even after {cost / saved:,.0f} calls" if plain.over(compiled).above_one else "never breaks even"
+    cost, saved = (
+        compiled.parameters["compile_seconds"],
+        plain.minus(compiled).value / group.parameters["items"],
+    )
+    pays = (
+        f"breaks even after {cost / saved:,.0f} calls"
+        if plain.over(compiled).above_one
+        else "never breaks even"
+    )
     return f"torch.compile takes {units.duration(cost)} to compile, runs at {plain.over(compiled)} the speed, and {pays}."
 
 
@@ -109,22 +149,33 @@ def answer(run: Run) -> Answer:
         largest = max(parts, key=lambda name: parts[name].value)
         result.headline += f" The largest part is {largest}." if largest in shown else ""
         listed = ", ".join(f"{name} {units.duration(parts[name].value)}" for name in shown)
-        result.causes += [f"A fixed cost for each call. Taking away one thing at a time: {listed}."] if shown else []
+        result.causes += (
+            [f"A fixed cost for each call. Taking away one thing at a time: {listed}."] if shown else []
+        )
     with suppress(NotMeasured):
         recording = group.case("x.add(one), requires_grad").minus(group.case("x.add(one)"))
-        result.notes.append(f"Recording a graph for requires_grad adds {units.duration(recording.value)} more.")
+        result.notes.append(
+            f"Recording a graph for requires_grad adds {units.duration(recording.value)} more."
+        )
         elements = crossover(sizes(run, "x + 1"))
         result.notes.append(
-            f"The gap falls under 1.5× from about {elements:,.0f} elements." if elements else "The gap stays above 1.5× at every size tried."
+            f"The gap falls under 1.5× from about {float(f'{elements:.2g}'):,.0f} elements."
+            if elements
+            else "The gap stays above 1.5× at every size tried."
         )
     with suppress(NotMeasured):
         remedies = run.group("overhead", REMEDIES)
         plain, items = remedies.case(PLAIN), remedies.parameters["items"]
         result.fixes += [
-            (LINES[case.variant], gain(f"{items} small transforms: {plain.time}", case.time, plain.over(case)))
+            (
+                LINES[case.variant],
+                gain(f"{items} small transforms: {plain.time}", case.time, plain.over(case)),
+            )
             for case in remedies.ranked()
             if plain.over(case).above_one
         ]
         asked = (COMPILED, 1) in remedies.cases
-        result.notes.append(_compilation(remedies) if asked else "torch.compile: not measured, as overhead.compile is off.")
+        result.notes.append(
+            _compilation(remedies) if asked else "torch.compile: not measured, as overhead.compile is off."
+        )
     return result

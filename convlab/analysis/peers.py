@@ -44,11 +44,21 @@ def _contests_in(group: Comparison, threads: int) -> Iterator[Contest]:
             name = parameters["family"] + (f", {PREPARED}" if weights == PREPARED else "")
             ours = [c for c in ranked if (c.parameters["side"], c.parameters["weights"]) == ("ours", weights)]
             # Whoever may prepare weights may also choose not to.
-            peers = [c for c in ranked if c.parameters["side"] == "peer" and c.parameters["weights"] in (weights, ONE_SHOT)]
+            peers = [
+                c
+                for c in ranked
+                if c.parameters["side"] == "peer" and c.parameters["weights"] in (weights, ONE_SHOT)
+            ]
             sides[name] = ours, peers
     else:
-        for name, ours_name, peer_names in ((FRESH, gather.OURS, gather.ALLOCATING), (REUSED, gather.OURS_OUT, [gather.SELECT_OUT])):
-            sides[name] = [c for c in ranked if c.variant == ours_name], [c for c in ranked if c.variant in peer_names]
+        for name, ours_name, peer_names in (
+            (FRESH, gather.OURS, gather.ALLOCATING),
+            (REUSED, gather.OURS_OUT, [gather.SELECT_OUT]),
+        ):
+            sides[name] = (
+                [c for c in ranked if c.variant == ours_name],
+                [c for c in ranked if c.variant in peer_names],
+            )
     shape = parameters.get("name_given") or f"width {parameters['width']}"
     for name, (ours, peers) in sides.items():
         if ours and peers:
@@ -68,7 +78,9 @@ def against_torch(run: Run) -> list[Contest]:
         ours, torch = group.case(OURS + suffix, threads), group.case(TORCH + suffix, threads)
         return Contest(group.parameters["family"], group.parameters["name_given"] + suffix, ours, torch)
 
-    places = [(g, n, suffix) for g in run.groups("peers") for n in g.thread_counts for suffix in LAYOUTS.values()]
+    places = [
+        (g, n, suffix) for g in run.groups("peers") for n in g.thread_counts for suffix in LAYOUTS.values()
+    ]
     return list(where_measured(contest, places))
 
 
@@ -77,7 +89,9 @@ def _unsteadiness(group: Comparison, threads: int) -> float:
     return (ours.percentile(99) / ours.median) / (copy.percentile(99) / copy.median)
 
 
-def _standings_at(run: Run, threads: int, every: list[Contest], same_tensors: list[Contest]) -> Iterator[Standing]:
+def _standings_at(
+    run: Run, threads: int, every: list[Contest], same_tensors: list[Contest]
+) -> Iterator[Standing]:
     def standing(name: str, target: str, measured: str, met: bool) -> Standing:
         return Standing(name, target, threads, measured or "not measured", met if measured else None)
 
@@ -87,7 +101,9 @@ def _standings_at(run: Run, threads: int, every: list[Contest], same_tensors: li
         shapes = sum(group.parameters.get("family") == family.partition(",")[0] for group in groups)
         mean = stats.geometric_mean(ratios) if ratios else 0
         measured = f"{mean:.2f}× over {len(ratios)} of {shapes} shapes" if ratios else ""
-        yield standing(family, f"geometric mean ≥ {target:g}×", measured, mean >= target and len(ratios) == shapes)
+        yield standing(
+            family, f"geometric mean ≥ {target:g}×", measured, mean >= target and len(ratios) == shapes
+        )
     for name, target, members in (
         ("any one shape, against F.conv2d", NO_LOSS_TARGET, same_tensors),
         (FRESH, GATHER_TARGET, [contest for contest in every if contest.family == FRESH]),
@@ -98,7 +114,12 @@ def _standings_at(run: Run, threads: int, every: list[Contest], same_tensors: li
         yield standing(name, f"each ≥ {target:g}×", measured, bool(worst and worst.speedup.value >= target))
     tails = list(where_measured(lambda group: _unsteadiness(group, threads), groups))
     measured = f"worst {max(tails):.2f}×" if tails else ""
-    yield standing("gather, p99/p50 over a copy's", f"each ≤ {STEADINESS_TARGET:g}×", measured, max(tails, default=0) <= STEADINESS_TARGET)
+    yield standing(
+        "gather, p99/p50 over a copy's",
+        f"each ≤ {STEADINESS_TARGET:g}×",
+        measured,
+        max(tails, default=0) <= STEADINESS_TARGET,
+    )
 
 
 def standings(run: Run) -> list[Standing]:

@@ -118,7 +118,9 @@ class Comparison:
 
     def listed(self, threads: int | None = None) -> list[Timed]:
         """Every case but the baselines' second copies."""
-        return [c for c in self.cases.values() if not c.variant.endswith(TWIN) and threads in (None, c.threads)]
+        return [
+            c for c in self.cases.values() if not c.variant.endswith(TWIN) and threads in (None, c.threads)
+        ]
 
     def ranked(self, threads: int | None = None) -> list[Timed]:
         return sorted((case for case in self.listed(threads) if case.ok), key=lambda case: case.median)

@@ -38,4 +38,6 @@ def _row(run: Run, group: Comparison, case: Timed) -> dict[str, Any]:
 
 
 def summarise(run: Run) -> pd.DataFrame:
-    return pd.DataFrame(_row(run, group, case) for group in run.comparisons.values() for case in group.cases.values())
+    return pd.DataFrame(
+        _row(run, group, case) for group in run.comparisons.values() for case in group.cases.values()
+    )

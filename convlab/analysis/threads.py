@@ -5,7 +5,17 @@ from contextlib import suppress
 
 from convlab import stats, units
 from convlab.analysis.claims import (
-    NOT_MEASURED, NOT_REPRODUCED, REPRODUCED, Answer, Claim, Judgement, all_of, any_of, equality, gain, gap,
+    NOT_MEASURED,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    all_of,
+    any_of,
+    equality,
+    gain,
+    gap,
 )  # fmt: skip
 from convlab.analysis.limits import against_peak
 from convlab.analysis.run import Comparison, NotMeasured, Run, Timed, where_measured
@@ -119,26 +129,39 @@ def _vector_evidence(group: Comparison) -> str:
     return (
         f"Wide vectors. At {size_label(group)} F.conv2d does {operations(torch) / operations(fft):.2g} times the FFT's "
         f"operations, yet the FFT takes {fft.over(torch)} as long. Holding oneDNN to SSE4.1, and nothing else, "
-        f"takes it from {gain(torch.time, narrow.time, narrow.over(torch))}, and the FFT then takes {fft.over(narrow)} "
+        f"takes it {gain(torch.time, narrow.time, narrow.over(torch))}, and the FFT then takes {fft.over(narrow)} "
         "as long. The shapes are ours, so this is sufficient in our workload."
     )
 
 
 def _recommendation(run: Run, result: Answer) -> None:
     group, host = run.group("threads", OVERSUBSCRIBED), run.host
-    allowed = [case for case in group.ranked() if case.threads <= min(host["affinity"], host["quota"] or 1e9) or case.threads == 1]
+    allowed = [
+        case
+        for case in group.ranked()
+        if case.threads <= min(host["affinity"], host["quota"] or 1e9) or case.threads == 1
+    ]
     if not allowed:
         raise NotMeasured("F.conv2d did not run")
     # The fewest threads that tie with the fastest setting.
-    best = min((case for case in allowed if case.over(allowed[0]).value <= stats.TIE), key=lambda case: case.threads)
+    best = min(
+        (case for case in allowed if case.over(allowed[0]).value <= stats.TIE), key=lambda case: case.threads
+    )
     quota = f"a cgroup quota of {host['quota']:g}" if host["quota"] else "no cgroup quota"
     others = "; ".join(
-        f"{units.plural(case.threads, 'thread')}: {case.over(best)} as long" for case in group.ranked() if case is not best
+        f"{units.plural(case.threads, 'thread')}: {case.over(best)} as long"
+        for case in group.ranked()
+        if case is not best
     )
     limits = f"{units.plural(host['affinity'], 'core')} in the affinity mask, {quota}"
-    result.fixes.append((f"torch.set_num_threads({best.threads})", f"{against_peak(run, best)} ({limits}). {others}"))
+    result.fixes.append(
+        (f"torch.set_num_threads({best.threads})", f"{against_peak(run, best)} ({limits}). {others}")
+    )
     loader = run.group("threads", LOADER)
-    few, many = (loader.case(loader.listed()[0].variant, n) for n in (loader.thread_counts[0], loader.thread_counts[-1]))
+    few, many = (
+        loader.case(loader.listed()[0].variant, n)
+        for n in (loader.thread_counts[0], loader.thread_counts[-1])
+    )
     if many.over(few).above_one:
         line = f"torch.set_num_threads({few.threads})  # in each of {few.variant}"
         result.fixes.append((line, gain(f"{many.time} with {many.threads} each", few.time, many.over(few))))
@@ -151,8 +174,16 @@ def answer(run: Run) -> Answer:
     if not pairs:
         raise NotMeasured("F.conv2d did not run")
     speedup = stats.geometric_mean([one.over(many).value for one, many in pairs])
-    wins = [size_label(g) for g in groups if any(where_measured(lambda g: g.case(TORCH).over(g.case(FFT_PYTHON)).above_one, [g]))]
-    scaling = f"{most} threads run F.conv2d at {speedup:.2g}× the speed of one" if most > 1 else "Only one thread was used"
+    wins = [
+        size_label(g)
+        for g in groups
+        if any(where_measured(lambda g: g.case(TORCH).over(g.case(FFT_PYTHON)).above_one, [g]))
+    ]
+    scaling = (
+        f"{most} threads run F.conv2d at {speedup:.2g}× the speed of one"
+        if most > 1
+        else "Only one thread was used"
+    )
     result = Answer(f"{scaling}; the FFT beats it at {', '.join(wins) or 'no kernel size tried'}.")
     with suppress(NotMeasured):
         ladders = run.groups("threads", part="vectors")

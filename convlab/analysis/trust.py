@@ -11,9 +11,18 @@ from convlab.stats import Interval
 MOST_FALSE_ALARMS, LEAST_CAUGHT, LEAST_COMPARISONS = 0.05, 0.90, 100
 # A reading, when it spoils a job, and what to say of it.
 SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "other_load_cores": (lambda cores: cores > 0.15, "Other programs used up to {:.2f} cores. Stop them and run again."),
-    "steal_cores": (lambda cores: cores > 0.05, "The hypervisor took up to {:.2f} cores. Use a dedicated machine, or more rounds."),
-    "throttled_periods": (bool, "The cgroup quota throttled the job {} times. Raise the quota, or lower --cores."),
+    "other_load_cores": (
+        lambda cores: cores > 0.15,
+        "Other programs used up to {:.2f} cores. Stop them and run again.",
+    ),
+    "steal_cores": (
+        lambda cores: cores > 0.05,
+        "The hypervisor took up to {:.2f} cores. Use a dedicated machine, or more rounds.",
+    ),
+    "throttled_periods": (
+        bool,
+        "The cgroup quota throttled the job {} times. Raise the quota, or lower --cores.",
+    ),
     "thermal_events": (bool, "The CPU overheated {} times. Cool it, or cap its frequency."),
     "governor": (
         lambda name: name != "performance",
@@ -26,10 +35,14 @@ def warnings(run: Run) -> list[str]:
     found = []
     for key, (spoils, message) in SPOILERS.items():
         readings = {name: job["conditions"][key] for name, job in run.jobs.items()}
-        if spoiled := {name: value for name, value in readings.items() if value is not None and spoils(value)}:
+        if spoiled := {
+            name: value for name, value in readings.items() if value is not None and spoils(value)
+        }:
             found.append(f"{', '.join(spoiled)}: {message.format(max(spoiled.values()))}")
     if len({job["host"]["versions"]["torch"] for job in run.jobs.values()}) > 1:
-        found.append("The jobs ran under different versions of torch. Run `snakemake --cores all` to update them.")
+        found.append(
+            "The jobs ran under different versions of torch. Run `snakemake --cores all` to update them."
+        )
     return found
 
 
@@ -51,8 +64,14 @@ class Calibration:
     def verdict(self) -> str:
         if min(len(self.same), len(self.more)) < LEAST_COMPARISONS:
             return f"too few comparisons to judge ({LEAST_COMPARISONS} needed)"
-        meets = self.false_alarms <= MOST_FALSE_ALARMS * len(self.same) and self.caught >= LEAST_CAUGHT * len(self.more)
-        return "meets both rates" if meets else "misses: raise timing.rounds and timing.threaded_rounds, or find a quieter machine"
+        meets = self.false_alarms <= MOST_FALSE_ALARMS * len(self.same) and self.caught >= LEAST_CAUGHT * len(
+            self.more
+        )
+        return (
+            "meets both rates"
+            if meets
+            else "misses: raise timing.rounds and timing.threaded_rounds, or find a quieter machine"
+        )
 
     def __str__(self) -> str:
         return (

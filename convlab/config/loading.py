@@ -59,7 +59,9 @@ def _valid_keys(key: Key) -> list[str]:
 def _explain(error: Any) -> tuple[Key, str]:
     # Pydantic adds the name of a union's member to the key.
     internal = ("<shape>", "<file>", "<word>", "<sizes>", "<switch>", "[key]")
-    key = tuple(p for p in error["loc"] if p not in internal and not str(p).startswith(("function-", "literal[")))
+    key = tuple(
+        p for p in error["loc"] if p not in internal and not str(p).startswith(("function-", "literal["))
+    )
     if error["type"] == "extra_forbidden":
         return key, f"unknown key. {suggestion(str(key[-1]), _valid_keys(key))}"
     if error["type"] == "missing":
@@ -67,7 +69,9 @@ def _explain(error: Any) -> tuple[Key, str]:
     if error["type"] == "value_error":
         return key, str(error["ctx"]["error"])
     given = "nothing" if error["input"] is None else repr(error["input"])[:80]
-    expected = "expected `key: value` entries" if error["type"] in ("model_type", "dict_type") else error["msg"]
+    expected = (
+        "expected `key: value` entries" if error["type"] in ("model_type", "dict_type") else error["msg"]
+    )
     return key, f"{expected}; got {given}."
 
 
@@ -84,18 +88,27 @@ def _matrix_problems(values: dict[str, Any]) -> list[tuple[Key, str]]:
     return []
 
 
-def load_config(files: Iterable[Path | str] = (), overrides: Mapping[str, Any] | None = None) -> Config:
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def read_layer(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
+    try:
+        return read_yaml(path)
+    except Unreadable as error:
+        raise UserError(f"{_shown(path)}: {error}.") from error
+
+
+def load_config(
+    files: Iterable[Path | str] = (), overrides: Mapping[str, Any] | None = None, local: bool = True
+) -> Config:
     """The defaults, under the working directory's config/config.yaml, `files`, and `overrides`."""
-    local = [LOCAL] if LOCAL.is_file() and not LOCAL.samefile(DEFAULTS) else []
+    own = [LOCAL] if local and LOCAL.is_file() and not LOCAL.samefile(DEFAULTS) else []
     layers: list[Layer] = []
     lines: list[str] = []
     values: dict[str, Any] = {}
-    for path in [DEFAULTS, *local, *map(Path, files)]:
-        name = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-        try:
-            content, duplicates = read_yaml(path)
-        except Unreadable as error:
-            raise UserError(f"{name}: {error}.") from error
+    for path in [DEFAULTS, *own, *map(Path, files)]:
+        name, (content, duplicates) = _shown(path), read_layer(path)
         lines += [f"{name}: {'.'.join(map(str, key))}: {cause}" for key, cause in duplicates]
         layers.append((name, content))
         values = _merged(values, content, COLLECTIONS if path is LOCAL else ())
@@ -108,7 +121,9 @@ def load_config(files: Iterable[Path | str] = (), overrides: Mapping[str, Any] |
         config = Config.model_validate(values)
     except ValidationError as error:
         problems += map(_explain, error.errors()[: MAX_PROBLEMS + 1])
-    lines += [f"{_origin(key, layers)}: {'.'.join(map(str, key))}: {cause}" for key, cause in dict(problems).items()]
+    lines += [
+        f"{_origin(key, layers)}: {'.'.join(map(str, key))}: {cause}" for key, cause in dict(problems).items()
+    ]
     if lines:
         raise UserError("\n".join(lines[:MAX_PROBLEMS] + ["… and more."] * (len(lines) > MAX_PROBLEMS)))
     return config

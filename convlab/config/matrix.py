@@ -58,14 +58,21 @@ def _references(flags: FlagsSection) -> Iterator[tuple[Key, str, str]]:
 
 
 def matrix_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
-    known = {"compiler": flags.compilers, "set": flags.sets, "source": dict.fromkeys([*STUDY_SOURCES, *kernels])}
+    known = {
+        "compiler": flags.compilers,
+        "set": flags.sets,
+        "source": dict.fromkeys([*STUDY_SOURCES, *kernels]),
+    }
     problems: list[tuple[Key, str]] = [
         (("flags", *key), f'there is no {axis} "{name}". {suggestion(name, list(known[axis]))}')
         for key, axis, name in _references(flags)
         if name not in known[axis]
     ]
     problems += [
-        (("flags", "routes", name, "source"), f"is no study source. {suggestion(route.source, STUDY_SOURCES)}")
+        (
+            ("flags", "routes", name, "source"),
+            f"is no study source. {suggestion(route.source, STUDY_SOURCES)}",
+        )
         for name, route in enabled(flags.routes).items()
         if route.source not in STUDY_SOURCES
     ]
@@ -76,7 +83,12 @@ def matrix_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[
     ]
     size = sum(math.prod(map(len, block)) for block in _blocks(flags, enabled(kernels)))
     if size > MAX_BUILDS or len(flags.exclude) > 100:
-        problems.append((("flags",), f"{size:,} builds before `exclude`; the limit is {MAX_BUILDS:,} builds and 100 excludes."))
+        problems.append(
+            (
+                ("flags",),
+                f"{size:,} builds before `exclude`; the limit is {MAX_BUILDS:,} builds and 100 excludes.",
+            )
+        )
     elif not problems and not cells(flags, enabled(kernels)):
         problems.append((("flags",), "the matrix is empty. It needs a compiler, a flag set and a source."))
     return problems

@@ -33,7 +33,9 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
         nonlocal count
         count += 1
         if count > MAX_VALUES or len(key) > MAX_DEPTH:
-            raise Unreadable(f"its aliases expand past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels")
+            raise Unreadable(
+                f"its aliases expand past the limit of {MAX_VALUES:,} values in {MAX_DEPTH} levels"
+            )
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):

@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from convlab.config.types import (
-    Count, File, Flags, Folder, Name, OneOrMany, Positive, Section, ThreadCount, Whole,
+    Count,
+    File,
+    Flags,
+    Folder,
+    Name,
+    OneOrMany,
+    Positive,
+    Section,
+    ThreadCount,
+    Whole,
 )  # fmt: skip
 from convlab.config.workload import Workload
 
@@ -111,7 +120,9 @@ class Sweep(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if max(self.kernel_sizes) > self.side:
-            raise ValueError(f"the kernel size {max(self.kernel_sizes)} is larger than its input side {self.side}.")
+            raise ValueError(
+                f"the kernel size {max(self.kernel_sizes)} is larger than its input side {self.side}."
+            )
         return self
 
     def workloads(self) -> dict[tuple[int, int], Workload]:

@@ -18,7 +18,9 @@ class _ShapeReader(pickle.Unpickler):
             return lambda storage, offset, shape, *rest: _Tensor(tuple(shape))
         if module == "torch._utils" and name == "_rebuild_parameter":
             return lambda tensor, *rest: tensor
-        if (module, name) == ("collections", "OrderedDict") or (module == "torch" and name.endswith("Storage")):
+        if (module, name) == ("collections", "OrderedDict") or (
+            module == "torch" and name.endswith("Storage")
+        ):
             return type("Inert", (dict,), {})
         raise pickle.UnpicklingError(f"it holds pickled code ({module}.{name}), which is never run")
 

@@ -28,6 +28,7 @@ CLEAR_MARGIN = 1.25  # a first probe this far from the threshold needs no second
 class Outcome:
     result: Result  # the final comparison, at the harness's full settings
     builds: dict[str, dict[str, Any]]
+    same_code: bool = False
     causes: list[list[Change]] = field(default_factory=list)
     fix: dict[str, Any] | None = None
     steps: list[dict[str, Any]] = field(default_factory=list)
@@ -59,9 +60,12 @@ class Bisection:
         ends = {FAST: self._fast, SLOW: self._slow}
         outcome = self._compare(ends, twin=False)
         gap = outcome.result.ratio(SLOW, FAST)
-        if not gap or not gap.above_one or gap.value <= LEAST_GAP or self._code(self._fast) == self._code(self._slow):
+        outcome.same_code = bool(gap) and self._code(self._fast) == self._code(self._slow)
+        if not gap or not gap.above_one or gap.value <= LEAST_GAP or outcome.same_code:
             return outcome
-        self._say(f"The slow build takes {gap} as long. Searching {len(self._differences.changes)} differences.")
+        self._say(
+            f"The slow build takes {gap} as long. Searching {len(self._differences.changes)} differences."
+        )
         causes = find_causes(self._differences.changes, gap.value, self)
         culprits = [change for cause in causes for change in cause]
         fixes = {REVERTED: self._differences.line(set(self._differences.changes) - set(culprits))}
@@ -86,7 +90,9 @@ class Bisection:
         if self._built[line][0]["status"] == "ok":
             slowdown = 1.0 if self._code(line) == self._code(self._fast) else self._probe(line, threshold)
         self._steps.append({"changes": list(map(str, applied)), "slowdown": slowdown, "threshold": threshold})
-        self._say(f"  {len(applied)} of them: " + ("does not run" if slowdown is None else f"{slowdown:.2f}×"))
+        self._say(
+            f"  {len(applied)} of them: " + ("does not run" if slowdown is None else f"{slowdown:.2f}×")
+        )
         return slowdown
 
     def _probe(self, line: Line, threshold: float) -> float | None:
@@ -97,7 +103,9 @@ class Bisection:
         while len(ratios) < MOST_PROBES:
             if ratios:
                 estimate = stats.mean_interval(ratios)
-                is_far = abs(estimate.value - math.log(threshold)) > math.log(CLEAR_MARGIN) / math.sqrt(len(ratios))
+                is_far = abs(estimate.value - math.log(threshold)) > math.log(CLEAR_MARGIN) / math.sqrt(
+                    len(ratios)
+                )
                 if is_far or not estimate.low <= math.log(threshold) <= estimate.high:
                     break
             with self._harness.using(timing, budget):
@@ -134,7 +142,9 @@ def _verified_fix(
 ) -> dict[str, Any] | None:
     """Appending is preferred, as a build route's own flags cannot be taken out."""
     gains = {name: gain for name in fixes if (gain := result.ratio(SLOW, name)) and gain.above_one}
-    if APPENDED in gains and not (REVERTED in gains and gains[REVERTED].low > LEAST_GAP * gains[APPENDED].high):
+    if APPENDED in gains and not (
+        REVERTED in gains and gains[REVERTED].low > LEAST_GAP * gains[APPENDED].high
+    ):
         return {"variant": APPENDED, "append": flags.words(remedies), "line": _text(fixes[APPENDED])}
     if REVERTED not in gains:
         return None

@@ -64,5 +64,7 @@ class Differences:
     def line(self, applied: Collection[Change]) -> Line:
         """The fast line with these changes made: none gives the fast line, and all the slow one."""
         families = {change.family for change in applied}
-        kept = [flag for flag, fast, slow in self._merged if (slow if flags.family(flag) in families else fast)]
+        kept = [
+            flag for flag, fast, slow in self._merged if (slow if flags.family(flag) in families else fast)
+        ]
         return Line((self._slow if COMPILER in families else self._fast).compiler, tuple(flags.words(kept)))

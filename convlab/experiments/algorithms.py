@@ -5,14 +5,26 @@ from dataclasses import replace
 from convlab.config.matrix import enabled
 from convlab.config.workload import Workload
 from convlab.experiments.common import (
-    FFT_CPP, NO_ONEDNN, OURS, TORCH, TUNED, Setting, conv_group, library_cases, loops, on_workload, subject, user_cases,
+    FFT_CPP,
+    NO_ONEDNN,
+    OURS,
+    TORCH,
+    TUNED,
+    Setting,
+    conv_group,
+    library_cases,
+    loops,
+    on_workload,
+    subject,
+    user_cases,
 )  # fmt: skip
 from convlab.measure.model import Case, Group
 
 TEXTBOOK, REORDERED = "textbook loops", "reordered loops"
 UNFOLD = {dtype: f"unfold {dtype}" for dtype in ("float32", "float64")}
 THREADS_CASE = Workload(input=(1, 1, 512, 512), weight=(1, 1, 256, 256))
-THREADS_FLAGS = "-O2 -ffast-math"
+# The thread used Clang, which vectorises loops at -O2. GCC needs the last flag to do the same.
+THREADS_FLAGS = "-O2 -ffast-math -ftree-vectorize"
 FILTERS, MANY_FILTERS, FILTER_COUNT = "filters", "F.conv2d, 16 times the filters", 16
 
 
@@ -23,7 +35,9 @@ def _variants(workload: Workload) -> dict[str, Case]:
         Case(REORDERED, subject("native:kernel"), build=loops(REORDERED, THREADS_FLAGS, "-DREORDERED")),
     ]
     forced = ["direct", "fft"] + ["winograd"] * (workload.weight_shape[2:] == (3, 3) and workload.groups == 1)
-    cases += [Case(f"{OURS} {name}", subject("tuned:one_shot", algorithm=name), build=TUNED) for name in forced]
+    cases += [
+        Case(f"{OURS} {name}", subject("tuned:one_shot", algorithm=name), build=TUNED) for name in forced
+    ]
     for_claim = (TORCH, REORDERED, OURS) if workload == THREADS_CASE else ()
     return {case.variant: replace(case, essential=case.variant in for_claim) for case in cases}
 
@@ -51,11 +65,24 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         return conv_group(setting, "algorithms", name, workload, cases, TORCH, **parameters)
 
     sweep = [
-        group(f"sweep c{c} k{k}", workload, [*_variants(workload).values(), *users], part="sweep", channels=c, kernel=k)
+        group(
+            f"sweep c{c} k{k}",
+            workload,
+            [*_variants(workload).values(), *users],
+            part="sweep",
+            channels=c,
+            kernel=k,
+        )
         for (c, k), workload in (section.sweep.workloads() if section.sweep else {}).items()
     ]
     layers = [
-        group(f"workload {name}", workload, [*_variants(workload).values(), *users], part="workload", name_given=name)
+        group(
+            f"workload {name}",
+            workload,
+            [*_variants(workload).values(), *users],
+            part="workload",
+            name_given=name,
+        )
         for name, workload in enabled(section.workloads).items()
     ]
     causes = []
@@ -68,5 +95,7 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         for dtype, name in UNFOLD.items():
             workload = section.unfold.model_copy(update={"dtype": dtype})
             chosen = (TORCH, NO_ONEDNN, REORDERED, OURS) if dtype == "float32" else (TORCH, OURS)
-            causes.append(group(name, workload, [_variants(workload)[variant] for variant in chosen], part="unfold"))
+            causes.append(
+                group(name, workload, [_variants(workload)[variant] for variant in chosen], part="unfold")
+            )
     return {"algorithms-sweep": sweep, "algorithms-workloads": layers, "algorithms-causes": causes}

@@ -21,7 +21,11 @@ FFT_PYTHON, FFT_CPP, OURS = "FFT, Python", "FFT, C++", "convlab"
 COMPILER = default_compiler()
 TUNED = Build("convlab", "tuned", COMPILER)
 PROBES = Build(
-    "probes", "library", COMPILER, ("-O2", "-march=native", "-ffp-contract=fast", "-pthread"), (STUDY / "probes.cpp",)
+    "probes",
+    "library",
+    COMPILER,
+    ("-O2", "-march=native", "-ffp-contract=fast", "-pthread"),
+    (STUDY / "probes.cpp",),
 )
 FFT_EXTENSION = Build("FFT extension", "library", COMPILER, ("-O1",), (CSRC / "bindings/fft_extension.cpp",))
 
@@ -59,7 +63,9 @@ def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]
 
 def user_cases(config: Config) -> list[Case]:
     return [
-        replace(kernel_case(name, kernel, kernel.compiler or COMPILER, kernel.flags), variant=f"kernel: {name}")
+        replace(
+            kernel_case(name, kernel, kernel.compiler or COMPILER, kernel.flags), variant=f"kernel: {name}"
+        )
         for name, kernel in enabled(config.kernels).items()
     ]
 
@@ -69,7 +75,9 @@ def fft_flops(workload: Workload) -> float:
     batch, channels, _, _ = workload.input_shape
     filters, group_channels, _, _ = workload.weight_shape
     points, pairs = math.prod(workload.padded), filters * group_channels
-    return (batch * (channels + filters) + pairs) * 2.5 * points * math.log2(points) + batch * pairs * 4 * points
+    return (batch * (channels + filters) + pairs) * 2.5 * points * math.log2(
+        points
+    ) + batch * pairs * 4 * points
 
 
 def fft_bytes(workload: Workload) -> int:
@@ -92,15 +100,25 @@ def library_cases(workload: Workload) -> dict[str, Case]:
 
 
 def conv_group(
-    setting: Setting, experiment: str, name: str, workload: Workload, cases: Iterable[Case], baseline: str = TORCH, **parameters: Any
+    setting: Setting,
+    experiment: str,
+    name: str,
+    workload: Workload,
+    cases: Iterable[Case],
+    baseline: str = TORCH,
+    **parameters: Any,
 ) -> Group:
     # The inputs, their float64 copies and the reference come before any algorithm's own needs.
     floor = workload.bytes // ITEM_BYTES[workload.dtype] * 20
     sized = (
-        replace(case, flops=case.flops or workload.flops, bytes=workload.bytes, memory=max(case.memory, floor))
+        replace(
+            case, flops=case.flops or workload.flops, bytes=workload.bytes, memory=max(case.memory, floor)
+        )
         for case in cases
     )
-    described = workload.model_dump(mode="json", exclude_defaults=True) | {"unfold_bytes": workload.unfold_bytes}
+    described = workload.model_dump(mode="json", exclude_defaults=True) | {
+        "unfold_bytes": workload.unfold_bytes
+    }
     if workload.files:
         described["content"] = content_fingerprint(workload.files)
     data = subject("conv_data:make", workload=workload, seed=setting.config.seed)

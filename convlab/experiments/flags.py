@@ -14,12 +14,24 @@ MATRIX, CAUSE, CAUSE_JOB = "matrix", "cause", "flags-cause"
 
 
 def _study_build(
-    name: str, kind: Literal["library", "setuptools", "jit"], compiler: str, flags: tuple[str, ...], source: str
+    name: str,
+    kind: Literal["library", "setuptools", "jit"],
+    compiler: str,
+    flags: tuple[str, ...],
+    source: str,
 ) -> Build:
     form, index, pragmas = source.split("-")
-    defines = (f"-D{FORMS[form]}", f"-DINDEX={INDICES[index]}", f"-D{PRAGMAS[pragmas]}")
+    defines = (f"-D{FORMS[form]}", f"-DSTUDY_INDEX={INDICES[index]}", f"-D{PRAGMAS[pragmas]}")
     binding = () if kind == "library" else (CSRC / "bindings/study_extension.cpp",)
-    return Build(name, kind, compiler, flags, (STUDY / "conv3x3.cpp", *binding), defines=defines, x86_only=form == "avx")
+    return Build(
+        name,
+        kind,
+        compiler,
+        flags,
+        (STUDY / "conv3x3.cpp", *binding),
+        defines=defines,
+        x86_only=form == "avx",
+    )
 
 
 def cell_case(config: Config, cell: Cell) -> Case | None:
@@ -48,8 +60,12 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         variant = f"route | {name}"
         build = _study_build(variant, route.tool, COMPILER, route.flags, route.source)
         parameters = {"route": name, "tool": route.tool, "source": route.source}
-        cases.append(Case(variant, subject("torch_conv:extension"), build=build, essential=True, parameters=parameters))
-    found = {"flags": [conv_group(setting, "flags", MATRIX, section.workload, cases, section.baseline.variant)]}
+        cases.append(
+            Case(variant, subject("torch_conv:extension"), build=build, essential=True, parameters=parameters)
+        )
+    found = {
+        "flags": [conv_group(setting, "flags", MATRIX, section.workload, cases, section.baseline.variant)]
+    }
     if section.bisect:
         fast, slow = cell_case(config, section.bisect.fast), cell_case(config, section.bisect.slow)
         if fast and slow:

@@ -10,7 +10,9 @@ INDEXING, SELECT, SELECT_OUT, COPY = "feats[ids]", "index_select", "index_select
 OURS, OURS_OUT = "gather_rows", "gather_rows(out=)"
 ALLOCATING = (INDEXING, SELECT, "embedding", "np.take")
 KEPT_HEAP, HUGE_OUTPUT = "index_select, malloc keeps memory", "index_select, huge pages"
-CHANGES = {change: f"out=, {change}" for change in ("huge pages", "sorted ids", "small table", "busy neighbour")}
+CHANGES = {
+    change: f"out=, {change}" for change in ("huge pages", "sorted ids", "small table", "busy neighbour")
+}
 COPY_IDS, STAGE_ROWS, WHOLE = "copy ids", "stage rows", "whole function"
 UNSYNCHRONISED, SYNCHRONISED = "device to host, unsynchronised", "device to host, synchronised"
 
@@ -19,7 +21,9 @@ def ways() -> list[Case]:
     cases = [Case(way, subject("lookup:look_up", way=way)) for way in (*ALLOCATING, SELECT_OUT)]
     cases += [Case(way, subject("lookup:look_up", way=way), build=TUNED) for way in (OURS, OURS_OUT)]
     # What malloc does with a large fresh result is the subject here, so it keeps its own settings.
-    return [replace(case, malloc="default") for case in [*cases, Case(COPY, subject("lookup:contiguous_copy"))]]
+    return [
+        replace(case, malloc="default") for case in [*cases, Case(COPY, subject("lookup:contiguous_copy"))]
+    ]
 
 
 def _interventions(setting: Setting) -> list[Case]:
@@ -36,9 +40,24 @@ def _interventions(setting: Setting) -> list[Case]:
     return [Case(KEPT_HEAP, select), *(replace(case, malloc="default") for case in cases)]
 
 
-def table_group(setting: Setting, experiment: str, name: str, table: Table, width: int, cases: list[Case], **parameters: object) -> Group:
+def table_group(
+    setting: Setting,
+    experiment: str,
+    name: str,
+    table: Table,
+    width: int,
+    cases: list[Case],
+    **parameters: object,
+) -> Group:
     with_huge_pages = any(case.variant == CHANGES["huge pages"] for case in cases)
-    data = subject("lookup:make", rows=table.rows, count=table.ids, width=width, seed=setting.config.seed, with_huge_pages=with_huge_pages)
+    data = subject(
+        "lookup:make",
+        rows=table.rows,
+        count=table.ids,
+        width=width,
+        seed=setting.config.seed,
+        with_huge_pages=with_huge_pages,
+    )
     result_bytes = table.ids * width * 4
     memory = table.rows * width * 4 + result_bytes
     sized = tuple(replace(case, bytes=2 * result_bytes, memory=memory, essential=True) for case in cases)
@@ -53,8 +72,10 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
     for width in sorted({*section.widths, section.cause_width}):
         has_causes = width == section.cause_width
         cases = [
-            replace(case, threads=setting.cores, least_samples=max(case.least_samples, 4))
+            replace(case, threads=setting.cores, least_samples=max(case.least_samples, 3))
             for case in ways() + (_interventions(setting) if has_causes else [])
         ]
-        groups.append(table_group(setting, "gather", f"width {width}", section, width, cases, causes=has_causes))
+        groups.append(
+            table_group(setting, "gather", f"width {width}", section, width, cases, causes=has_causes)
+        )
     return {"gather": groups}

@@ -23,7 +23,9 @@ WAYS = (PLAIN, "tensor scalars", "in place", "inference_mode", "NumPy view", "ba
 
 def _statement(variant: str, library: str, text: str, side: int, meaning: str = "", mode: str = "") -> Case:
     name, dtype = library.lower().split()
-    setup = subject("tiny:statement", text=text, meaning=meaning or text, library=name, dtype=dtype, side=side, mode=mode)
+    setup = subject(
+        "tiny:statement", text=text, meaning=meaning or text, library=name, dtype=dtype, side=side, mode=mode
+    )
     return Case(variant, setup, essential=True, parameters={"statement": text})
 
 
@@ -33,7 +35,7 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
     data = subject("tiny:make", seed=setting.config.seed)
 
     def group(name: str, baseline: str, cases: list[Case], **parameters: object) -> Group:
-        return Group("overhead", name, baseline, data, tuple(cases), parameters=parameters)
+        return Group("overhead", name, baseline, data, tuple(cases), thread_cache=True, parameters=parameters)
 
     cases = []
     for library in (NUMPY, TORCH):
@@ -42,14 +44,29 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
             _statement(f"{library}, 1×1", library, "x + 1", 1),
             _statement(f"{library}, quoted", library, '"x + 1"', 3),
         ]
-    cases += [_statement(name, TORCH, text, side, meaning, mode) for name, (text, meaning, mode, side) in STEPS.items()]
+    cases += [
+        _statement(name, TORCH, text, side, meaning, mode)
+        for name, (text, meaning, mode, side) in STEPS.items()
+    ]
     remedies = [
         Case(way, subject("tiny:chain", remedy=way, items=section.items), essential=True)
         for way in WAYS + (COMPILED,) * section.compile
     ]
     sizes = [
-        group(f"{text}, {side}×{side}", NUMPY, [_statement(name, name, text, side) for name in LIBRARIES], part="sizes", side=side)
+        group(
+            f"{text}, {side}×{side}",
+            NUMPY,
+            [_statement(name, name, text, side) for name in LIBRARIES],
+            part="sizes",
+            side=side,
+        )
         for text in dict.fromkeys(section.operations)
         for side in sorted(set(section.sides))
     ]
-    return {"overhead": [group(THREADS_CASE, NUMPY, cases), *sizes, group(REMEDIES, PLAIN, remedies, items=section.items)]}
+    return {
+        "overhead": [
+            group(THREADS_CASE, NUMPY, cases),
+            *sizes,
+            group(REMEDIES, PLAIN, remedies, items=section.items),
+        ]
+    }

@@ -32,7 +32,15 @@ def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
         for weights in (ONE_SHOT, PREPARED)[: 1 + (family == PREPARED_FAMILY)]:
             name, function = ours[weights]
             parameters = {"side": "ours", "weights": weights, "layout": layout}
-            cases.append(Case(name + suffix, subject(function, layout=layout), build=TUNED, essential=True, parameters=parameters))
+            cases.append(
+                Case(
+                    name + suffix,
+                    subject(function, layout=layout),
+                    build=TUNED,
+                    essential=True,
+                    parameters=parameters,
+                )
+            )
     spectra = fft_bytes(workload)
     cases += [
         _peer("torch.fft", "torch_fft:best", memory=4 * spectra),
@@ -45,10 +53,16 @@ def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
     }
     if family == PREPARED_FAMILY:
         cases.append(_peer("oneDNN prepacked", "torch_prepared:prepacked", PREPARED))
-        optional["onnxruntime"].append(_peer("ONNX Runtime prepared", "onnx_conv:session", PREPARED, constant_weights=True))
+        optional["onnxruntime"].append(
+            _peer("ONNX Runtime prepared", "onnx_conv:session", PREPARED, constant_weights=True)
+        )
     for package, extras in optional.items():
         missing = f"{package} is not installed (the `peers` extra has it)"
-        cases += extras if setting.host.versions[package] else [replace(c, refusal=("skipped", missing)) for c in extras]
+        cases += (
+            extras
+            if setting.host.versions[package]
+            else [replace(c, refusal=("skipped", missing)) for c in extras]
+        )
     return cases
 
 

@@ -5,7 +5,18 @@ from dataclasses import replace
 from convlab.config.matrix import enabled
 from convlab.config.workload import Workload
 from convlab.experiments.common import (
-    FFT_CPP, FFT_PYTHON, GEMM, NO_ONEDNN, OURS, TORCH, Setting, conv_group, library_cases, loops, subject, user_cases,
+    FFT_CPP,
+    FFT_PYTHON,
+    GEMM,
+    NO_ONEDNN,
+    OURS,
+    TORCH,
+    Setting,
+    conv_group,
+    library_cases,
+    loops,
+    subject,
+    user_cases,
 )  # fmt: skip
 from convlab.measure.model import Case, Group
 
@@ -37,7 +48,7 @@ def _ladder(setting: Setting, workload: Workload) -> list[Case]:
         cases.append(case if has_it else replace(case, refusal=("skipped", f"this CPU has no {isa}")))
     cases.append(replace(library[NO_ONEDNN], variant=NO_ATEN_VECTORS, env={"ATEN_CPU_CAPABILITY": "default"}))
     for name, flags in ((VECTORISED, ""), (UNVECTORISED, "-fno-tree-vectorize")):
-        build = loops(name, f"-O3 -march=native {flags}", "-DREORDERED", "-DINDEX=int64_t")
+        build = loops(name, f"-O3 -march=native {flags}", "-DREORDERED", "-DSTUDY_INDEX=int64_t")
         cases.append(Case(name, subject("native:kernel"), build=build))
     return [replace(case, essential=case.variant in (TORCH, SSE41, FFT_PYTHON)) for case in cases]
 
@@ -45,7 +56,9 @@ def _ladder(setting: Setting, workload: Workload) -> list[Case]:
 def _crowded(setting: Setting, workload: Workload) -> list[Group]:
     assert setting.config.threads
     cores, torch = setting.cores, library_cases(workload)[TORCH]
-    counts = setting.thread_counts([1, "half", "all", *(n * cores for n in setting.config.threads.oversubscribe)])
+    counts = setting.thread_counts(
+        [1, "half", "all", *(n * cores for n in setting.config.threads.oversubscribe)]
+    )
     processes = min(4, max(2, cores))
     loader = subject("torch_conv:in_processes", processes=processes, calls=LOADER_CALLS)
     sharing = [
@@ -62,9 +75,21 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
     section = setting.config.threads
     assert section
     sweep = section.sweep.workloads()
-    scaling = [_scaling(setting, f"c{c} k{k}", w, part="scaling", channels=c, kernel=k) for (c, k), w in sweep.items()]
+    scaling = [
+        _scaling(setting, f"c{c} k{k}", w, part="scaling", channels=c, kernel=k)
+        for (c, k), w in sweep.items()
+    ]
     ladders = [
-        conv_group(setting, "threads", f"vectors c{c} k{k}", w, _ladder(setting, w), part="vectors", channels=c, kernel=k)
+        conv_group(
+            setting,
+            "threads",
+            f"vectors c{c} k{k}",
+            w,
+            _ladder(setting, w),
+            part="vectors",
+            channels=c,
+            kernel=k,
+        )
         for (c, k), w in sweep.items()
     ]
     given = [
@@ -72,4 +97,8 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         for name, workload in enabled(section.workloads).items()
     ]
     middle = list(sweep.values())[(len(sweep) - 1) // 2]
-    return {"threads-scaling": scaling, "threads-workloads": given, "threads-causes": ladders + _crowded(setting, middle)}
+    return {
+        "threads-scaling": scaling,
+        "threads-workloads": given,
+        "threads-causes": ladders + _crowded(setting, middle),
+    }

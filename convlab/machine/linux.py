@@ -10,6 +10,9 @@ from pathlib import Path
 CPUS = Path("/sys/devices/system/cpu")
 CGROUPS = Path("/sys/fs/cgroup")
 IS_LINUX = sys.platform == "linux"
+# malloc's thread cache holds on to the slivers around an aligned block, so a freed tensor is not reused, and
+# each call faults in fresh pages, until about eight calls have filled the cache. A worker may make fewer.
+NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 
 
 def _read(path: Path | str) -> str:

@@ -82,10 +82,19 @@ class Result:
 class Harness:
     """The caller holds the machine's timing lock."""
 
-    def __init__(self, timing: Timing, budget: Budget, seed: int, modules: Iterable[str], cores: int, probes: str | None = None) -> None:
+    def __init__(
+        self,
+        timing: Timing,
+        budget: Budget,
+        seed: int,
+        modules: Iterable[str],
+        cores: int,
+        probes: str | None = None,
+        thread_cache: bool = False,
+    ) -> None:
         self.timing, self.budget, self._cores, self._probes = timing, budget, cores, probes
         self._random = random.Random(seed)
-        self._server = Server(modules)
+        self._server = Server(modules, thread_cache)
         self._nursery: Nursery | None = None
 
     def __enter__(self) -> Self:
@@ -136,7 +145,9 @@ class Harness:
             self._nursery = Nursery(self._server, group.data)
         case, worker = entry.case, Worker(self._nursery, self.budget.memory_bytes)
         stack.callback(worker.close)
-        context = Context(case.threads, seed, case.artifact, self._probes, self.budget.memory_bytes, screening, entry.notes)
+        context = Context(
+            case.threads, seed, case.artifact, self._probes, self.budget.memory_bytes, screening, entry.notes
+        )
         worker.ask("setup", case, context, timeout=self._patience(case))
         first = worker.ask("first_call", timeout=self.budget.call_seconds)
         entry.judge(first)
@@ -158,8 +169,11 @@ class Harness:
         with ExitStack() as stack:
             worker = self._start(group, entry, stack, self._random.getrandbits(32), screening=True)
             entry.seconds = entry.facts["first_call_s"]
-            if entry.seconds < self.budget.case_seconds / 2:  # a first call alone may be slow for other reasons
-                entry.seconds = worker.ask("pace", self.timing.sample_seconds, timeout=self.budget.call_seconds * 2)
+            # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
+            if entry.seconds < self.budget.case_seconds / (8 if case.essential and not case.race else 1):
+                entry.seconds = worker.ask(
+                    "pace", self.timing.sample_seconds, timeout=self.budget.call_seconds * 2
+                )
             entry.facts |= worker.ask("describe", timeout=self.budget.call_seconds)
             entry.notes = entry.facts.pop("notes")
             worker.enforce_budget()
@@ -168,7 +182,9 @@ class Harness:
     def _drop_stragglers(self, entries: list[Entry]) -> None:
         racing = [entry for entry in _healthy(entries) if entry.case.race]
         for entry in racing:
-            rivals = [e for e in racing if (e.case.race, e.case.threads) == (entry.case.race, entry.case.threads)]
+            rivals = [
+                e for e in racing if (e.case.race, e.case.threads) == (entry.case.race, entry.case.threads)
+            ]
             best = min(rivals, key=lambda rival: rival.seconds)
             if entry.seconds > RACE_MARGIN * best.seconds and not entry.case.essential:
                 entry.status = "skipped"
@@ -189,7 +205,7 @@ class Harness:
     def _affordable_rounds(self, entry: Entry, rounds: int, is_baseline: bool) -> int:
         cost = entry.seconds * (1 + self._sample_count(entry))
         affordable, least = int(self.budget.case_seconds / cost), min(rounds, LEAST_ROUNDS)
-        if affordable < least and not (entry.case.essential or is_baseline):
+        if entry.seconds * least > self.budget.case_seconds and not (entry.case.essential or is_baseline):
             raise Ended(
                 "skipped",
                 f"one call took {units.duration(entry.seconds)}, "
@@ -262,7 +278,9 @@ class Harness:
     def _take_sample(self, entry: Entry, worker: Worker, is_last: bool) -> dict[str, Any]:
         is_long = entry.seconds >= LONG_CALL
         calls = 1 if is_long else max(1, round(self.timing.sample_seconds / entry.seconds))
-        sample = worker.ask("sample", calls, not is_long, is_long and is_last, timeout=self.budget.call_seconds)
+        sample = worker.ask(
+            "sample", calls, not is_long, is_long and is_last, timeout=self.budget.call_seconds
+        )
         if "error" in sample:
             entry.judge(sample)
         return dict(sample)
@@ -277,7 +295,12 @@ def _rows(group: Group, entries: list[Entry], baselines: list[Entry]) -> Result:
     names = {entry.case.threads: entry.case.variant for entry in baselines}
     for entry in entries:
         case = entry.case
-        key = {"experiment": group.experiment, "group": group.name, "variant": case.variant, "threads": case.threads}
+        key = {
+            "experiment": group.experiment,
+            "group": group.name,
+            "variant": case.variant,
+            "threads": case.threads,
+        }
         parameters = {**group.parameters, **case.parameters, **entry.notes, "malloc": case.malloc}
         if case.env:
             parameters["env"] = dict(case.env)

@@ -46,11 +46,11 @@ class Case:
     env: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
-    def built(self, record: Mapping[str, Any], artifact: Path) -> "Case":
+    def built(self, record: Mapping[str, Any], artifact: Path | None) -> "Case":
         """This case, once its build has run."""
         if record["status"] != "ok":
             return replace(self, refusal=self.refusal or (record["status"], record["reason"]))
-        return replace(self, artifact=str(artifact) if artifact.exists() else None)
+        return replace(self, artifact=str(artifact) if artifact and artifact.exists() else None)
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Group:
     data: Call  # () -> inputs and the right answer, made once and inherited by every worker
     cases: tuple[Case, ...]
     twin: bool = True
+    thread_cache: bool = False  # keep malloc's, for the whole job: where small allocations are the subject
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
 

@@ -19,6 +19,7 @@ import psutil
 
 from convlab import units
 from convlab.errors import UserError
+from convlab.machine import linux
 from convlab.measure.model import Call
 
 MAX_PROCESSES = 256
@@ -58,9 +59,11 @@ class Parent:
 
 
 class Server(Parent):
-    def __init__(self, modules: Iterable[str]) -> None:
+    def __init__(self, modules: Iterable[str], thread_cache: bool) -> None:
         # Snakemake sets these to the job's threads. Here each worker sets its own.
         env = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
+        if not thread_cache:
+            env["GLIBC_TUNABLES"] = ":".join(filter(None, [env.get("GLIBC_TUNABLES"), linux.NO_THREAD_CACHE]))
         ours, theirs = socket.socketpair()
         with theirs:
             # In a session of its own, it outlives a kill of the job for long enough to end the workers.
@@ -141,7 +144,10 @@ class Worker:
             with suppress(psutil.Error):
                 used += child.memory_full_info().uss
         if used > self._memory_budget:
-            raise Ended("failed", f"stopped at {units.size(used)}, over the memory budget of {units.size(self._memory_budget)}")
+            raise Ended(
+                "failed",
+                f"stopped at {units.size(used)}, over the memory budget of {units.size(self._memory_budget)}",
+            )
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):  # not yet a process group, or already dead

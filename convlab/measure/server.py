@@ -101,6 +101,8 @@ def _nurse(connection: Connection, make_data: Call) -> None:
 
 
 def main(descriptor: str, *modules: str) -> None:
+    if tunables := os.environ.get("GLIBC_TUNABLES"):  # a program that a worker starts gets the user's own
+        os.environ["GLIBC_TUNABLES"] = tunables.removesuffix(linux.NO_THREAD_CACHE).rstrip(":")
     for module in modules:
         import_module(module)
     gc.freeze()  # a collection in a worker would copy every page that holds an object

@@ -28,7 +28,18 @@ from convlab.pipeline.plan import Job
 from convlab.toolchain.build import artifact_path, run_build
 from convlab.toolchain.spec import Build
 
-SETTING_PREFIXES = ("OMP_", "GOMP_", "KMP_", "MKL_", "ONEDNN_", "DNNL_", "ATEN_", "MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD")
+SETTING_PREFIXES = (
+    "OMP_",
+    "GOMP_",
+    "KMP_",
+    "MKL_",
+    "ONEDNN_",
+    "DNNL_",
+    "ATEN_",
+    "MALLOC_",
+    "GLIBC_TUNABLES",
+    "LD_PRELOAD",
+)
 
 
 @contextmanager
@@ -71,7 +82,11 @@ def _check_cpu(setting: Setting) -> None:
 
 
 def describe_machine(compilers: list[str], output: str) -> None:
-    write_text(Path(output), to_json(asdict(describe(compilers))))
+    host = describe(compilers)
+    # This job holds the whole node, but SLURM may have bound its one task to a single core.
+    if (cores := os.environ.get("SLURM_JOB_CPUS_PER_NODE", "")).isdigit():
+        host = replace(host, affinity=int(cores))
+    write_text(Path(output), to_json(asdict(host)))
 
 
 def compile_build(build: Build, setting: Setting, output: str) -> None:
@@ -85,7 +100,10 @@ def _revision() -> str | None:
     if not (WORKFLOW / ".git").exists():
         return None
     command = "git describe --always --dirty"
-    return subprocess.run(command, shell=True, cwd=WORKFLOW, capture_output=True, text=True).stdout.strip() or None
+    return (
+        subprocess.run(command, shell=True, cwd=WORKFLOW, capture_output=True, text=True).stdout.strip()
+        or None
+    )
 
 
 def time_job(job: Job, setting: Setting, run: Path, stamp: str) -> None:
@@ -97,28 +115,43 @@ def time_job(job: Job, setting: Setting, run: Path, stamp: str) -> None:
 
     _check_cpu(setting)
     config, result = setting.config, Result()
-    built = {build: (read_json(path), artifact_path(build, path.parent)) for build, path in job.builds.items()}
+    built = {
+        build: (read_json(path), artifact_path(build, path.parent)) for build, path in job.builds.items()
+    }
     probes = None
     if PROBES in built:
         record, artifact = built[PROBES]
         if record["status"] != "ok":
-            raise UserError(f"convlab needs a working C++ compiler (install g++, or set CXX): {record['reason']}")
+            raise UserError(
+                f"convlab needs a working C++ compiler (install g++, or set CXX): {record['reason']}"
+            )
         probes = str(artifact)
     groups = [
-        replace(group, cases=tuple(case.built(*built[case.build]) if case.build else case for case in group.cases))
+        replace(
+            group, cases=tuple(case.built(*built[case.build]) if case.build else case for case in group.cases)
+        )
         for group in job.groups
     ]
     info: dict[str, Any] = {"builds": {build.name: record for build, (record, _) in built.items()}}
     with machine_lock(timing=True):
         started, conditions = datetime.now(UTC), Conditions()
-        with Harness(config.timing, config.budget, config.seed, modules_of(groups), setting.cores, probes) as harness:
+        options = modules_of(groups), setting.cores, probes, any(group.thread_cache for group in groups)
+        with Harness(config.timing, config.budget, config.seed, *options) as harness:
             if job.name == CAUSE_JOB:
-                outcome = Bisection(harness, job.groups[0], setting.host, lambda text: print(text, file=sys.stderr)).run()
+                outcome = Bisection(
+                    harness, job.groups[0], setting.host, lambda text: print(text, file=sys.stderr)
+                ).run()
                 result, info = outcome.result, {"builds": outcome.builds, "bisection": outcome.as_json()}
             else:
-                for group in tqdm(groups, job.name, unit="group", mininterval=1 if sys.stderr.isatty() else 20):
+                for group in tqdm(
+                    groups, job.name, unit="group", mininterval=1 if sys.stderr.isatty() else 20
+                ):
                     result.extend(harness.measure(group))
-        info |= {"started": started.isoformat(), "finished": datetime.now(UTC).isoformat(), "conditions": conditions.read()}
+        info |= {
+            "started": started.isoformat(),
+            "finished": datetime.now(UTC).isoformat(),
+            "conditions": conditions.read(),
+        }
     environment = {key: value for key, value in os.environ.items() if key.startswith(SETTING_PREFIXES)}
     info |= {
         "experiment": job.experiment,
@@ -129,7 +162,14 @@ def time_job(job: Job, setting: Setting, run: Path, stamp: str) -> None:
         "timing": config.timing.model_dump(),
         "environment": {key: value for key, value in environment.items() if not key.endswith("_NUM_THREADS")},
     }
-    store.commit(run, _portable(config.model_dump(mode="json")), job.name, _portable(info), _portable(result.cases), result.samples)
+    store.commit(
+        run,
+        _portable(config.model_dump(mode="json")),
+        job.name,
+        _portable(info),
+        _portable(result.cases),
+        result.samples,
+    )
     write_text(Path(stamp), "")
 
 

@@ -92,8 +92,18 @@ class Plan:
         subjects = [module.rpartition(".")[2] for module in modules_of(groups)]
         needed = dict.fromkeys(case.build for group in groups for case in group.cases if case.build)
         builds = {build: self._record_of(build) for build in [*needed, *[PROBES] * ("native" in subjects)]}
-        code = ["measure", "experiments/subjects", *["ops"] * (TUNED in builds), *["diagnose"] * (name == CAUSE_JOB)]
-        packages = ["python", "numpy", "scipy", *(OPTIONAL_PACKAGES[s] for s in subjects if s in OPTIONAL_PACKAGES)]
+        code = [
+            "measure",
+            "experiments/subjects",
+            *["ops"] * (TUNED in builds),
+            *["diagnose"] * (name == CAUSE_JOB),
+        ]
+        packages = [
+            "python",
+            "numpy",
+            "scipy",
+            *(OPTIONAL_PACKAGES[s] for s in subjects if s in OPTIONAL_PACKAGES),
+        ]
         packages += ["torch"] * any(subject not in WITHOUT_TORCH for subject in subjects)
         digest = fingerprint(
             groups,

@@ -49,7 +49,9 @@ class Session:
             store.read_header(self.run)
         nearest = next(folder for folder in (self.run, *self.run.parents) if folder.exists())
         if not os.access(nearest, os.W_OK):
-            raise UserError(f"{nearest}: is read-only. Make it writable, or work in another folder (--directory).")
+            raise UserError(
+                f"{nearest}: is read-only. Make it writable, or work in another folder (--directory)."
+            )
 
     @property
     def on_cluster(self) -> bool:
@@ -79,4 +81,8 @@ class Session:
 
     def print_outcome(self) -> None:
         if (self.run / "summary.txt").exists():
-            print((self.run / "summary.txt").read_text(encoding="utf-8"), f"Report: {self.run / 'report.html'}", sep="\n")
+            print(
+                (self.run / "summary.txt").read_text(encoding="utf-8"),
+                f"Report: {self.run / 'report.html'}",
+                sep="\n",
+            )

@@ -35,7 +35,9 @@ def _fill(section: Section, run: Run, draw: Callable[[Picture], None]) -> Sectio
                 else:
                     section.paragraphs.append(item)
         except NotMeasured as reason:
-            section.paragraphs.append(f"{part.__name__.replace('_', ' ').capitalize()}: not measured: {reason}.")
+            section.paragraphs.append(
+                f"{part.__name__.replace('_', ' ').capitalize()}: not measured: {reason}."
+            )
     return section
 
 
@@ -49,19 +51,32 @@ def compose(run: Run, judged: pd.DataFrame, draw: Callable[[Picture], None]) -> 
         except NotMeasured as reason:
             answer = Answer(f"Not measured: {reason}.")
         columns = ["claim", "verdict", "reported", "measured", "test"]
-        table = Table(f"{puzzle}-claims", "What was claimed, and what this machine measured.", columns, claims[columns].to_numpy().tolist())
+        table = Table(
+            f"{puzzle}-claims",
+            "What was claimed, and what this machine measured.",
+            columns,
+            claims[columns].to_numpy().tolist(),
+        )
         section = Section(puzzle, analysis.TITLE, answer, tables=[table])
         sections.append(_fill(section, run, draw) if run.has(puzzle) else section)
         summary.append((puzzle, list(zip(claims.claim, claims.verdict, strict=True))))
     for name in (*filter(run.has, ON_REQUEST), "method"):
-        sections.append(_fill(Section(name, import_module(f"convlab.report.sections.{name}").TITLE), run, draw))
+        sections.append(
+            _fill(Section(name, import_module(f"convlab.report.sections.{name}").TITLE), run, draw)
+        )
 
     warnings = trust.warnings(run)
-    broken = Counter(c.status for g in run.comparisons.values() for c in g.listed() if c.status in ("failed", "wrong"))
+    broken = Counter(
+        c.status for g in run.comparisons.values() for c in g.listed() if c.status in ("failed", "wrong")
+    )
     if broken:
         counts = " and ".join(f"{count} {status}" for status, count in broken.items())
-        warnings.append(f"Cases that are not ranked: {counts}. summary.csv and the report's last section say why.")
+        warnings.append(
+            f"Cases that are not ranked: {counts}. summary.csv and the report's last section say why."
+        )
     host, threads = run.host, max(job["threads"] for job in run.jobs.values())
     finished = max(job["finished"] for job in run.jobs.values())[:10]
-    subtitle = f"{host['cpu']}, {units.plural(threads, 'thread')}, torch {host['versions']['torch']}, {finished}"
+    subtitle = (
+        f"{host['cpu']}, {units.plural(threads, 'thread')}, torch {host['versions']['torch']}, {finished}"
+    )
     return Document(f"convlab: run {run.config['run']}", subtitle, summary, warnings, sections)

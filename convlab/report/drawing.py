@@ -92,7 +92,18 @@ def log_scale(axis: Axis, show: Any = units.duration) -> None:
     low, high = axis.get_data_interval()
     getattr(axis.axes, f"set_{axis.axis_name}scale")("log")  # type: ignore[attr-defined]
     span = high / max(low, 1e-12)
-    axis.set_major_locator(LogLocator(subs=(1,) if span > 30 else (1, 3) if span > 8 else (1, 2, 5) if span > 3 else (1, 1.5, 2, 3, 5, 7), numticks=12))
+    axis.set_major_locator(
+        LogLocator(
+            subs=(1,)
+            if span > 30
+            else (1, 3)
+            if span > 8
+            else (1, 2, 5)
+            if span > 3
+            else (1, 1.5, 2, 3, 5, 7),
+            numticks=12,
+        )
+    )
     axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
     axis.set_minor_formatter(NullFormatter())
     axis.set_minor_locator(NullLocator())
@@ -111,7 +122,9 @@ def factor(value: float) -> str:
 
 def whiskers(intervals: Sequence[Interval]) -> np.ndarray:
     """Cut at tenfold, so that one wild interval does not flatten a figure."""
-    return np.array([(i.value - max(i.low, i.value / 10), min(i.high, i.value * 10) - i.value) for i in intervals]).T
+    return np.array(
+        [(i.value - max(i.low, i.value / 10), min(i.high, i.value * 10) - i.value) for i in intervals]
+    ).T
 
 
 def curve(axes: Axes, variant: str, points: Mapping[Any, Interval], **options: Any) -> None:
@@ -122,7 +135,11 @@ def curve(axes: Axes, variant: str, points: Mapping[Any, Interval], **options: A
 
 
 def legend(figure: Figure, columns: int = 2) -> None:
-    entries = {text: handle for axes in figure.axes for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)}
+    entries = {
+        text: handle
+        for axes in figure.axes
+        for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
     if entries:
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, columnspacing=1)
 

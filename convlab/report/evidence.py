@@ -14,10 +14,14 @@ def differing_remarks(fast: dict[str, Any], slow: dict[str, Any]) -> list[tuple[
     def near(build: dict[str, Any], file: str, line: int) -> list[dict[str, Any]]:
         # The reason for a miss is reported at the statement, a line or two into the loop.
         found = [r for r in build.get("remarks", ()) if r["file"] == file and 0 <= r["line"] - line <= 2]
-        return [r for r in found if r["vectorised"] and r["line"] == line] or [r for r in found if not r["vectorised"]]
+        return [r for r in found if r["vectorised"] and r["line"] == line] or [
+            r for r in found if not r["vectorised"]
+        ]
 
     rows = []
-    for file, line in sorted({(file, line) for file, line, _ in vectorised(fast) ^ vectorised(slow)})[:MOST_LINES]:
+    for file, line in sorted({(file, line) for file, line, _ in vectorised(fast) ^ vectorised(slow)})[
+        :MOST_LINES
+    ]:
         sides = near(fast, file, line), near(slow, file, line)
         source = " ".join(dict(sorted((r["line"], r["source"]) for side in sides for r in side)).values())
         texts = ["; ".join(dict.fromkeys(r["text"] for r in side)) or "no remark" for side in sides]

@@ -24,8 +24,10 @@ SHOWN_IN_TERMINAL = ("peers-shapes", "peers-targets", "calibration")
 
 def latex_text(text: str) -> str:
     """pdflatex has no glyph for most of Unicode, so the rest is written as its code point."""
-    safe = (c.isascii() and c.isprintable() or c in _IN_EVERY_FONT for c in text)
-    escaped = (_LATEX.get(c) or (c if ok else f"{{[}}U+{ord(c):04X}{{]}}") for c, ok in zip(text, safe, strict=True))
+    safe = ((c.isascii() and c.isprintable()) or c in _IN_EVERY_FONT for c in text)
+    escaped = (
+        _LATEX.get(c) or (c if ok else f"{{[}}U+{ord(c):04X}{{]}}") for c, ok in zip(text, safe, strict=True)
+    )
     return re.sub("-(?=-)", "-{}", "".join(escaped))
 
 
@@ -39,7 +41,11 @@ def _latex_columns(table: Table) -> str:
     wide = [min(width, 80) if width > WRAPPED_FROM else 0 for width in widths]
     room = max(0.4, 0.92 - sum(w + 2 for w, wraps in zip(widths, wide, strict=True) if not wraps) / 85)
     return "".join(
-        f"p{{{room * wraps / sum(wide):.2f}\\linewidth}}" if wraps else "r" if isinstance(column[0], Quantity) else "l"
+        f"p{{{room * wraps / sum(wide):.2f}\\linewidth}}"
+        if wraps
+        else "r"
+        if isinstance(column[0], Quantity)
+        else "l"
         for column, wraps in zip(columns, wide, strict=True)
     )
 
@@ -59,7 +65,9 @@ def _environment() -> jinja2.Environment:
 
 def page(document: Document, figures: Path) -> str:
     def embedded(name: str) -> str:
-        return "data:image/svg+xml;base64," + base64.b64encode((figures / f"{name}.svg").read_bytes()).decode()
+        return (
+            "data:image/svg+xml;base64," + base64.b64encode((figures / f"{name}.svg").read_bytes()).decode()
+        )
 
     return _environment().get_template("report.html").render(document=document, embedded=embedded)
 

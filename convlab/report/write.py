@@ -44,7 +44,9 @@ def write_report(folder: Path) -> str:
     judged = verdicts(run)
     with FileLock(folder / ".report.lock"):
         with _replacing(folder / "figures") as figures, figure_style():
-            document = compose(run, judged, lambda picture: drawing.save(picture.figure, figures / picture.name))
+            document = compose(
+                run, judged, lambda picture: drawing.save(picture.figure, figures / picture.name)
+            )
         with _replacing(folder / "tables") as tables:
             for name, text in formats.latex_tables(document).items():
                 (tables / f"{name}.tex").write_text(text, encoding="utf-8")

@@ -61,7 +61,9 @@ def _run(command: Sequence[str], timeout: float, cwd: Path | None = None, env: M
         lines = evidence.without_remarks(output).strip().splitlines() or [f"exit status {process.returncode}"]
         if full := next((line for line in lines if "No space left on device" in line), None):
             raise UserError(f"The disk is full: {full.strip()}. Free some space and run the same command.")
-        errors = [line.strip() for line in lines if re.search(r"\berror:|undefined reference|cannot find", line)]
+        errors = [
+            line.strip() for line in lines if re.search(r"\berror:|undefined reference|cannot find", line)
+        ]
         raise BuildFailed(f"did not compile: {(errors or lines[-1:])[0][:400]}")
     return output
 
@@ -71,7 +73,9 @@ def _missing_instructions(build: Build) -> list[str]:
         command = [build.compiler, *options, "-dM", "-E", "-x", "c", os.devnull]
         return set(_INSTRUCTION_SET.findall(subprocess.run(command, capture_output=True, text=True).stdout))
 
-    options = [flag for flag in build.flags if flag.startswith("-m") and flag not in ("-mllvm", "-march=native")]
+    options = [
+        flag for flag in build.flags if flag.startswith("-m") and flag not in ("-mllvm", "-march=native")
+    ]
     native = enabled(["-march=native"]) if options else None
     return sorted(enabled(options) - native) if native else []
 
@@ -98,7 +102,9 @@ def _torch_arguments() -> tuple[list[str], list[str]]:
 
 def _build_directly(build: Build, artifact: Path, version: str, timeout: float) -> dict[str, Any]:
     line = flags.expand_route(build.flags)
-    libraries = [flag for flag in flags.parse(line) if flag[0].startswith("-l") or not flag[0].startswith("-")]
+    libraries = [
+        flag for flag in flags.parse(line) if flag[0].startswith("-l") or not flag[0].startswith("-")
+    ]
     options = flags.words([flag for flag in flags.parse(line) if flag not in libraries])
     before, after = _torch_arguments() if scan(build)[1] else ([], [])
     if before and not any(word.startswith("-DTORCH_EXTENSION_NAME") for word in line):

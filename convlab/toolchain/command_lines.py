@@ -31,7 +31,9 @@ def parse_command(words: list[str]) -> Command:
     kept = [
         flag
         for flag in parsed
-        if flag[0] not in _ABOUT_FILES and not flag[0].startswith(("-MF", "-MT", "-o")) and not _is_file_name(flag)
+        if flag[0] not in _ABOUT_FILES
+        and not flag[0].startswith(("-MF", "-MT", "-o"))
+        and not _is_file_name(flag)
     ]
     sources = tuple(flag[0] for flag in parsed if _is_file_name(flag) and not flag[0].endswith(".o"))
     return Command(compiler, tuple(flags.words(kept)), sources, ("-c",) in parsed)

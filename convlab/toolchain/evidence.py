@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import Any
 
 MAX_REMARKS = 400
-_REMARK = re.compile(r"^(?P<file>.+?):(?P<line>\d+):\d+: (?P<kind>optimized|missed|remark): +(?P<text>.*)$", re.M)
-_X86_PACKED = re.compile(r"\s(v?(fn?m(add|sub)\d*|add|sub|mul|div|sqrt|min|max)p[sd]|v?p(add|sub|mul)\w+)\s.*%(?P<register>[xyz])mm")
+_REMARK = re.compile(
+    r"^(?P<file>.+?):(?P<line>\d+):\d+: (?P<kind>optimized|missed|remark): +(?P<text>.*)$", re.M
+)
+_X86_PACKED = re.compile(
+    r"\s(v?(fn?m(add|sub)\d*|add|sub|mul|div|sqrt|min|max)p[sd]|v?p(add|sub|mul)\w+)\s.*%(?P<register>[xyz])mm"
+)
 _ARM_PACKED = re.compile(r"\s(fmla|fmls|fadd|fsub|fmul|fdiv|add|sub|mul|mla)\s+v\d+\.(4s|2d|8h|16b)")
 
 
@@ -38,7 +42,9 @@ def read_remarks(output: str, sources: tuple[Path, ...]) -> list[dict[str, Any]]
 
 
 def without_remarks(output: str) -> str:
-    return "\n".join(line for line in output.splitlines() if not re.search(r": (optimized|missed|remark): ", line))
+    return "\n".join(
+        line for line in output.splitlines() if not re.search(r": (optimized|missed|remark): ", line)
+    )
 
 
 def vector_bits(binary: Path) -> int | None:

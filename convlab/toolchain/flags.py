@@ -18,7 +18,19 @@ TAKES_ARGUMENT = {
 ROUTES = ("setuptools", "jit")
 TORCH_STANDARD = "-std=c++20"
 # Each use of these adds to the earlier ones, where other flags replace theirs.
-_CUMULATIVE = ("-I", "-L", "-l", "-isystem", "-iquote", "-idirafter", "-include", "-Wl,", "-Wp,", "-Wa,", "-X")
+_CUMULATIVE = (
+    "-I",
+    "-L",
+    "-l",
+    "-isystem",
+    "-iquote",
+    "-idirafter",
+    "-include",
+    "-Wl,",
+    "-Wp,",
+    "-Wa,",
+    "-X",
+)
 _X86_ONLY = re.compile(
     r"-m(no-)?(avx|sse|ssse|fma|bmi|f16c|amx|popcnt|vzeroupper|prefer-vector-width|fpmath|(arch|tune)=(?!native|arm|generic))"
 )
@@ -108,7 +120,9 @@ def expand_route(flags: Sequence[str]) -> tuple[str, ...]:
 
 
 def interpreter_flags() -> list[Flag]:
-    return parse(shlex.split(" ".join(sysconfig.get_config_var(name) or "" for name in ("CFLAGS", "CCSHARED"))))
+    return parse(
+        shlex.split(" ".join(sysconfig.get_config_var(name) or "" for name in ("CFLAGS", "CCSHARED")))
+    )
 
 
 def annotate(line: Sequence[str], user: Sequence[str], route: str | None) -> list[dict[str, Any]]:

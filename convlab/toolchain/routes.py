@@ -25,7 +25,9 @@ def main(tool: str, sources: list[str], include: list[str], flags: list[str]) ->
     setup(
         name=MODULE,
         packages=[],
-        ext_modules=[cpp_extension.CppExtension(MODULE, sources, include_dirs=include, extra_compile_args=flags)],
+        ext_modules=[
+            cpp_extension.CppExtension(MODULE, sources, include_dirs=include, extra_compile_args=flags)
+        ],
         cmdclass={"build_ext": cpp_extension.BuildExtension},
         script_args=["--verbose", "build_ext", "--build-lib", ".", "--build-temp", "objects"],
     )

@@ -37,7 +37,9 @@ def _included_names(path: Path, modified: int) -> list[str]:
 
 def _flag_arguments(build: Build, options: Iterable[str]) -> list[Path]:
     texts = ["".join(flag) for flag in flags.parse(build.flags)]
-    return [Path(text.removeprefix(option)) for text in texts for option in options if text.startswith(option)]
+    return [
+        Path(text.removeprefix(option)) for text in texts for option in options if text.startswith(option)
+    ]
 
 
 def scan(build: Build) -> tuple[list[Path], bool]:
@@ -72,7 +74,9 @@ def build_fingerprint(build: Build, host: Host) -> str:
         content_fingerprint(files),
         host.compilers.get(build.compiler),
         # Whether a build is skipped depends on the CPU's instruction sets even where its code does not.
-        host.cpu_id if build.kind == "tuned" or any(f.startswith("-m") for f in build.flags) else host.architecture,
+        host.cpu_id
+        if build.kind == "tuned" or any(f.startswith("-m") for f in build.flags)
+        else host.architecture,
         (host.versions["torch"], host.versions["python"]) if needs_torch else None,
         host.versions["setuptools"] if build.kind == "setuptools" else None,
         _own_code(),

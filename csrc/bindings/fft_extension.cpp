@@ -11,7 +11,9 @@ static at::Tensor fft_conv2d(const at::Tensor& input, const at::Tensor& weight, 
   const at::Tensor response = at::fft_rfftn(weight.flip({2, 3}), size).unflatten(0, {groups, -1});
   const at::Tensor terms = signal.mul(response);
   const at::Tensor product = channels == 1 ? terms.squeeze(3) : terms.sum(3);
-  return at::fft_irfftn(product.flatten(1, 2), size).slice(2, window[0], window[1]).slice(3, window[2], window[3]);
+  return at::fft_irfftn(product.flatten(1, 2), size)
+      .slice(2, window[0], window[1])
+      .slice(3, window[2], window[3]);
 }
 
 TORCH_LIBRARY(convlab_study, library) { library.def("fft_conv2d", &fft_conv2d); }

@@ -1,5 +1,5 @@
 // The subject of the flags experiment: a 3x3 convolution in three forms that people write.
-// The build chooses FORM_ROWS, FORM_PIXELS or FORM_AVX, the INDEX type, and the pragmas.
+// The build chooses FORM_ROWS, FORM_PIXELS or FORM_AVX, the STUDY_INDEX type, and the pragmas.
 #if defined(PRAGMA_O3)
 #pragma GCC optimize("O3", "unroll-loops", "omit-frame-pointer", "inline")
 #elif defined(PRAGMA_NO_O3)
@@ -16,7 +16,7 @@
 
 #include "convlab.h"
 
-typedef INDEX Index;
+typedef STUDY_INDEX Index;
 
 #if defined(FORM_ROWS)
 

@@ -2,10 +2,10 @@
 // Built with OpenMP, the output rows are shared among threads.
 #include "convlab.h"
 
-#ifndef INDEX
-#define INDEX uint32_t
+#ifndef STUDY_INDEX
+#define STUDY_INDEX uint32_t
 #endif
-typedef INDEX Index;
+typedef STUDY_INDEX Index;
 
 static void convolve_row(const float* in, const float* weight, float* out, Index channels, Index height,
                          Index width, Index kernel_rows, Index kernel_columns) {

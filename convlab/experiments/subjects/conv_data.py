@@ -39,7 +39,9 @@ class ConvData:
         dtype = self.workload.dtype
         stated = least_tolerance * min(1.0, reference.EPSILON[dtype] / reference.EPSILON["float32"])
         tolerance = max(reference.tolerance(dtype, self.workload.terms), stated)
-        return Subject(call, lambda result: reference.relative_error(result, self.answer), tolerance, **extras)
+        return Subject(
+            call, lambda result: reference.relative_error(result, self.answer), tolerance, **extras
+        )
 
 
 def _values(source: Any, shape: tuple[int, ...], dtype: str, generator: np.random.Generator) -> np.ndarray:

@@ -23,7 +23,9 @@ def fma(data: np.ndarray, context: Context) -> Subject:
     answer = np.tile(np.arange(width, dtype=np.float64) + STEPS, (context.threads, 1))
 
     def call() -> np.ndarray:
-        library.convlab_fma(c_int64(STEPS), c_float(1), c_int64(context.threads), c_void_p(values.ctypes.data))
+        library.convlab_fma(
+            c_int64(STEPS), c_float(1), c_int64(context.threads), c_void_p(values.ctypes.data)
+        )
         return values
 
     return Subject(call, lambda result: relative_error(result, answer), 0)

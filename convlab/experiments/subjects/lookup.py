@@ -67,9 +67,10 @@ class _Feed:
         if result.shape != (len(ids), self._width):
             return np.inf
         step = max(1, len(ids) // CHECKED_ROWS)
-        for start in range(step) if self._context.screening else [self._context.seed % step]:
-            answer = np.add(*_terms(ids[start::step], self._width), dtype=np.float64).astype(np.float32)
-            if not np.array_equal(result[start::step], answer):
+        blocks = [slice(start, start + CHECKED_ROWS) for start in range(0, len(ids), CHECKED_ROWS)]
+        for rows in blocks if self._context.screening else [slice(self._context.seed % step, None, step)]:
+            answer = np.add(*_terms(ids[rows], self._width), dtype=np.float64).astype(np.float32)
+            if not np.array_equal(result[rows], answer):
                 return np.inf
         return 0.0
 
@@ -91,7 +92,11 @@ def look_up(data: Tables, context: Context, way: str, change: str = "") -> Subje
         ids = np.sort(ids)
     elif change == "small table":
         ids = ids % max(1, CACHED_TABLE_BYTES // (4 * width))
-    feats, feed, out = torch.from_numpy(array), _Feed(ids, width, context), torch.empty(ids.shape[1], width) if "out=" in way else None
+    feats, feed, out = (
+        torch.from_numpy(array),
+        _Feed(ids, width, context),
+        torch.empty(ids.shape[1], width) if "out=" in way else None,
+    )
     ways: dict[str, Callable[[], Any]] = {
         "feats[ids]": lambda: feats[feed()],
         "index_select": lambda: torch.index_select(feats, 0, feed()),
@@ -121,7 +126,11 @@ def stage(data: Tables, context: Context, name: str) -> Subject:
     """The asker's function: ids into a buffer, the look-up, rows into the buffer that the device reads."""
     feats = torch.from_numpy(data.tables["plain"])
     count, width = data.ids.shape[1], feats.size(1)
-    feed, buffer, staging = _Feed(data.ids, width, context), torch.empty(count, dtype=torch.int64), torch.empty(count, width)
+    feed, buffer, staging = (
+        _Feed(data.ids, width, context),
+        torch.empty(count, dtype=torch.int64),
+        torch.empty(count, width),
+    )
     device = context.notes["device"] = "cuda" if torch.cuda.is_available() else "cpu"
     on_device = {ids.data_ptr(): ids.to(device) for ids in (feed() for _ in range(ID_SETS))}
 
@@ -154,4 +163,6 @@ def device_to_host(data: Tables, context: Context, synchronise: bool) -> Subject
             seconds += time.perf_counter() - start
         return seconds
 
-    return Subject(lambda: buffer.copy_(on_device), lambda result: float(not torch.equal(result, ids)), 0, loop)
+    return Subject(
+        lambda: buffer.copy_(on_device), lambda result: float(not torch.equal(result, ids)), 0, loop
+    )

@@ -22,7 +22,9 @@ def kernel(data: ConvData, context: Context) -> Subject:
         *workload.input_shape, *workload.output_shape[1:], *workload.weight_shape[2:], *workload.strides,
         margins[0][0], margins[1][0], *workload.dilations, workload.groups, context.threads,
     )  # fmt: skip
-    arrays = [None if array is None else placed(array, context) for array in (data.input, data.weight, data.bias)]
+    arrays = [
+        None if array is None else placed(array, context) for array in (data.input, data.weight, data.bias)
+    ]
     # NaN shows an output that was never written, or that was added to without being cleared.
     output = placed(np.full(workload.output_shape, np.nan, np.float32), context)
     pointers = [c_void_p(None if array is None else array.ctypes.data) for array in (*arrays, output)]

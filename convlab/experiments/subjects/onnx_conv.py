@@ -15,7 +15,11 @@ def session(data: ConvData, context: Context, constant_weights: bool) -> Subject
     given |= {} if data.bias is None else {"bias": data.bias}
     fed = {"input": given["input"]} if constant_weights else given
     (top, bottom), (left, right) = workload.margins
-    options = {"strides": workload.strides, "dilations": workload.dilations, "pads": [top, left, bottom, right]}
+    options = {
+        "strides": workload.strides,
+        "dilations": workload.dilations,
+        "pads": [top, left, bottom, right],
+    }
     graph = helper.make_graph(
         [helper.make_node("Conv", list(given), ["output"], group=workload.groups, **options)],  # type: ignore[arg-type]
         "conv",

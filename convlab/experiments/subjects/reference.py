@@ -18,7 +18,9 @@ def dilated(weight: np.ndarray, workload: Workload) -> np.ndarray:
     return spread
 
 
-def convolve(input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, workload: Workload) -> np.ndarray:
+def convolve(
+    input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, workload: Workload
+) -> np.ndarray:
     """Takes and returns four dimensions."""
     batch, filters, rows, columns = workload.output_shape
     groups, (row_step, column_step) = workload.groups, workload.strides
@@ -28,9 +30,13 @@ def convolve(input: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, wor
     output = np.zeros((batch, groups, filters // groups, rows, columns))
     if math.prod(weight.shape[2:]) <= MOST_TAPS_SUMMED:
         for i, j in np.ndindex(weight.shape[2:]):
-            window = padded[..., i * workload.dilations[0] :: row_step, j * workload.dilations[1] :: column_step]
+            window = padded[
+                ..., i * workload.dilations[0] :: row_step, j * workload.dilations[1] :: column_step
+            ]
             pixels = window[..., :rows, :columns].reshape(batch, groups, -1, rows * columns)
-            output += (weight[:, :, i, j].reshape(groups, filters // groups, -1) @ pixels).reshape(output.shape)
+            output += (weight[:, :, i, j].reshape(groups, filters // groups, -1) @ pixels).reshape(
+                output.shape
+            )
     else:
         size = [scipy.fft.next_fast_len(extent, real=True) for extent in workload.padded]
         signal = scipy.fft.rfft2(padded, size)
@@ -53,7 +59,11 @@ def relative_error(result: Any, reference: np.ndarray) -> float:
         return math.inf
     difference = result.reshape(reference.shape) - reference
     largest = max(abs(float(difference.max())), abs(float(difference.min())))
-    return largest / (max(float(reference.max()), -float(reference.min())) or 1) if largest == largest else math.inf
+    return (
+        largest / (max(float(reference.max()), -float(reference.min())) or 1)
+        if largest == largest
+        else math.inf
+    )
 
 
 def tolerance(dtype: str, terms: int) -> float:

@@ -17,7 +17,11 @@ def signal(data: ConvData, context: Context, function_name: str) -> Subject:
     batch, _, rows, columns = workload.input_shape
     input = placed(data.input, context).reshape(batch, groups, 1, -1, rows, columns)
     flipped = data.weight[..., ::-1, ::-1].reshape(1, groups, -1, *data.weight.shape[1:]).copy()
-    axes, (row_step, column_step), shape = (4, 5)[-workload.dimensions :], workload.strides, workload.output_shape
+    axes, (row_step, column_step), shape = (
+        (4, 5)[-workload.dimensions :],
+        workload.strides,
+        workload.output_shape,
+    )
     is_padded, bias = margins != ((0, 0), (0, 0)), data.bias
 
     def call() -> np.ndarray:

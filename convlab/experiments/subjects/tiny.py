@@ -21,7 +21,9 @@ def _operands(seed: int, *shape: int) -> np.ndarray:
     return np.random.default_rng(seed).uniform(1, 2, shape).astype(np.float32).astype(np.float64)
 
 
-def statement(seed: int, context: Context, text: str, meaning: str, library: str, dtype: str, side: int, mode: str = "") -> Subject:
+def statement(
+    seed: int, context: Context, text: str, meaning: str, library: str, dtype: str, side: int, mode: str = ""
+) -> Subject:
     """Times `text` inline, as %timeit does. Its result must be that of `meaning` in NumPy's float64."""
     x, y = _operands(seed, 2, side, side)
     exact = {"x": x, "y": y, "one": np.ones(()), "zero": np.zeros(())}
@@ -29,11 +31,16 @@ def statement(seed: int, context: Context, text: str, meaning: str, library: str
     if mode == "inference":
         context.stack.enter_context(torch.inference_mode())
     if library == "torch":
-        names = {name: torch.tensor(array, requires_grad=mode == "grad" and name == "x") for name, array in names.items()}
+        names = {
+            name: torch.tensor(array, requires_grad=mode == "grad" and name == "x")
+            for name, array in names.items()
+        }
     answer = eval(meaning, exact)
 
     def error(result: Any) -> float:
-        return float(result != answer) if isinstance(answer, str) else relative_error(result, np.asarray(answer))
+        return (
+            float(result != answer) if isinstance(answer, str) else relative_error(result, np.asarray(answer))
+        )
 
     loop = timeit.Timer(text, globals=names).timeit
     return Subject(lambda: eval(text, names), error, tolerance(dtype, side * side), loop)
@@ -64,4 +71,6 @@ def chain(seed: int, context: Context, remedy: str, items: int) -> Subject:
     def call() -> Any:
         return plain(torch.stack(points)).unbind() if remedy == "batched" else [step(p) for p in points]
 
-    return Subject(call, lambda result: relative_error(torch.stack(list(result)), answer), tolerance("float32", 3))
+    return Subject(
+        call, lambda result: relative_error(torch.stack(list(result)), answer), tolerance("float32", 3)
+    )

@@ -18,7 +18,9 @@ from convlab.measure.model import CaseSkipped, Context, Subject
 from convlab.measure.user_code import driver_call, load_built
 
 
-def tensors(data: ConvData, context: Context, layout: str | None = None) -> tuple[Tensor, Tensor, Tensor | None]:
+def tensors(
+    data: ConvData, context: Context, layout: str | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
     """Input, weight and bias in four dimensions, in the workload's dtype, under inference mode."""
     dtype = getattr(torch, data.workload.dtype)
     last = (layout or data.workload.layout) == "channels_last"
@@ -41,14 +43,30 @@ def arguments(data: ConvData, context: Context, layout: str | None = None) -> tu
         input, weight = input.squeeze(2), weight.squeeze(2)
     if len(shape_of(workload.input)) < weight.dim():
         input = input.squeeze(0)
-    padding = workload.padding if isinstance(workload.padding, str) else tuple(m[0] for m in workload.margins)[-count:]
-    return input, weight, bias, workload.strides[-count:], padding, workload.dilations[-count:], workload.groups
+    padding = (
+        workload.padding
+        if isinstance(workload.padding, str)
+        else tuple(m[0] for m in workload.margins)[-count:]
+    )
+    return (
+        input,
+        weight,
+        bias,
+        workload.strides[-count:],
+        padding,
+        workload.dilations[-count:],
+        workload.groups,
+    )
 
 
-def backend(input: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> str:
+def backend(
+    input: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+) -> str:
     """The answer of the function that torch's convolution itself asks."""
     if isinstance(padding, str):
-        padding = [(k - 1) * d // 2 * (padding == "same") for k, d in zip(weight.shape[2:], dilation, strict=True)]
+        padding = [
+            (k - 1) * d // 2 * (padding == "same") for k, d in zip(weight.shape[2:], dilation, strict=True)
+        ]
     batched = input if input.dim() == weight.dim() else input[None]
     choice = torch._C._select_conv_backend(  # type: ignore[attr-defined]
         batched, weight, bias, stride, padding, dilation, False, [0] * len(stride), groups, None
@@ -60,7 +78,9 @@ def refuse_large_unfold(data: ConvData, context: Context, given: tuple[Any, ...]
     name = context.notes["backend"] = backend(*given)
     needed = data.workload.unfold_bytes
     if name.startswith("Slow") and needed > context.memory_budget:
-        raise CaseSkipped(f"torch's {name} path needs {needed:,} bytes ({units.size(needed)}), over the memory budget")
+        raise CaseSkipped(
+            f"torch's {name} path needs {needed:,} bytes ({units.size(needed)}), over the memory budget"
+        )
 
 
 def functional(data: ConvData, context: Context, onednn: bool = True, layout: str | None = None) -> Subject:

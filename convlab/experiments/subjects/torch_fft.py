@@ -48,13 +48,19 @@ def _least_size(data: ConvData) -> list[int]:
     return sizes[-workload.dimensions :]
 
 
-def _call(data: ConvData, given: tuple[Any, ...], core: Callable[..., Tensor], size: list[int]) -> Callable[[], Tensor]:
+def _call(
+    data: ConvData, given: tuple[Any, ...], core: Callable[..., Tensor], size: list[int]
+) -> Callable[[], Tensor]:
     workload, (input, weight, bias) = data.workload, given
     window = []
     for axis in (0, 1):
         before, after = workload.margins[axis]
         window += [workload.reach[axis] - 1 - before, workload.input_shape[2 + axis] + after]
-    (row_step, column_step), (row_gap, column_gap), reach = workload.strides, workload.dilations, workload.reach
+    (row_step, column_step), (row_gap, column_gap), reach = (
+        workload.strides,
+        workload.dilations,
+        workload.reach,
+    )
 
     def call() -> Tensor:
         taps = weight
@@ -86,7 +92,12 @@ def best(data: ConvData, context: Context) -> Subject:
         return _call(data, given, _in_blocks if size[-1] < least[-1] else fft_conv2d, list(size))
 
     if context.screening:
-        roundings = (lambda n: n, next_fast_len, lambda n: next_fast_len(n, real=True), lambda n: 1 << (n - 1).bit_length())
+        roundings = (
+            lambda n: n,
+            next_fast_len,
+            lambda n: next_fast_len(n, real=True),
+            lambda n: 1 << (n - 1).bit_length(),
+        )
         sizes = {tuple(map(rounding, least)) for rounding in roundings}
         if data.workload.dimensions == 1:
             blocks = (1 << (data.workload.reach[1] * factor - 1).bit_length() for factor in (2, 4, 8, 16, 32))

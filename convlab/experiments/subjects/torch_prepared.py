@@ -14,7 +14,14 @@ def prepacked(data: ConvData, context: Context) -> Subject:
     if not torch.backends.mkldnn.is_available():
         raise CaseSkipped("this torch has no oneDNN")
     input, weight, bias = tensors(data, context, "channels_last")
-    options = [margin for margin, _ in workload.margins], workload.strides, workload.dilations, workload.groups
+    options = (
+        [margin for margin, _ in workload.margins],
+        workload.strides,
+        workload.dilations,
+        workload.groups,
+    )
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *options, list(input.shape))
     convolution = torch.ops.mkldnn._convolution_pointwise.default
-    return data.subject(partial(convolution, input, packed, bias, *options, "none", [], ""), least_tolerance=1e-5)
+    return data.subject(
+        partial(convolution, input, packed, bias, *options, "none", [], ""), least_tolerance=1e-5
+    )

@@ -24,7 +24,9 @@ def one_shot(data: ConvData, context: Context, algorithm: str = "auto", layout: 
     given = input, weight, _, *options = arguments(data, context, layout)
     call = partial(conv1d if data.workload.dimensions == 1 else conv2d, *given, algorithm=algorithm)
     if context.screening:
-        context.notes["algorithm"] = chosen_algorithm(input, weight, *options) if algorithm == "auto" else algorithm
+        context.notes["algorithm"] = (
+            chosen_algorithm(input, weight, *options) if algorithm == "auto" else algorithm
+        )
         if context.notes["algorithm"] == "torch":
             refuse_large_unfold(data, context, given)
 
@@ -42,7 +44,16 @@ def prepared(data: ConvData, context: Context, layout: str) -> Subject:
     with torch.inference_mode(False):
         kind = torch.nn.Conv1d if data.workload.dimensions == 1 else torch.nn.Conv2d
         stride, padding, dilation, groups = options
-        layer = kind(weight.size(1) * groups, len(weight), weight.shape[2:], stride, padding, dilation, groups, bias is not None)
+        layer = kind(
+            weight.size(1) * groups,
+            len(weight),
+            weight.shape[2:],
+            stride,
+            padding,
+            dilation,
+            groups,
+            bias is not None,
+        )
         layer.weight = torch.nn.Parameter(weight.clone())
         layer.bias = None if bias is None else torch.nn.Parameter(bias.clone())
         model = optimize(layer.eval())

@@ -27,10 +27,14 @@ def _winners(groups: list[Comparison]) -> str:
 def crossover(run: Run) -> Parts:
     every = run.groups("algorithms", part="sweep")
     for index, channels in enumerate(sorted({group.parameters["channels"] for group in every})):
-        groups = sorted((g for g in every if g.parameters["channels"] == channels), key=lambda g: g.parameters["kernel"])
+        groups = sorted(
+            (g for g in every if g.parameters["channels"] == channels), key=lambda g: g.parameters["kernel"]
+        )
         figure, [axes] = drawing.canvas(3.4)
         for variant in dict.fromkeys(case.variant for group in groups for case in group.listed()):
-            points = {g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.variant == variant}
+            points = {
+                g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.variant == variant
+            }
             forced = {"linestyle": ":", "markerfacecolor": "none"} if variant.startswith(f"{OURS} ") else {}
             drawing.curve(axes, variant, points, **forced)
         drawing.log_scale(axes.yaxis)
@@ -41,7 +45,9 @@ def crossover(run: Run) -> Parts:
             f"Fastest on a {groups[0].parameters['input'][-1]}² image of {units.plural(channels, 'channel')}, on one thread: "
             f"{_winners(groups)}. A missing point was skipped or failed; the last section says why."
         )
-        yield Picture(f"algorithms-crossover-c{channels}" if index else "algorithms-crossover", caption, figure)
+        yield Picture(
+            f"algorithms-crossover-c{channels}" if index else "algorithms-crossover", caption, figure
+        )
 
 
 def roofline(run: Run) -> Parts:
@@ -76,23 +82,45 @@ def roofline(run: Run) -> Parts:
 
 def winner_map(run: Run) -> Parts:
     groups = [group for group in run.groups("algorithms", part="map") if group.ranked()]
-    kernels, channels = (sorted({group.parameters[key] for group in groups}) for key in ("kernel", "channels"))
+    kernels, channels = (
+        sorted({group.parameters[key] for group in groups}) for key in ("kernel", "channels")
+    )
     figure, [axes] = drawing.canvas(0.6 + 0.45 * len(channels))
     wins: dict[str, int] = {}
     for group in groups:
         best, *others = group.ranked()
         x, y = kernels.index(group.parameters["kernel"]), channels.index(group.parameters["channels"])
         is_clear = not others or others[0].over(best).above_one
-        axes.add_patch(Rectangle((x - 0.48, y - 0.47), 0.96, 0.94, color=drawing.look(best.variant)["color"], alpha=0.3, linewidth=0))
+        axes.add_patch(
+            Rectangle(
+                (x - 0.48, y - 0.47),
+                0.96,
+                0.94,
+                color=drawing.look(best.variant)["color"],
+                alpha=0.3,
+                linewidth=0,
+            )
+        )
         name = best.variant.replace(" ", "\n", len(kernels) > 3)
-        axes.text(x, y, f"{name}{'' if is_clear else '*'}\n{best.time}", ha="center", va="center", fontsize=6.5)
+        axes.text(
+            x, y, f"{name}{'' if is_clear else '*'}\n{best.time}", ha="center", va="center", fontsize=6.5
+        )
         wins[best.variant] = wins.get(best.variant, 0) + 1
     axes.set_xticks(range(len(kernels)), map(str, kernels))
     axes.set_yticks(range(len(channels)), map(str, channels))
-    axes.set(xlim=(-0.5, len(kernels) - 0.5), ylim=(-0.5, len(channels) - 0.5), xlabel="kernel size", ylabel="channels")
+    axes.set(
+        xlim=(-0.5, len(kernels) - 0.5),
+        ylim=(-0.5, len(channels) - 0.5),
+        xlabel="kernel size",
+        ylabel="channels",
+    )
     axes.grid(False)
     tally = ", ".join(f"{variant} in {count}" for variant, count in wins.items())
-    yield Picture("algorithms-map", f"The fastest algorithm in {len(groups)} cells: {tally}. A star marks a lead within the noise.", figure)
+    yield Picture(
+        "algorithms-map",
+        f"The fastest algorithm in {len(groups)} cells: {tally}. A star marks a lead within the noise.",
+        figure,
+    )
 
 
 def picture_name(prefix: str, name: str) -> str:

@@ -34,11 +34,30 @@ def _heat_map(cases: Sequence[Timed], norm: LogNorm) -> Figure:
     grid = [[places[r, c].median if (r, c) in places else float("nan") for c in columns] for r in rows]
     figure, [axes] = drawing.canvas(1.5 + 0.16 * len(rows))
     table = pd.DataFrame(grid, [drawing.label(r, 26) for r in rows], [drawing.label(c, 26) for c in columns])
-    sns.heatmap(table, ax=axes, norm=norm, cmap="mako_r", cbar=False, linewidths=0.5, xticklabels=True, yticklabels=True)
+    sns.heatmap(
+        table,
+        ax=axes,
+        norm=norm,
+        vmin=norm.vmin,
+        vmax=norm.vmax,
+        cmap="mako_r",
+        cbar=False,
+        linewidths=0.5,
+        xticklabels=True,
+        yticklabels=True,
+    )
     for (row, column), case in places.items():
         text = units.number(case.median * 1e3) if case.ok else case.status[:5]
         colour = "white" if case.ok and norm(case.median) > 0.4 else "black"
-        axes.text(columns.index(column) + 0.5, rows.index(row) + 0.5, text, ha="center", va="center", color=colour, fontsize=6)
+        axes.text(
+            columns.index(column) + 0.5,
+            rows.index(row) + 0.5,
+            text,
+            ha="center",
+            va="center",
+            color=colour,
+            fontsize=6,
+        )
     axes.set_xticks(axes.get_xticks(), table.columns, rotation=55, ha="right", rotation_mode="anchor")
     axes.tick_params("y", labelrotation=0)
     axes.grid(False)
@@ -68,7 +87,9 @@ def matrix(run: Run) -> Parts:
                     f"The same convolution takes from {timed[0].time} ({timed[0].variant}) to {timed[-1].time} "
                     f"({timed[-1].variant}). Blank cells were not built. The table of builds has the intervals."
                 )
-            yield Picture(f"{block_name}-rows-{index + 1}" if index else block_name, caption, _heat_map(shown, norm))
+            yield Picture(
+                f"{block_name}-rows-{index + 1}" if index else block_name, caption, _heat_map(shown, norm)
+            )
 
     builds = run.jobs[cases[0].job]["builds"]
     yield Table(
@@ -108,7 +129,9 @@ def origins(run: Run) -> Parts:
         folded=True,
     )
     lines = [[name, line] for name, build in builds.items() for line in build.get("commands", ())]
-    yield Table("flags-commands", "The compile and link lines that ran.", ["build", "line"], lines, folded=True)
+    yield Table(
+        "flags-commands", "The compile and link lines that ran.", ["build", "line"], lines, folded=True
+    )
 
 
 def cause(run: Run) -> Parts:
@@ -121,7 +144,12 @@ def cause(run: Run) -> Parts:
     widths = f"Widest arithmetic in the machine code: fast {vector_width(builds['fast'])}, slow {vector_width(builds['slow'])}."
     columns = ["place", "source", "fast build", "slow build"]
     if remarks := differing_remarks(builds["fast"], builds["slow"]):
-        yield Table("flags-remarks", f"What the optimiser said about the loops that differ. {widths}", columns, remarks)
+        yield Table(
+            "flags-remarks",
+            f"What the optimiser said about the loops that differ. {widths}",
+            columns,
+            remarks,
+        )
     else:
         yield f"The optimiser's remarks show the same loops vectorised in both builds. {widths}"
     yield Table(

@@ -15,19 +15,37 @@ STAGES = (gather.COPY_IDS, gather.INDEXING, gather.STAGE_ROWS, gather.WHOLE)
 
 
 def distribution(run: Run) -> Parts:
-    for name, groups in drawing.pages("gather-distribution", [g for g in run.groups("gather") if g.ranked()], 4):
+    for name, groups in drawing.pages(
+        "gather-distribution", [g for g in run.groups("gather") if g.ranked()], 4
+    ):
         figure, panels = drawing.canvas(0.4 + 1.3 * len(groups), len(groups), sharex=True)
         facts = []
         for axes, group in zip(panels, groups, strict=True):
             cases = [case for case in group.listed() if case.ok and case.variant in WAYS]
             for row, case in enumerate(cases):
                 colour, times = drawing.look(case.variant)["color"], case.samples["seconds"]
-                sns.scatterplot(x=times, y=row + (case.samples["round"] % 5 - 2) / 10, ax=axes, color=colour, s=4, linewidth=0, alpha=0.7)
+                sns.scatterplot(
+                    x=times,
+                    y=row + (case.samples["round"] % 5 - 2) / 10,
+                    ax=axes,
+                    color=colour,
+                    s=4,
+                    linewidth=0,
+                    alpha=0.7,
+                )
                 axes.plot(case.median, row, "|", color="black", markersize=7)
             drawing.name_rows(axes, [case.variant for case in cases])
             axes.set_title(group.name)
-            ways = sorted((case for case in cases if case.variant != gather.COPY), key=lambda case: case.median)
-            facts += [f"at {group.name}, from {ways[0].time} ({ways[0].variant}) to {ways[-1].time} ({ways[-1].variant})"] if ways else []
+            ways = sorted(
+                (case for case in cases if case.variant != gather.COPY), key=lambda case: case.median
+            )
+            facts += (
+                [
+                    f"at {group.name}, from {ways[0].time} ({ways[0].variant}) to {ways[-1].time} ({ways[-1].variant})"
+                ]
+                if ways
+                else []
+            )
         drawing.log_scale(panels[-1].xaxis)
         panels[-1].set_xlabel("time a call")
         yield Picture(name, f"Every sample, with its case's median: {'; '.join(facts)}.", figure)
@@ -35,13 +53,29 @@ def distribution(run: Run) -> Parts:
 
 def causes(run: Run) -> Parts:
     group = cause_group(run)
-    names = (gather.INDEXING, gather.SELECT, gather.HUGE_OUTPUT, gather.KEPT_HEAP, gather.SELECT_OUT, *gather.CHANGES.values(), gather.COPY)
+    names = (
+        gather.INDEXING,
+        gather.SELECT,
+        gather.HUGE_OUTPUT,
+        gather.KEPT_HEAP,
+        gather.SELECT_OUT,
+        *gather.CHANGES.values(),
+        gather.COPY,
+    )
     shown = [case for name in names for case in group.ranked() if case.variant == name]
     indexing, reused = group.case(gather.INDEXING), group.case(gather.SELECT_OUT)
     caption = f"One change at a time, at {group.name}. index_select into a reused output runs at {indexing.over(reused)} the speed of feats[ids]."
     yield Picture("gather-causes", caption, drawing.time_dots(shown))
-    rows = [[c.variant, seconds(c.median), seconds(c.percentile(0)), seconds(c.percentile(100))] for c in map(group.case, STAGES)]
-    yield Table("gather-stages", "The asker's function, stage by stage.", ["stage", "median", "fastest", "slowest"], rows)
+    rows = [
+        [c.variant, seconds(c.median), seconds(c.percentile(0)), seconds(c.percentile(100))]
+        for c in map(group.case, STAGES)
+    ]
+    yield Table(
+        "gather-stages",
+        "The asker's function, stage by stage.",
+        ["stage", "median", "fastest", "slowest"],
+        rows,
+    )
 
 
 def cases(run: Run) -> Parts:

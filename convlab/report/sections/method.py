@@ -67,7 +67,13 @@ def machine(run: Run) -> Parts:
 
 def noise(run: Run) -> Parts:
     rows = [
-        [experiment, name, Quantity(threads), times(floor), percent(max(floor.high, 1 / max(floor.low, 1e-9)) - 1)]
+        [
+            experiment,
+            name,
+            Quantity(threads),
+            times(floor),
+            percent(max(floor.high, 1 / max(floor.low, 1e-9)) - 1),
+        ]
         for (experiment, name), group in run.comparisons.items()
         if experiment != "calibrate"
         for threads in group.thread_counts
@@ -79,9 +85,15 @@ def noise(run: Run) -> Parts:
 
 def untimed(run: Run) -> Parts:
     listed = [case for group in run.comparisons.values() for case in group.listed()]
-    rows = [[c.experiment, c.group, c.variant, Quantity(c.threads), c.status, c.reason] for c in listed if not c.ok]
+    rows = [
+        [c.experiment, c.group, c.variant, Quantity(c.threads), c.status, c.reason]
+        for c in listed
+        if not c.ok
+    ]
     columns = ["experiment", "group", "variant", "threads", "status", "reason"]
-    yield Table("untimed", f"{units.plural(len(rows), 'case')} with no time, and why.", columns, rows, folded=True)
+    yield Table(
+        "untimed", f"{units.plural(len(rows), 'case')} with no time, and why.", columns, rows, folded=True
+    )
     if empty := [f"{case.variant} ({case.group})" for case in listed if case.is_empty]:
         yield f"No slower than an empty call, so they may not be doing what they appear to: {'; '.join(empty)}."
 

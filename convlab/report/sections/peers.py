@@ -14,7 +14,12 @@ TITLE = "Our operators against the fastest peers"
 def targets(run: Run) -> Parts:
     outcome = {True: "met", False: "missed", None: NOT_MEASURED}
     rows = [[s.name, Quantity(s.threads), s.target, s.measured, outcome[s.met]] for s in standings(run)]
-    yield Table("peers-targets", "Speed-up over the fastest peer, by family.", ["family", "threads", "target", "measured", "result"], rows)
+    yield Table(
+        "peers-targets",
+        "Speed-up over the fastest peer, by family.",
+        ["family", "threads", "target", "measured", "result"],
+        rows,
+    )
 
 
 def _row_name(contest: Contest) -> str:
@@ -32,7 +37,12 @@ def speedups(run: Run) -> Parts:
     for name, page in drawing.pages("peers", list(rows.values())):
         figure, [axes] = drawing.canvas(0.8 + 0.135 * len(page))
         for index, threads in enumerate(counts):
-            points = {row: c.speedup for row, members in enumerate(page) for c in members if c.ours.threads == threads}
+            points = {
+                row: c.speedup
+                for row, members in enumerate(page)
+                for c in members
+                if c.ours.threads == threads
+            }
             ratios, offset = list(points.values()), 0.5 * ((index + 0.5) / len(counts) - 0.5)
             axes.errorbar(
                 [ratio.value for ratio in ratios], [row + offset for row in points], xerr=drawing.whiskers(ratios),
@@ -46,7 +56,11 @@ def speedups(run: Run) -> Parts:
         drawing.legend(figure)
         ratios = [contest.speedup for members in page for contest in members]
         wins, losses = sum(r.above_one for r in ratios), sum(r.differs and not r.above_one for r in ratios)
-        yield Picture(name, f"Of {len(ratios)} comparisons, convlab wins {wins}, loses {losses} and ties {len(ratios) - wins - losses}.", figure)
+        yield Picture(
+            name,
+            f"Of {len(ratios)} comparisons, convlab wins {wins}, loses {losses} and ties {len(ratios) - wins - losses}.",
+            figure,
+        )
 
 
 def shapes(run: Run) -> Parts:
@@ -57,7 +71,18 @@ def shapes(run: Run) -> Parts:
             c.ours.parameters.get("algorithm", ""), times(c.speedup), peak, percent(limits.share_of_bandwidth(run, c.ours)),
         ]  # fmt: skip
 
-    columns = ["family", "shape", "threads", "peer", "peer's time", "ours", "algorithm", "speed-up", "FMA peak", "copy bandwidth"]
+    columns = [
+        "family",
+        "shape",
+        "threads",
+        "peer",
+        "peer's time",
+        "ours",
+        "algorithm",
+        "speed-up",
+        "FMA peak",
+        "copy bandwidth",
+    ]
     caption = (
         "Each shape against its fastest peer, both sides in their best layout. A share of the machine's limit passes "
         "100% where an algorithm needs fewer operations than the direct sum, or the data stays in a cache."

@@ -17,10 +17,17 @@ def _panels(groups: list[Comparison]) -> Figure:
     figure, panels = drawing.canvas(0.9 + 1.25 * rows, rows, columns)
     for axes, group in zip(panels, groups, strict=False):
         for variant in dict.fromkeys(case.variant for case in group.listed()):
-            drawing.curve(axes, variant, {c.threads: c.interval for c in group.listed() if c.ok and c.variant == variant})
+            drawing.curve(
+                axes,
+                variant,
+                {c.threads: c.interval for c in group.listed() if c.ok and c.variant == variant},
+            )
         drawing.log_scale(axes.yaxis)
         drawing.log_ticks(axes, group.thread_counts)
-        axes.set(title=drawing.label(size_label(group) if "kernel" in group.parameters else group.name, 22), xlabel="threads")
+        axes.set(
+            title=drawing.label(size_label(group) if "kernel" in group.parameters else group.name, 22),
+            xlabel="threads",
+        )
     for unused in panels[len(groups) :]:
         unused.set_visible(False)
     figure.supylabel("time a call", fontsize=7)
@@ -47,7 +54,13 @@ def scaling(run: Run) -> Parts:
 
 def verdicts_by_size(run: Run) -> Parts:
     rows = [[claim, size, *judgement] for claim in BY_SIZE for size, judgement in by_size(run, claim)]
-    yield Table("threads-by-size", "Each claim at each kernel size.", ["claim", "size", "verdict", "measured"], rows, folded=True)
+    yield Table(
+        "threads-by-size",
+        "Each claim at each kernel size.",
+        ["claim", "size", "verdict", "measured"],
+        rows,
+        folded=True,
+    )
 
 
 def vectors(run: Run) -> Parts:

@@ -1,0 +1,20 @@
+# The full matrix, more shapes and more rounds.
+run: paper
+timing: {rounds: 8, threaded_rounds: 12}
+budget: {round_seconds: 0.1, case_seconds: 3}
+flags:
+  sources: [rows-int-plain, rows-u32-plain, rows-i64-plain, pixels-int-plain, avx-int-plain]
+  include:
+    - set: [thread-direct, thread-direct-O1, thread-extension, thread-extension-O1, thread-extension-no-O]
+      source: [rows-int-pragmas, rows-int-noO3]
+    - {compiler: gcc, set: thread-more-flags, source: rows-int-pragmas}
+    - set: [thread-direct, thread-extension]
+      source: [rows-u32-pragmas, rows-i64-pragmas, pixels-int-pragmas, avx-int-pragmas]
+algorithms:
+  sweep: {kernel_sizes: [3, 7, 15, 31, 64, 128, 256]}
+  map: {kernel_sizes: [3, 7, 15]}
+  workloads:
+    rgb-256-k11: {input: [1, 3, 256, 256], weight: [3, 3, 11, 11], padding: 5}
+overhead:
+  sides: [1, 8, 32, 128, 256, 1024]
+  compile: true

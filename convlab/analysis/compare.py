@@ -1,0 +1,91 @@
+"""What changed between two runs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convlab import stats
+from convlab.analysis.run import Run, Timed
+from convlab.stats import Interval
+
+LEAST_DRIFT = 1.05
+# The parameters that make a workload: cases that differ in one did different work under the same name.
+WORKLOAD = (
+    "input", "weight", "bias", "stride", "padding", "dilation", "groups", "dtype", "layout", "content",
+    "rows", "ids", "width", "items",
+)  # fmt: skip
+Key = tuple[str, str, str, int]
+
+
+@dataclass
+class Change:
+    before: Timed
+    after: Timed
+    ratio: Interval  # the later time over the earlier
+
+
+@dataclass
+class Changes:
+    settings: list[tuple[str, Any, Any]]
+    drift: float
+    timed: list[Change] = field(default_factory=list)
+    untimed: list[tuple[Key, str]] = field(default_factory=list)
+    broken: list[Key] = field(default_factory=list)
+
+    def slower_than(self, percent: float) -> list[Change]:
+        """The machine's own limits are no regression of the user's."""
+        return [c for c in self.timed if c.ratio.low > 1 + percent / 100 and c.after.experiment != "limits"]
+
+
+def _flat(value: Any, key: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        return {key: value}
+    return {name: leaf for part, item in value.items() for name, leaf in _flat(item, f"{key}.{part}").items()}
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    def among_jobs(key: str) -> str:
+        return ", ".join(sorted({str(job[key]) for job in run.jobs.values()}))
+
+    described = {key: among_jobs(key) for key in ("revision", "environment")}
+    return _flat(run.host, "machine") | described | _flat(run.config, "config")
+
+
+def _cases(run: Run) -> dict[Key, Timed]:
+    listed = (case for group in run.comparisons.values() for case in group.listed())
+    return {(c.experiment, c.group, c.variant, c.threads): c for c in listed if c.experiment != "calibrate"}
+
+
+def _wander(case: Timed) -> float:
+    """How far the case moved from round to round. A change that lasts a whole job does not average out."""
+    medians = np.log(stats.round_medians(case.series()))
+    return math.exp(medians.std(ddof=1)) if len(medians) > 1 else 1.0
+
+
+def compare(first: Run, second: Run) -> Changes:
+    old, new = _settings(first), _settings(second)
+    settings = [(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
+    before, after = _cases(first), _cases(second)
+    drift = LEAST_DRIFT
+    if first.host["cpu_id"] == second.host["cpu_id"]:  # then its limits can only have drifted
+        limits = [(before[k], after[k]) for k in before.keys() & after.keys() if k[0] == "limits"]
+        drift = max(
+            [drift, *(max(a.median / b.median, b.median / a.median) for a, b in limits if a.ok and b.ok)]
+        )
+    changes = Changes(settings, drift)
+    for key in before | after:
+        a, b = before.get(key), after.get(key)
+        if not a or not b:
+            changes.untimed.append((key, f"only in the {'first' if a else 'second'} run"))
+        elif any(a.parameters.get(name) != b.parameters.get(name) for name in WORKLOAD):
+            changes.untimed.append((key, "the workloads differ"))
+        elif a.ok and b.ok:
+            ratio = stats.unpaired_ratio(b.series(), a.series(), max(drift, _wander(a), _wander(b)))
+            changes.timed.append(Change(a, b, ratio))
+        elif a.status != b.status:
+            changes.untimed.append((key, f"{a.status}, now {b.status} {b.reason}".strip()))
+            changes.broken += [key] * (a.ok and b.status in ("failed", "wrong"))
+    changes.timed.sort(key=lambda change: -change.ratio.value)
+    return changes

@@ -1,0 +1,173 @@
+"""The `convlab` command: argument parsing and printing. Each command imports only what it needs."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from convlab.errors import UserError
+
+if TYPE_CHECKING:
+    from convlab.config.schema import Config
+
+SLOWER, BAD_INPUT = 1, 2
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _config(arguments: argparse.Namespace) -> "Config":
+    from convlab.config.loading import load_config
+
+    overrides = {"budget": {"call_seconds": arguments.timeout}} if arguments.timeout else {}
+    return load_config(arguments.configfile, overrides, local=False)
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    from convlab.pipeline.lab import create
+
+    create(arguments.folder)
+    print(f"Wrote {arguments.folder / 'config'}. In {arguments.folder}, run: convlab run --cores all")
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from convlab.report.write import write_report
+
+    print(write_report(arguments.run), f"Report: {arguments.run / 'report.html'}", sep="\n")
+    return 0
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from convlab import store
+    from convlab.analysis.compare import compare
+    from convlab.analysis.run import Run
+    from convlab.report.comparison import write_comparison
+
+    changes = compare(Run(store.load(arguments.first)), Run(store.load(arguments.second)))
+    print(write_comparison(changes, arguments.out))
+    if arguments.fail_if_slower is None:
+        return 0
+    if all(change.after.experiment == "limits" for change in changes.timed) and not changes.broken:
+        raise UserError("the runs share no timed case, so nothing can be called slower or not.")
+    slower = changes.slower_than(arguments.fail_if_slower)
+    print(
+        f"\nCases surely over {arguments.fail_if_slower:g}% slower: {len(slower)}. Newly broken: {len(changes.broken)}."
+    )
+    return SLOWER if slower or changes.broken else 0
+
+
+def _blame(arguments: argparse.Namespace) -> int:
+    from convlab.diagnose.blame import blame
+    from convlab.report.diagnoses import blame_json, blame_text
+
+    found = blame(
+        arguments.sources, arguments.fast, arguments.slow, arguments.driver, _config(arguments), _say
+    )
+    print(json.dumps(blame_json(found), indent=1) if arguments.json else blame_text(found))
+    return 0
+
+
+def _why(arguments: argparse.Namespace) -> int:
+    from convlab.diagnose.why import why
+    from convlab.report.diagnoses import why_text
+
+    print(why_text(why(arguments.target, arguments.top, _config(arguments), _say)))
+    return 0
+
+
+def percentage(text: str) -> float:
+    value = float(text.removesuffix("%"))
+    if not 0 <= value < math.inf:
+        raise ValueError(text)
+    return value
+
+
+def positive_count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="convlab", description="Why is this CPU kernel slow under PyTorch?")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    timing = argparse.ArgumentParser(add_help=False)
+    timing.add_argument(
+        "--timeout", type=positive_count, metavar="SECONDS", help="for one call (default: 30)"
+    )
+    timing.add_argument(
+        "--configfile", type=Path, action="append", default=[], metavar="F", help="timing and budget settings"
+    )
+
+    init = commands.add_parser("init", help="make a folder with configs to edit and run")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.set_defaults(command=_init)
+
+    commands.add_parser("run", help="run the workflow here; takes snakemake's arguments")
+
+    report = commands.add_parser("report", help="rebuild summaries, figures and report from stored samples")
+    report.add_argument("run", type=Path, metavar="RUN_DIR")
+    report.set_defaults(command=_report)
+
+    compare = commands.add_parser("compare", help="what changed between two runs")
+    compare.add_argument("first", type=Path, metavar="RUN_A")
+    compare.add_argument("second", type=Path, metavar="RUN_B")
+    compare.add_argument(
+        "--fail-if-slower",
+        type=percentage,
+        metavar="PCT",
+        help="exit 1 if a case of RUN_B is surely this much slower, or newly broken",
+    )
+    compare.add_argument(
+        "--out",
+        type=Path,
+        default=Path("comparison"),
+        metavar="DIR",
+        help="for the table and the figure (default: comparison)",
+    )
+    compare.set_defaults(command=_compare)
+
+    blame = commands.add_parser("blame", parents=[timing], help="which flag made this code slow")
+    blame.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
+    forms = 'a compiler with flags, lines from a build log, or "setuptools" or "jit" with extra flags'
+    blame.add_argument("--fast", required=True, metavar="CMD", help=forms)
+    blame.add_argument("--slow", required=True, metavar="CMD", help="as --fast")
+    blame.add_argument(
+        "--driver",
+        type=Path,
+        metavar="F",
+        help="a Python file whose make_call(library) returns the call to time",
+    )
+    blame.add_argument("--json", action="store_true", help="print one JSON object")
+    blame.set_defaults(command=_blame)
+
+    why = commands.add_parser(
+        "why", parents=[timing], help="which layers of a model are slow on this CPU, and why"
+    )
+    why.add_argument("target", metavar="MODULE:FUNCTION", help="returns a model and its example inputs")
+    why.add_argument(
+        "--top", type=positive_count, default=4, metavar="N", help="layers to examine (default: 4)"
+    )
+    why.set_defaults(command=_why)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words[:1] == ["run"]:  # the rest is Snakemake's to parse
+            from convlab.pipeline.lab import run_workflow
+
+            run_workflow(words[1:])
+        arguments = _parser().parse_args(words)
+        return int(arguments.command(arguments))
+    except (UserError, OSError) as error:
+        _say(f"convlab: {error}")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return 130

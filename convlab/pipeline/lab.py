@@ -1,0 +1,33 @@
+"""The workflow from an installed package, in a folder of the user's."""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from convlab.config.loading import read_layer
+from convlab.errors import UserError
+from convlab.paths import WORKFLOW
+
+
+def create(folder: Path) -> None:
+    if (folder / "config").exists():
+        raise UserError(f"{folder / 'config'}: already exists, and is left as it is. Name another folder.")
+    for source in sorted((WORKFLOW / "config").rglob("*.yaml")):
+        target = folder / source.relative_to(WORKFLOW)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)  # without the package's permissions, which may be read-only
+
+
+def run_workflow(arguments: list[str]) -> NoReturn:
+    # Snakemake parses config files before the Snakefile can, with no limits and vaguer errors.
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="*", type=Path, default=[])
+    for path in parser.parse_known_args(arguments)[0].configfile:
+        read_layer(path)
+    os.execv(
+        sys.executable,
+        [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile"), *arguments],
+    )

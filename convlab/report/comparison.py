@@ -1,0 +1,93 @@
+"""What `convlab compare` prints and draws."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from convlab import store
+from convlab.analysis.compare import Change, Changes
+from convlab.files import write_text
+from convlab.report import drawing
+from convlab.report.document import Table
+from convlab.report.formats import plain_table
+from convlab.report.write import figure_style
+
+MOST_SHOWN = 30
+
+
+def _name(change: Change) -> str:
+    case = change.after
+    return f"{case.group}: {case.variant}" + (f" ({case.threads} threads)" if case.threads > 1 else "")
+
+
+def _verdict(change: Change) -> str:
+    return "slower" if change.ratio.above_one else "faster" if change.ratio.differs else "no clear change"
+
+
+def _draw(changes: Changes, stem: Path) -> None:
+    shown = sorted(changes.timed, key=lambda c: (not c.ratio.differs, -abs(math.log(c.ratio.value))))[
+        :MOST_SHOWN
+    ]
+    shown.sort(key=lambda change: -change.ratio.value)
+    colours = {"slower": drawing.RED, "faster": drawing.BLUE}
+    with figure_style():
+        figure, [axes] = drawing.canvas(0.7 + 0.24 * len(shown))
+        for row, change in enumerate(shown):
+            colour = colours.get(_verdict(change), drawing.GREY)
+            axes.errorbar(
+                change.ratio.value, row, xerr=drawing.whiskers([change.ratio]), marker="o", color=colour
+            )
+        axes.axvline(1, color="black", linewidth=0.8)
+        drawing.name_rows(axes, list(map(_name, shown)))
+        drawing.log_scale(axes.xaxis, drawing.factor)
+        axes.set(
+            xlabel="second run's time over first's",
+            title=f"largest {len(shown)} of {len(changes.timed)} changes",
+        )
+        drawing.save(figure, stem)
+
+
+def write_comparison(changes: Changes, folder: Path) -> str:
+    """Writes the table of every case and the figure, and returns the text for a terminal."""
+    rows = [
+        (*(getattr(c.after, column) for column in store.KEY), c.before.median, c.after.median, c.ratio.value, c.ratio.low, c.ratio.high, _verdict(c))
+        for c in changes.timed
+    ]  # fmt: skip
+    rows += [(*key, *[math.nan] * 5, note) for key, note in changes.untimed]
+    columns = [*store.KEY, "first_s", "second_s", "ratio", "ratio_low", "ratio_high", "change"]
+    write_text(folder / "comparison.csv", store.to_csv(pd.DataFrame(rows, columns=columns)))
+    if changes.timed:
+        _draw(changes, folder / "comparison")
+
+    clear = [change for change in changes.timed if change.ratio.differs]
+    settings = [
+        [key, *("—" if value is None else str(value)[:60] for value in values)]
+        for key, *values in changes.settings
+    ]
+    caption = (
+        f"{len(clear)} of {len(changes.timed)} shared cases changed clearly. The runs were not interleaved, "
+        f"so each interval is widened by at least {changes.drift - 1:.0%} for drift."
+    )
+    tables = [
+        Table("", f"Differences in machine, versions and config: {len(settings)}.", ["setting", "first", "second"], settings),
+        Table(
+            "", caption, ["experiment", "case", "first", "second", "ratio", ""],
+            [[c.after.experiment, _name(c), c.before.time, c.after.time, str(c.ratio), _verdict(c)] for c in clear],
+        ),
+        Table("", f"Cases with no ratio: {len(changes.untimed)}.", [*store.KEY, ""], [[*map(str, key), note] for key, note in changes.untimed]),
+    ]  # fmt: skip
+    parts = []
+    for table in tables:
+        parts.append(table.caption)
+        if table.rows:
+            limit = len(table.rows) if table is tables[0] else MOST_SHOWN
+            more = f"\n… and {len(table.rows) - limit} more" * (len(table.rows) > limit)
+            parts.append(plain_table(Table("", "", table.columns, table.rows[:limit])) + more)
+    return "\n\n".join(
+        [
+            *parts,
+            f"Every case: {folder / 'comparison.csv'}"
+            + f"\nFigure: {folder / 'comparison.png'}" * bool(changes.timed),
+        ]
+    )

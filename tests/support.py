@@ -1,0 +1,140 @@
+"""What several test files share."""
+
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from convlab import store
+from convlab.analysis.run import Run
+from convlab.config.loading import load_config
+from convlab.experiments import PUZZLES
+from convlab.machine.host import describe
+from convlab.pipeline.plan import Plan
+
+ROOT = Path(__file__).parents[1]
+FIXTURE = ROOT / "tests/fixtures/format-1"
+QUICK = {"timing": {"rounds": 2, "threaded_rounds": 2, "samples": 2, "sample_seconds": 0.0005}}
+# A workflow of one small build, which needs no torch.
+TINY = QUICK | dict.fromkeys(("algorithms", "threads", "overhead", "gather", "peers", "calibrate")) | {
+    "run": "tiny",
+    "flags": {
+        "workload": {"input": [1, 2, 20, 20], "weight": [2, 2, 3, 3]},
+        "compilers": {"clang": None},
+        "sets": {name: None for name in load_config(local=False).flags.sets if name != "O2"},
+        "include": [],
+        "routes": None,
+        "bisect": None,
+    },
+}  # fmt: skip
+
+
+def merged(base, overlay):
+    if not (isinstance(base, dict) and isinstance(overlay, dict)):
+        return overlay
+    return base | {key: merged(base.get(key), value) for key, value in overlay.items()}
+
+
+def write_config(folder, *layers, name="mine.yaml"):
+    content = {}
+    for layer in layers:
+        content = merged(content, layer)
+    (folder / name).write_text(yaml.safe_dump(content, allow_unicode=True, sort_keys=False), encoding="utf-8")
+    return folder / name
+
+
+def snakemake_command(*arguments, root=ROOT):
+    return [sys.executable, "-m", "snakemake", "--snakefile", str(root / "Snakefile"), *map(str, arguments)]
+
+
+def snakemake(folder, *arguments, root=ROOT, check=True, env=None):
+    done = subprocess.run(
+        snakemake_command(*arguments, root=root),
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=580,
+        env=os.environ | (env or {}),
+    )
+    assert (done.returncode == 0) == check, done.stdout[-6000:]
+    return done.stdout
+
+
+def plan_for(config, **host_facts):
+    facts = asdict(describe(["c++", "g++", "clang++"])) | {"affinity": 2, "quota": None} | host_facts
+    return Plan(config, type(describe())(**facts), None)
+
+
+def synthetic_run(seconds, noise=0.01, config=None, experiments=PUZZLES):
+    """The config's real cases, with seeded samples around `seconds(group, variant, threads)`."""
+    config = config or load_config(local=False)
+    plan = plan_for(config, features=["avx2", "sse4_1"])
+    generator, cases, samples = np.random.default_rng(0), [], []
+    jobs = [job for job in plan.jobs.values() if job.experiment in experiments and job.name != "flags-cause"]
+    for job in jobs:
+        for group in job.groups:
+            for slot, case in enumerate(group.cases):
+                key = {
+                    "experiment": group.experiment,
+                    "group": group.name,
+                    "variant": case.variant,
+                    "threads": case.threads,
+                }
+                notes = {"backend": "oneDNN", "device": "cpu", "fp_state": "unchanged"}
+                cases.append(
+                    key
+                    | {
+                        "baseline": group.baseline,
+                        "status": "ok",
+                        "reason": "",
+                        "error": 0.0,
+                        "flops": case.flops or np.nan,
+                    }
+                    | {
+                        "bytes": case.bytes or np.nan,
+                        "first_call_s": 1.0,
+                        "empty_call_s": 5e-8,
+                        "peak_bytes": 0.0,
+                        "job": job.name,
+                    }
+                    | {
+                        "parameters": pd.Series(
+                            {**group.parameters, **case.parameters, **notes}, dtype=object
+                        ).to_json()
+                    }
+                )
+                given = seconds(group.name, case.variant, case.threads)
+                given = given if isinstance(given, dict) else {"seconds": given}
+                for round_index, step in np.ndindex(6, 4):
+                    time = (
+                        given["seconds"]
+                        * np.exp(generator.normal(0, noise))
+                        * (given.get("swing", 1) if step == 0 else 1)
+                    )
+                    samples.append(
+                        key
+                        | {
+                            "round": round_index,
+                            "order": step * len(group.cases) + slot,
+                            "seconds": time,
+                            "calls": 1,
+                        }
+                        | {
+                            "cpu_seconds": time,
+                            "page_faults": 0,
+                            "inside_seconds": time - given.get("outside", 0),
+                        }
+                    )
+    old = store.stored_jobs(FIXTURE)["limits"]
+    info = {job.name: old | {"builds": {}} for job in jobs}
+    return store.Record(config.model_dump(mode="json"), info, pd.DataFrame(cases), pd.DataFrame(samples))
+
+
+def load_run(folder):
+    return Run(store.load(folder))

@@ -1,0 +1,144 @@
+"""Each verdict follows the samples."""
+
+import pytest
+from support import synthetic_run
+
+from convlab.analysis import algorithms, gather, overhead, threads, trust
+from convlab.analysis.run import Run
+from convlab.report.compose import verdicts
+
+DIRECT, EXTENSION = "gcc | thread-direct | rows-int-pragmas", "gcc | thread-extension | rows-int-pragmas"
+# A machine on which everything is as the threads reported it.
+REPORTED = {
+    DIRECT: 5e-3,
+    "gcc | thread-direct | rows-int-noO3": 35e-3,
+    "gcc | thread-direct-O1 | rows-int-noO3": 6.5e-3,
+    "route | setuptools": {"seconds": 17e-3, "outside": 1.5e-3},
+    "F.conv2d": 59.0,
+    "reordered loops": 0.65,
+    "FFT, Python": 140.0,
+    "FFT, C++": 135.0,
+    "im2col + GEMM": 370.0,
+    "oneDNN at SSE4.1": 200.0,
+    "NumPy float64": 7.6e-7,
+    "torch float32": 11e-6,
+    "torch float32, 1×1": 10.5e-6,
+    "NumPy float64, quoted": 6e-9,
+    "torch float32, quoted": 6e-9,
+    "whole function": {"seconds": 5e-3, "swing": 5},
+    "copy ids": 1e-3,
+    "stage rows": 5e-3,
+    "device to host, synchronised": 1e-3,
+}
+# For each claim, a change to the samples that refutes it.
+REFUTATIONS = {
+    "flags-gap": {DIRECT: 15e-3},
+    "flags-extra-ignored": {"gcc | thread-extension-O1 | rows-int-pragmas": 30e-3},
+    "flags-pragma": {"gcc | thread-direct-O1 | rows-int-noO3": 34e-3},
+    "flags-more-flags": {"gcc | thread-more-flags | rows-int-pragmas": 5e-3},
+    "flags-call-cost": {"route | setuptools": {"seconds": 17e-3, "outside": 2e-5}},
+    "threads-no-effect": {("F.conv2d", 2): 30.0},
+    "threads-ranking": {"im2col + GEMM": 100.0},
+    "threads-cpp-fft": {"FFT, C++": 70.0},
+    "threads-vectorised": {"oneDNN at SSE4.1": 60.0},
+    "algorithms-large-kernel": {"F.conv2d": 0.36},
+    "overhead-ratio": {"torch float32": 8e-7},
+    "overhead-size-free": {"torch float32, 1×1": 3e-6},
+    "overhead-timeit-trap": {"torch float32, quoted": 1e-6},
+    "gather-jitter": {"whole function": 5e-3},
+    "gather-bottleneck": {"stage rows": 30e-3},
+    "gather-indexing-is-best": {"np.take": 5e-3},
+    "gather-unsynchronised": {"device to host, synchronised": 16e-3},
+}
+
+
+def record_with(changes, **options):
+    times = REPORTED | changes
+
+    def seconds(group, variant, count):
+        if group == "x + 1, 512×512":
+            return 1e-4
+        return times.get((variant, count), times.get(variant, 16e-3))
+
+    return synthetic_run(seconds, **options)
+
+
+def judged(record):
+    return verdicts(Run(record)).set_index("claim")
+
+
+def test_the_reported_figures_reproduce_every_claim():
+    assert judged(record_with({})).verdict.to_dict() == dict.fromkeys(REFUTATIONS, "reproduced")
+
+
+@pytest.mark.parametrize("claim", REFUTATIONS)
+def test_each_verdict_flips_with_its_samples(claim):
+    record = record_with(REFUTATIONS[claim], experiments=[claim.split("-")[0]])
+    assert judged(record).verdict[claim] == "not reproduced"
+
+
+def test_an_interval_across_the_threshold_is_inconclusive():
+    record = record_with({EXTENSION: 7.5e-3}, noise=0.1, experiments=["flags"])
+    assert judged(record).verdict["flags-gap"] == "inconclusive"
+
+
+def test_a_failed_case_is_not_measured_and_says_why():
+    record = record_with({}, experiments=["flags"])
+    record.cases.loc[record.cases.variant == DIRECT, ["status", "reason"]] = "failed", "crashed: SIGILL"
+    table = judged(record)
+    assert table.verdict["flags-gap"] == table.verdict["gather-jitter"] == "not measured"
+    assert "SIGILL" in table.measured["flags-gap"]
+    assert "has not been run" in table.measured["gather-jitter"]
+
+
+def test_a_threads_claim_says_at_which_size_it_holds():
+    def seconds(group, variant, count):
+        return 1.0 if group == "c8 k15" else 1.0 / count
+
+    assert (
+        judged(synthetic_run(seconds, experiments=["threads"]))
+        .measured["threads-no-effect"]
+        .startswith("holds at k=15.")
+    )
+
+
+@pytest.mark.parametrize("puzzle", [algorithms, threads, overhead, gather])
+def test_no_cause_is_named_where_the_effect_is_absent(puzzle):
+    name = puzzle.__name__.rpartition(".")[2]
+    assert puzzle.answer(Run(synthetic_run(lambda *case: 1e-3, experiments=[name]))).causes == []
+
+
+def test_only_the_change_that_helped_is_called_a_cause():
+    times = {"feats[ids]": 0.09, "index_select": 0.09, "contiguous copy": 0.006}
+    record = synthetic_run(lambda group, variant, count: times.get(variant, 0.012), experiments=["gather"])
+    assert {cause.partition(".")[0] for cause in gather.answer(Run(record)).causes} == {
+        "Page faults on the fresh result"
+    }
+
+
+def test_the_recommended_threads_obey_the_quota():
+    record = synthetic_run(lambda group, variant, count: 1 / count, experiments=["threads"])
+    for quota, expected in ((None, 2), (1.5, 1)):
+        for job in record.jobs.values():
+            job["host"] = job["host"] | {"affinity": 2, "quota": quota}
+        assert threads.answer(Run(record)).fixes[0][0] == f"torch.set_num_threads({expected})"
+
+
+@pytest.mark.parametrize(
+    ("reading", "remedy"),
+    [
+        ({"other_load_cores": 0.9}, "Stop them"),
+        ({"steal_cores": 0.3}, "dedicated machine"),
+        ({"throttled_periods": 4}, "Raise the quota"),
+        ({"thermal_events": 1}, "Cool it"),
+        ({"governor": "powersave"}, "cpupower"),
+    ],
+)
+def test_what_spoils_a_run_is_named_with_its_remedy(reading, remedy):
+    record = synthetic_run(lambda *case: 1e-3, experiments=["limits"])
+    quiet = dict.fromkeys(trust.SPOILERS) | {"other_load_cores": 0.01, "governor": "performance"}
+    record.jobs["limits"]["conditions"] = quiet
+    assert trust.warnings(Run(record)) == []
+    record.jobs["limits"]["conditions"] = quiet | reading
+    [warning] = trust.warnings(Run(record))
+    assert remedy in warning

@@ -1,0 +1,63 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from support import FIXTURE, synthetic_run
+
+from convlab.analysis.compare import compare
+from convlab.analysis.run import Run
+from convlab.cli import main
+
+
+def gather_run(**changed):
+    def seconds(group, variant, threads):
+        return changed.get(variant, changed.get("everything", 1.0))
+
+    return synthetic_run(seconds, experiments=["limits", "gather"])
+
+
+def test_only_the_case_that_changed_is_slower():
+    changes = compare(Run(gather_run()), Run(gather_run(embedding=1.3)))
+    assert {change.after.variant for change in changes.slower_than(10)} == {"embedding"}
+    assert changes.slower_than(40) == []
+
+
+def test_a_machine_that_drifted_as_a_whole_is_no_regression():
+    assert compare(Run(gather_run()), Run(gather_run(everything=1.2))).slower_than(5) == []
+
+
+def test_cases_that_cannot_be_compared_are_listed():
+    first, second = gather_run(), gather_run()
+    second.cases = second.cases[second.cases.variant != "np.take"].copy()
+    second.cases.loc[second.cases.variant == "embedding", "status"] = "wrong"
+    second.cases.loc[second.cases.variant == "feats[ids]", "parameters"] = json.dumps({"rows": 5})
+    changes = compare(Run(first), Run(second))
+    notes = {key[2]: note for key, note in changes.untimed}
+    assert notes == {
+        "np.take": "only in the first run",
+        "embedding": "ok, now wrong",
+        "feats[ids]": "the workloads differ",
+    }
+    assert {key[2] for key in changes.broken} == {"embedding"}
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 0), (1000, 1)])
+def test_the_command_sets_the_exit_status(tmp_path, capsys, factor, status):
+    second = shutil.copytree(FIXTURE, tmp_path / "second")
+    samples = pd.read_csv(second / "samples/flags.csv")
+    samples.assign(seconds=samples.seconds * factor).to_csv(second / "samples/flags.csv", index=False)
+    header = json.loads((second / "run.json").read_text())
+    header["config"]["seed"] = 77
+    (second / "run.json").write_text(json.dumps(header))
+    assert (
+        main(["compare", str(FIXTURE), str(second), "--fail-if-slower", "10", "--out", str(tmp_path / "out")])
+        == status
+    )
+    assert "config.seed" in capsys.readouterr().out
+    assert (tmp_path / "out/comparison.png").exists()
+
+
+def test_a_folder_that_is_no_run(tmp_path, capsys):
+    assert main(["compare", str(tmp_path), str(FIXTURE)]) == 2
+    assert "not a convlab run" in capsys.readouterr().err

@@ -1,0 +1,111 @@
+"""The harness, with real workers and planted kernels."""
+
+import json
+from dataclasses import replace
+
+import psutil
+import pytest
+from support import QUICK, ROOT, plan_for
+
+from convlab.config.loading import load_config
+from convlab.config.workload import Workload
+from convlab.experiments.common import PROBES, conv_group, subject
+from convlab.measure import harness as harness_module
+from convlab.measure.harness import Harness
+from convlab.measure.model import Case, modules_of
+from convlab.measure.processes import HarnessError
+from convlab.toolchain.build import cached_build
+from convlab.toolchain.spec import Build
+
+BUDGET = {"call_seconds": 2, "memory_gb": 0.1, "case_seconds": 0.5}
+CONFIG = load_config([], QUICK | {"budget": BUDGET}, local=False)
+SETTING = plan_for(CONFIG).setting
+OUTCOMES = {
+    "GOOD": ("ok", ""),
+    "BROKEN": ("failed", "#error planted"),
+    "CRASHES": ("failed", "SIGSEGV"),
+    "EXITS": ("failed", "exited with status 3"),
+    "HANGS": ("failed", "timed out"),
+    "LEAKS": ("failed", "over the memory budget"),
+    "FORKS": ("ok", ""),
+    "DECLINES": ("skipped", "does not handle this shape"),
+    "SLOW": ("skipped", "time budget"),
+    "WRONG": ("wrong", "against the reference"),
+    "WRONG_LATER": ("wrong", "against the reference"),
+    "UNFINISHED": ("wrong", "error inf"),
+}
+
+
+def planted(name, *flags, **options):
+    build = Build(name, "library", "c++", (f"-D{name}", *flags), (ROOT / "tests/fixtures/planted.cpp",))
+    return Case(name, subject("native:kernel"), **options).built(*cached_build(build, SETTING.host, 60))
+
+
+def measure(cases, baseline="GOOD"):
+    group = conv_group(
+        SETTING, "test", "planted", Workload(input=(1, 1, 8, 8), weight=(1, 1, 1, 1)), cases, baseline
+    )
+    probes = str(cached_build(PROBES, SETTING.host, 60)[1])
+    with Harness(CONFIG.timing, CONFIG.budget, 0, modules_of([group]), 2, probes) as harness:
+        return harness.measure(group)
+
+
+@pytest.fixture(scope="module")
+def result():
+    return measure([*map(planted, OUTCOMES), replace(planted("GOOD"), variant="huge", memory=3 * 10**9)])
+
+
+@pytest.mark.parametrize("name", OUTCOMES)
+def test_a_bad_kernel_is_a_row_with_its_reason_and_no_samples(result, name):
+    status, reason = OUTCOMES[name]
+    assert result.case(name)["status"] == status
+    assert reason in result.case(name)["reason"]
+    assert any(sample["variant"] == name for sample in result.samples) == (status == "ok")
+
+
+def test_a_case_over_the_memory_budget_is_skipped_with_its_bytes(result):
+    assert result.case("huge")["status"] == "skipped"
+    assert "3,000,000,000 bytes" in result.case("huge")["reason"]
+
+
+def test_nothing_is_left_running(result):
+    assert psutil.Process().children(recursive=True) == []
+    assert not [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "987654"]]
+
+
+def test_cases_alternate_and_the_baseline_runs_twice(result):
+    for index in (0, 1):
+        order = [
+            s["variant"] for s in sorted(result.samples, key=lambda s: s["order"]) if s["round"] == index
+        ]
+        assert sorted(order[:3]) == sorted(order[3:]) == ["FORKS", "GOOD", "GOOD (again)"]
+    assert all(0 < sample["inside_seconds"] < sample["seconds"] for sample in result.samples)
+
+
+def test_another_case_stands_in_for_a_broken_baseline():
+    assert {case["baseline"] for case in measure([planted("CRASHES"), planted("GOOD")], "CRASHES").cases} == {
+        "GOOD"
+    }
+
+
+def test_a_case_that_a_claim_needs_is_never_skipped_for_time():
+    assert measure([planted("GOOD"), planted("SLOW", essential=True)]).case("SLOW")["status"] == "ok"
+
+
+def test_a_split_group_has_the_baseline_in_every_part(monkeypatch):
+    monkeypatch.setattr(harness_module, "MAX_WORKERS", 2)
+    result = measure([planted("GOOD"), planted("OTHER"), planted("THIRD")])
+    assert len(result.series("GOOD").value) == 3 * len(result.series("THIRD").value) > 0
+
+
+def test_a_build_that_changes_the_floating_point_state_is_recorded(tmp_path):
+    header = tmp_path / "rounding.h"
+    header.write_text("#include <cfenv>\nstatic int changed = std::fesetround(FE_UPWARD);\n")
+    result = measure([planted("GOOD"), planted("ROUNDS", "-include", str(header))])
+    states = [json.loads(result.case(name)["parameters"])["fp_state"] for name in ("GOOD", "ROUNDS")]
+    assert states == ["unchanged", "rounding mode changed"]
+
+
+def test_a_fault_of_convlabs_own_fails_the_job():
+    with pytest.raises(HarnessError, match="unexpected keyword"):
+        measure([Case("GOOD", subject("native:kernel", no_such_argument=1))])

@@ -1,0 +1,75 @@
+"""The workflow through Snakemake's SLURM executor, on a real one-node cluster."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+
+import pytest
+from support import ROOT, TINY, load_run, snakemake, write_config
+
+SEARCH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
+
+
+def free_ports():
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return [str(server.getsockname()[1]) for server in (first, second)]
+
+
+@pytest.fixture
+def cluster():
+    if not all(shutil.which(program, path=SEARCH) for program in ("slurmctld", "slurmd", "munged")):
+        pytest.skip("SLURM and munge are not installed")
+    # A short path, as a socket's is limited to 107 bytes.
+    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:  # noqa: PTH123
+        env = os.environ | {"SLURM_CONF": f"{folder}/slurm.conf", "PATH": SEARCH}
+        command = ["bash", ROOT / "tests/slurm_cluster.sh", folder, *free_ports()]
+        with subprocess.Popen(command, env=env, stdout=log, stderr=log) as daemons:
+            try:
+                for _ in range(60):
+                    time.sleep(0.5)
+                    state = subprocess.run(
+                        ["sinfo", "-ho%t"], env=env, capture_output=True, text=True, timeout=60
+                    ).stdout
+                    if state.strip() == "idle" or daemons.poll() is not None:
+                        break
+                log.seek(0)
+                assert state.strip() == "idle", log.read()
+                yield env
+            finally:
+                daemons.terminate()
+
+
+def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
+    arguments = [
+        "--profile",
+        ROOT / "config/slurm",
+        "--configfile",
+        write_config(tmp_path, TINY),
+        "--slurm-no-account",
+    ]
+    arguments += [
+        "--slurm-status-command=squeue",
+        "--slurm-init-seconds-before-status-checks=1",
+        "--seconds-between-status-checks=1",
+    ]
+    snakemake(tmp_path, *arguments, env=cluster)
+    run = load_run(tmp_path / "results/tiny")
+    assert run.group("flags", "matrix").case("gcc | O2 | rows-int-plain").ok
+    cores = len(os.sched_getaffinity(0))
+    assert run.host["affinity"] == cores
+
+    # Each job's rule, CPUs, minutes and memory, as the controller recorded them.
+    command = ["squeue", "--states=all", "--noheader", "--format=%k|%C|%l|%m"]
+    lines = subprocess.run(command, env=cluster, capture_output=True, text=True, check=True).stdout.split()
+    jobs = sorted(
+        (comment.split("_wildcards")[0], int(cpus), *rest)
+        for comment, cpus, *rest in (line.split("|") for line in lines)
+    )
+    assert [job[:2] for job in jobs] == [("rule_compile", 1)] * 2 + [("rule_describe_machine", cores)] + [
+        ("rule_time", cores)
+    ] * 2
+    assert jobs[-1][2:] == ("2:00:00", "10000M")
+    assert "Nothing to be done" in snakemake(tmp_path, *arguments, env=cluster)

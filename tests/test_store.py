@@ -1,0 +1,93 @@
+"""The results format."""
+
+import errno
+import json
+import os
+import shutil
+
+import pytest
+from support import FIXTURE, load_run
+
+from convlab import store
+from convlab.cli import main
+from convlab.errors import UserError
+
+NAMES = ["=cmd()", "-O3", "'quoted", "NA", "007", 'a,"b"', "快速", "@x"]
+
+
+def commit(run, seconds, job="flags", cpu="a"):
+    keys = [{"experiment": "flags", "group": job, "variant": name, "threads": 1} for name in NAMES]
+    cases = [key | {"baseline": NAMES[0], "status": "ok", "reason": "", "parameters": "{}"} for key in keys]
+    samples = [key | {"round": 0, "order": 0, "seconds": seconds} for key in keys]
+    store.commit(run, {}, job, {"host": {"cpu_id": cpu}, "finished": seconds}, cases, samples)
+
+
+def test_names_come_back_as_they_were_and_are_no_formulas_on_disk(tmp_path):
+    commit(tmp_path, 1.0)
+    assert store.load(tmp_path).samples.variant.tolist() == NAMES
+    assert ",'=cmd()," in (tmp_path / "samples/flags.csv").read_text()
+
+
+def test_replaced_samples_are_kept_as_one_run(tmp_path):
+    for seconds in (1.0, 2.0):
+        commit(tmp_path, seconds, "first")
+        commit(tmp_path, seconds, "second")
+    [kept] = (tmp_path / "replaced").iterdir()
+    assert set(store.load(kept).samples.seconds) == {1.0}
+    assert set(store.load(tmp_path).samples.seconds) == {2.0}
+
+
+def test_samples_from_another_cpu_are_never_pooled(tmp_path):
+    commit(tmp_path, 1.0, "first", cpu="a")
+    commit(tmp_path, 2.0, "second", cpu="b")
+    assert list(store.load(tmp_path).jobs) == ["second"]
+    assert list(store.load(next((tmp_path / "replaced").iterdir())).jobs) == ["first"]
+
+
+@pytest.mark.parametrize("good_writes", range(4))
+def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch, good_writes):
+    commit(tmp_path, 1.0)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    remaining = iter(range(good_writes))
+
+    def fsync(descriptor):
+        if next(remaining, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(UserError, match="No space left on device"):
+        commit(tmp_path, 2.0)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize("good_renames", range(4))
+def test_a_kill_while_storing_loses_nothing_and_mixes_nothing(tmp_path, monkeypatch, good_renames):
+    commit(tmp_path, 1.0)
+    remaining, replace = iter(range(good_renames)), os.replace
+
+    def dying(*paths):
+        if next(remaining, None) is None:
+            raise KeyboardInterrupt
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", dying)
+    with pytest.raises(KeyboardInterrupt):
+        commit(tmp_path, 2.0)
+    assert store.stored_jobs(tmp_path) == {}
+    assert set(store.load(next((tmp_path / "replaced").iterdir())).samples.seconds) == {1.0}
+
+
+def test_a_newer_format_is_refused_by_name(tmp_path, capsys):
+    run = shutil.copytree(FIXTURE, tmp_path / "run")
+    (run / "run.json").write_text(json.dumps({"format": 99, "config": {}}))
+    assert main(["report", str(run)]) == 2
+    assert "format 99 is newer" in capsys.readouterr().err
+
+
+def test_a_run_of_format_1_opens_whole():
+    run = load_run(FIXTURE)
+    lines = sum(len(path.read_text().splitlines()) - 1 for path in (FIXTURE / "samples").iterdir())
+    assert sum(len(case.samples["seconds"]) for case in run.cases if case.ok) == lines
+    assert len(run.cases) == sum(
+        len(path.read_text().splitlines()) - 1 for path in (FIXTURE / "cases").iterdir()
+    )

@@ -1,0 +1,101 @@
+import platform
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from convlab.config.loading import load_config
+from convlab.diagnose.blame import read_command
+from convlab.experiments.flags import cell_case
+from convlab.machine.host import describe
+from convlab.report.evidence import differing_remarks
+from convlab.toolchain import flags
+from convlab.toolchain.build import run_build
+from convlab.toolchain.spec import Build
+
+HOST = describe(["g++", "clang++", "no-such-compiler"])
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
+
+
+def study(compiler, *options):
+    config = load_config(local=False)
+    cell = config.flags.baseline.model_copy(update={"source": "rows-int-plain"})
+    return replace(cell_case(config, cell).build, compiler=compiler, flags=options)
+
+
+def test_origins_overrides_and_malformed_flags(monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-fno-plt")
+    monkeypatch.setattr(flags, "interpreter_flags", lambda: [("-fwrapv",), ("-O2",)])
+    user = ["-O3", "-fno-wrapv", "-DNDEBUG[-march=native]"]
+    notes = flags.annotate(["-fwrapv", "-O2", "-fno-plt", *user, "-std=c++20"], user, "setuptools")
+    assert [(n["flag"], n["origin"], n["overridden_by"], bool(n["malformed"])) for n in notes] == [
+        ("-fwrapv", "interpreter", "-fno-wrapv", False),
+        ("-O2", "interpreter", "-O3", False),
+        ("-fno-plt", "environment", None, False),
+        ("-O3", "user", None, False),
+        ("-fno-wrapv", "user", None, False),
+        ("-DNDEBUG[-march=native]", "user", None, True),
+        ("-std=c++20", "torch", None, False),
+    ]
+
+
+def test_a_pasted_build_log(tmp_path):
+    log = """running build_ext
+Emitting ninja build file; it's quick
+[1/2] g++ -MMD -MF /b/other.o.d -O0 -c /s/other.cpp -o /b/other.o
+[2/2] ccache g++ -MMD -MF '/b/my conv.o.d' -fwrapv -isystem '/a b' -c '/s/my conv.cpp' -o '/b/my conv.o' -O3
+g++ -shared '/b/my conv.o' /b/other.o -O3 -fopenmp -o conv.so
+"""
+    assert read_command("--slow", log, [tmp_path / "my conv.cpp"]).flags == (
+        "-fwrapv",
+        "-isystem",
+        "/a b",
+        "-O3",
+        "-fopenmp",
+    )
+
+
+def test_what_cannot_work_here_is_skipped_with_the_reason(tmp_path):
+    def outcome(build, host=HOST):
+        record = run_build(build, host, tmp_path, 60)
+        return record["status"], record["reason"]
+
+    assert outcome(study("no-such-compiler")) == ("skipped", "the compiler no-such-compiler is not installed")
+    arm = replace(HOST, architecture="aarch64")
+    assert outcome(study("g++", "-O3", "-mavx2"), arm) == ("skipped", "-mavx2 is for x86 only")
+    assert outcome(study("g++", "-fno-such-flag"))[0] == "failed"
+
+
+@on_x86
+def test_an_instruction_set_that_the_cpu_lacks_is_skipped(tmp_path):
+    assert "lacks" in run_build(study("g++", "-mavx512er"), HOST, tmp_path, 60)["reason"]
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_remarks_and_vector_width(compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    fast = run_build(study(compiler, "-O3"), HOST, tmp_path / "fast", 60)
+    slow = run_build(study(compiler, "-O1", "-fno-tree-vectorize"), HOST, tmp_path / "slow", 60)
+    assert (fast["vector_bits"], slow["vector_bits"]) == (128, 0)
+    assert any(
+        "x < columns" in source and "vectorized" in said
+        for _, source, said, _ in differing_remarks(fast, slow)
+    )
+
+
+def test_flags_and_paths_never_reach_a_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = tmp_path / "a $(touch path); b.cpp"
+    source.write_text("int f() { return 1; }")
+    build = Build("x", "library", "g++", ("-DA=$(touch flag);{}",), (source,))
+    assert run_build(build, HOST, tmp_path / "out", 60)["status"] == "ok"
+    assert {path.name for path in tmp_path.iterdir()} == {source.name, "out"}
+
+
+def test_a_compiler_that_hangs_is_stopped(tmp_path):
+    compiler = tmp_path / "slow-cc"
+    compiler.write_text('#!/bin/sh\n[ "$1" = --version ] || sleep 600\necho 1')
+    compiler.chmod(0o755)
+    record = run_build(study(str(compiler)), describe([str(compiler)]), tmp_path, 0.3)
+    assert (record["status"], record["reason"]) == ("failed", "did not compile within 0.3 s")
