@@ -1,7 +1,6 @@
-# The full matrix, more shapes and more rounds.
+# The full matrix, and more shapes and samples.
 run: paper
-timing: {rounds: 8, threaded_rounds: 12}
-budget: {round_seconds: 0.1, case_seconds: 3}
+budget: {case_seconds: 2}
 flags:
   sources: [rows-int-plain, rows-u32-plain, rows-i64-plain, pixels-int-plain, avx-int-plain]
   include:
@@ -11,7 +10,7 @@ flags:
     - set: [thread-direct, thread-extension]
       source: [rows-u32-pragmas, rows-i64-pragmas, pixels-int-pragmas, avx-int-pragmas]
 algorithms:
-  sweep: {kernel_sizes: [3, 7, 15, 31, 64, 128, 256]}
+  sweep: {kernel_sizes: [3, 7, 15, 31, 64, 256]}
   map: {kernel_sizes: [3, 7, 15]}
   workloads:
     rgb-256-k11: {input: [1, 3, 256, 256], weight: [3, 3, 11, 11], padding: 5}

@@ -56,7 +56,8 @@ def _compare(arguments: argparse.Namespace) -> int:
         raise UserError("the runs share no timed case, so nothing can be called slower or not.")
     slower = changes.slower_than(arguments.fail_if_slower)
     print(
-        f"\nCases surely over {arguments.fail_if_slower:g}% slower: {len(slower)}. Newly broken: {len(changes.broken)}."
+        f"\nCases surely over {arguments.fail_if_slower:g}% slower: {len(slower)}. Newly broken: "
+        f"{len(changes.broken)}."
     )
     return SLOWER if slower or changes.broken else 0
 

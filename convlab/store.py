@@ -89,7 +89,8 @@ def read_header(run: Path) -> dict[str, Any]:
         raise UserError(f"{path}: not a convlab run: it has no format number and config.")
     if header["format"] > FORMAT:
         raise UserError(
-            f"{path}: format {header['format']} is newer than this convlab's format {FORMAT}. Upgrade convlab."
+            f"{path}: format {header['format']} is newer than this convlab's format {FORMAT}. Upgrade "
+            "convlab."
         )
     return header
 

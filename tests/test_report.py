@@ -1,7 +1,6 @@
 """The report of a stored run, in each format."""
 
 import json
-import os
 import shutil
 import subprocess
 
@@ -43,9 +42,9 @@ def test_each_experiment_has_its_figures_in_three_formats(run):
         "threads-scaling",
     ]
     names += ["overhead-size", "gather-distribution", "peers", "calibration"]
-    assert {f"{name}.{kind}" for name in names for kind in ("pdf", "svg", "png")} <= set(
-        os.listdir(run / "figures")
-    )
+    assert {f"{name}.{kind}" for name in names for kind in ("pdf", "svg", "png")} <= {
+        path.name for path in (run / "figures").iterdir()
+    }
     assert b"/FontFile2" in (run / "figures/flags-matrix.pdf").read_bytes()
 
 

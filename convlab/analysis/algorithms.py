@@ -49,9 +49,9 @@ def _idle_lanes(run: Run) -> list[str]:
     if gap(each) != REPRODUCED or many.over(loops).high > FILTER_COUNT:
         return []
     return [
-        f"{one.parameters['backend']} pays for filters that are not there. On a smaller image, {FILTER_COUNT} times "
-        f"the filters take only {total} as long ({one.time} → {many.time}), "
-        f"which is less for each filter than the loops' {loops.time}."
+        f"{one.parameters['backend']} pays for filters that are not there. On a smaller image, "
+        f"{FILTER_COUNT} times the filters take only {total} as long ({one.time} → {many.time}), which is "
+        f"less for each filter than the loops' {loops.time}."
     ]
 
 
@@ -65,10 +65,10 @@ def _unfolding(run: Run) -> tuple[bool, str]:
         else f"is {units.size(unfolded.peak_bytes)}"
     )
     return gap(unfolded.over(loops)) == REPRODUCED, (
-        f"With oneDNN off, torch runs {unfolded.parameters['backend']}. On a size that fits it takes {unfolded.time}, "
-        f"{unfolded.over(loops)} the loops' time, and its peak memory {peak}, "
-        f"where the unfolded input is {units.size(unfolded.parameters['unfold_bytes'])}. "
-        f"The thread's shape would unfold to {units.size(THREADS_CASE.unfold_bytes)}."
+        f"With oneDNN off, torch runs {unfolded.parameters['backend']}. On a size that fits it takes "
+        f"{unfolded.time}, {unfolded.over(loops)} the loops' time, and its peak memory {peak}, where the "
+        f"unfolded input is {units.size(unfolded.parameters['unfold_bytes'])}. The thread's shape would "
+        f"unfold to {units.size(THREADS_CASE.unfold_bytes)}."
     )
 
 

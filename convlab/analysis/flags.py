@@ -117,9 +117,10 @@ def answer(run: Run) -> Answer:
     for index, change in enumerate(changes):
         alone = group.case(f"fast + cause {index + 1}")
         result.causes.append(
-            f"{change}: with only that changed, the fast build goes {gain(fast.time, alone.time, alone.over(fast))}. "
-            f"The search took {units.plural(len(found['steps']), 'step')}. The thread gave no source, "
-            "so this is sufficient in our kernel, and need not be the thread's cause."
+            f"{change}: with only that changed, the fast build goes "
+            f"{gain(fast.time, alone.time, alone.over(fast))}. The search took "
+            f"{units.plural(len(found['steps']), 'step')}. The thread gave no source, so this is sufficient "
+            "in our kernel, and need not be the thread's cause."
         )
     if fix := found["fix"]:
         fixed = group.case(fix["variant"])

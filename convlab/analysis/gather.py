@@ -142,7 +142,7 @@ def answer(run: Run) -> Answer:
     with suppress(NotMeasured):
         quiet, busy = group.case(SELECT_OUT), group.case(CHANGES["busy neighbour"])
         result.notes.append(
-            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long, and its slowest call of "
-            f"a round over its fastest is {swing(busy)}, against {swing(quiet)} alone."
+            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long, and its slowest "
+            f"call of a round over its fastest is {swing(busy)}, against {swing(quiet)} alone."
         )
     return result

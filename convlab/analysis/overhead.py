@@ -104,7 +104,8 @@ CLAIMS = [
     Claim(
         "overhead-timeit-trap",
         "quoting the statement gave 6 ns for both",
-        "both quoted statements are no slower than an empty call, and each real one over its quoted one is a gap",
+        "both quoted statements are no slower than an empty call, and each real one over its quoted one is "
+        "a gap",
         _timeit_trap,
     ),
 ]
@@ -136,7 +137,10 @@ def _compilation(group: Comparison) -> str:
         if plain.over(compiled).above_one
         else "never breaks even"
     )
-    return f"torch.compile takes {units.duration(cost)} to compile, runs at {plain.over(compiled)} the speed, and {pays}."
+    return (
+        f"torch.compile takes {units.duration(cost)} to compile, runs at {plain.over(compiled)} the speed, "
+        f"and {pays}."
+    )
 
 
 def answer(run: Run) -> Answer:

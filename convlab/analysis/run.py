@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -107,6 +108,7 @@ class Comparison:
 
     name: str
     cases: dict[tuple[str, int], Timed] = field(default_factory=dict)
+    _level_times: dict[Timed, float] = field(default_factory=dict)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -123,7 +125,17 @@ class Comparison:
         ]
 
     def ranked(self, threads: int | None = None) -> list[Timed]:
-        return sorted((case for case in self.listed(threads) if case.ok), key=lambda case: case.median)
+        return sorted((case for case in self.listed(threads) if case.ok), key=self.level_time)
+
+    def level_time(self, case: Timed) -> float:
+        """The baseline's median over the speed-up. Unlike a case's own median, drift cannot misrank it."""
+        if case not in self._level_times:
+            self._level_times[case] = case.median
+            with suppress(NotMeasured):
+                self._level_times[case] = (
+                    self.case(case.baseline, case.threads).median / self.speedup(case).value
+                )
+        return self._level_times[case]
 
     def case(self, variant: str, threads: int | None = None) -> Timed:
         case = self.cases.get((variant, threads or self.thread_counts[0]))

@@ -127,10 +127,11 @@ CLAIMS = [
 def _vector_evidence(group: Comparison) -> str:
     torch, fft, narrow = (group.case(variant) for variant in (TORCH, FFT_PYTHON, SSE41))
     return (
-        f"Wide vectors. At {size_label(group)} F.conv2d does {operations(torch) / operations(fft):.2g} times the FFT's "
-        f"operations, yet the FFT takes {fft.over(torch)} as long. Holding oneDNN to SSE4.1, and nothing else, "
-        f"takes it {gain(torch.time, narrow.time, narrow.over(torch))}, and the FFT then takes {fft.over(narrow)} "
-        "as long. The shapes are ours, so this is sufficient in our workload."
+        f"Wide vectors. At {size_label(group)} F.conv2d does {operations(torch) / operations(fft):.2g} "
+        f"times the FFT's operations, yet the FFT takes {fft.over(torch)} as long. Holding oneDNN to "
+        f"SSE4.1, and nothing else, takes it {gain(torch.time, narrow.time, narrow.over(torch))}, and the "
+        f"FFT then takes {fft.over(narrow)} as long. The shapes are ours, so this is sufficient in our "
+        "workload."
     )
 
 
@@ -192,8 +193,8 @@ def answer(run: Run) -> Answer:
         group = ladders[len(ladders) // 2]
         plain, vector, fft = (group.case(variant) for variant in (UNVECTORISED, VECTORISED, FFT_PYTHON))
         result.notes.append(
-            f"At {size_label(group)} our plain loops take {plain.time} unvectorised and {vector.time} vectorised, "
-            f"{plain.over(vector)}; the FFT takes {fft.time}."
+            f"At {size_label(group)} our plain loops take {plain.time} unvectorised and {vector.time} "
+            f"vectorised, {plain.over(vector)}; the FFT takes {fft.time}."
         )
     with suppress(NotMeasured):
         _recommendation(run, result)

@@ -58,7 +58,7 @@ def _references(flags: FlagsSection) -> Iterator[tuple[Key, str, str]]:
 
 
 def matrix_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
-    known = {
+    known: dict[str, Mapping[str, object]] = {
         "compiler": flags.compilers,
         "set": flags.sets,
         "source": dict.fromkeys([*STUDY_SOURCES, *kernels]),

@@ -49,8 +49,9 @@ def check_typography(text: str) -> None:
             if (dash and not {"/", "="} & set(word[:position])) or kind in ("Pi", "Pf", "Zs", "Cf"):
                 plain = "-" if dash else {"Zs": " ", "Cf": ""}.get(kind, '"')
                 name = unicodedata.name(character).lower()
+                article = "an" if name[0] in "aeiou" else "a"
                 raise ValueError(
-                    f'"{word}" {"holds" if position else "starts with"} {"an" if name[0] in "aeiou" else "a"} '
+                    f'"{word}" {"holds" if position else "starts with"} {article} '
                     f'{name}, not "{plain}". Retype it as "{word.replace(character, plain)}".'
                 )
 

@@ -1,4 +1,4 @@
-"""Which layers of a model are slow on this CPU, and why? One change at a time, then confirmed on the model."""
+"""Which layers of a model are slow on this CPU, and why? One change at a time, then confirmed."""
 
 import json
 from collections.abc import Callable

@@ -75,21 +75,32 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         job = f"peers-{family}" if slug(family) == family != "gather" else f"peers-{fingerprint(family)}"
         found[job] = [
             conv_group(
-                setting, "peers", f"{family}: {name}", workload,
+                setting,
+                "peers",
+                f"{family}: {name}",
+                workload,
                 [replace(case, threads=count) for case in _cases(setting, workload, family)],
-                family=family, name_given=name,
+                family=family,
+                name_given=name,
             )
             for name, workload in enabled(shapes).items()
             for count in counts
-        ]  # fmt: skip
+        ]
     if table := section.gather:
         steady = (gather.OURS, gather.COPY)
         found["peers-gather"] = [
             gather.table_group(
-                setting, "peers", f"gather, width {width}", table, width,
-                [replace(c, threads=count, least_samples=GATHER_SAMPLES if c.variant in steady else 2) for c in gather.ways()],
+                setting,
+                "peers",
+                f"gather, width {width}",
+                table,
+                width,
+                [
+                    replace(c, threads=count, least_samples=GATHER_SAMPLES if c.variant in steady else 2)
+                    for c in gather.ways()
+                ],
             )
             for width in sorted(set(table.widths))
             for count in counts
-        ]  # fmt: skip
+        ]
     return found

@@ -1,4 +1,4 @@
-"""The thread's four implementations and ours over thread counts, with vectors turned down, and oversubscribed."""
+"""The thread's implementations and ours: over thread counts, with narrower vectors, and oversubscribed."""
 
 from dataclasses import replace
 

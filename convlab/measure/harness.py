@@ -1,4 +1,4 @@
-"""Times a group: each case is first screened alone, then alternates with the others over rounds of fresh workers."""
+"""Times a group: each case is screened alone, then alternates with the others in fresh workers."""
 
 import json
 import math
@@ -189,8 +189,9 @@ class Harness:
             if entry.seconds > RACE_MARGIN * best.seconds and not entry.case.essential:
                 entry.status = "skipped"
                 entry.reason = (
-                    f"screened at {units.duration(entry.seconds)}, {units.number(entry.seconds / best.seconds)}× "
-                    f"the time of {best.case.variant}, so it cannot be the fastest peer"
+                    f"screened at {units.duration(entry.seconds)}, "
+                    f"{units.number(entry.seconds / best.seconds)}× the time of {best.case.variant}, so it "
+                    "cannot be the fastest peer"
                 )
 
     def _choose_baselines(self, group: Group, entries: list[Entry]) -> list[Entry]:

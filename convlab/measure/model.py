@@ -55,7 +55,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Group:
-    """Cases that alternate. At each thread count, the `baseline` variant is what the others are held against."""
+    """Cases that alternate. At each thread count, the others are held against the `baseline` variant."""
 
     experiment: str
     name: str

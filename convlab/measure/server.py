@@ -1,7 +1,7 @@
 """The processes that workers are forked from.
 
-The server only imports. For each workload it forks a nursery, which makes the data once and forks the workers.
-A worker so starts in milliseconds, with torch's thread pools and oneDNN still untouched.
+The server only imports. For each workload it forks a nursery, which makes the data once and forks the
+workers. A worker so starts in milliseconds, with torch's thread pools and oneDNN still untouched.
 """
 
 import gc

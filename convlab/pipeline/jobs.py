@@ -76,8 +76,9 @@ def _check_cpu(setting: Setting) -> None:
     here = describe()
     if here.cpu_id != setting.host.cpu_id:
         raise UserError(
-            f"this job was planned for {setting.host.cpu} but landed on {here.cpu}. Keep all jobs on one type "
-            "of node (docs/clusters.md), and run again with `--forcerun describe_machine` if that has changed."
+            f"this job was planned for {setting.host.cpu} but landed on {here.cpu}. Keep all jobs on one "
+            "type of node (docs/clusters.md), and run again with `--forcerun describe_machine` if that has "
+            "changed."
         )
 
 

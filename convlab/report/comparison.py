@@ -51,9 +51,17 @@ def _draw(changes: Changes, stem: Path) -> None:
 def write_comparison(changes: Changes, folder: Path) -> str:
     """Writes the table of every case and the figure, and returns the text for a terminal."""
     rows = [
-        (*(getattr(c.after, column) for column in store.KEY), c.before.median, c.after.median, c.ratio.value, c.ratio.low, c.ratio.high, _verdict(c))
+        (
+            *(getattr(c.after, column) for column in store.KEY),
+            c.before.median,
+            c.after.median,
+            c.ratio.value,
+            c.ratio.low,
+            c.ratio.high,
+            _verdict(c),
+        )
         for c in changes.timed
-    ]  # fmt: skip
+    ]
     rows += [(*key, *[math.nan] * 5, note) for key, note in changes.untimed]
     columns = [*store.KEY, "first_s", "second_s", "ratio", "ratio_low", "ratio_high", "change"]
     write_text(folder / "comparison.csv", store.to_csv(pd.DataFrame(rows, columns=columns)))
@@ -70,13 +78,28 @@ def write_comparison(changes: Changes, folder: Path) -> str:
         f"so each interval is widened by at least {changes.drift - 1:.0%} for drift."
     )
     tables = [
-        Table("", f"Differences in machine, versions and config: {len(settings)}.", ["setting", "first", "second"], settings),
         Table(
-            "", caption, ["experiment", "case", "first", "second", "ratio", ""],
-            [[c.after.experiment, _name(c), c.before.time, c.after.time, str(c.ratio), _verdict(c)] for c in clear],
+            "",
+            f"Differences in machine, versions and config: {len(settings)}.",
+            ["setting", "first", "second"],
+            settings,
         ),
-        Table("", f"Cases with no ratio: {len(changes.untimed)}.", [*store.KEY, ""], [[*map(str, key), note] for key, note in changes.untimed]),
-    ]  # fmt: skip
+        Table(
+            "",
+            caption,
+            ["experiment", "case", "first", "second", "ratio", ""],
+            [
+                [c.after.experiment, _name(c), c.before.time, c.after.time, str(c.ratio), _verdict(c)]
+                for c in clear
+            ],
+        ),
+        Table(
+            "",
+            f"Cases with no ratio: {len(changes.untimed)}.",
+            [*store.KEY, ""],
+            [[*map(str, key), note] for key, note in changes.untimed],
+        ),
+    ]
     parts = []
     for table in tables:
         parts.append(table.caption)

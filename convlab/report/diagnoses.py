@@ -121,17 +121,22 @@ def _cause(change: str, facts: dict[str, Any]) -> str:
 def _trial(trial: Trial, finding: Finding, note: str) -> str:
     if trial.seconds is None:
         return f"  {trial.change:18}not measured: {trial.reason}"
-    return f"  {trial.change:18}{units.duration(trial.seconds):>9}  {trial.gain!s:22}{note if trial in finding.helped else 'no clear gain'}"
+    return (
+        f"  {trial.change:18}{units.duration(trial.seconds):>9}  "
+        f"{trial.gain!s:22}{note if trial in finding.helped else 'no clear gain'}"
+    )
 
 
 def why_text(diagnosis: Diagnosis) -> str:
     every = diagnosis.convolutions
     total = sum(facts["seconds"] for facts in every)
     lines = [
-        f"{units.plural(len(every), 'convolution')} take {units.duration(total)} on {units.plural(diagnosis.threads, 'thread')}. The slowest:"
+        f"{units.plural(len(every), 'convolution')} take {units.duration(total)} on "
+        f"{units.plural(diagnosis.threads, 'thread')}. The slowest:"
     ]
     lines += [
-        f"  {facts['seconds'] / total:4.0%}  {units.duration(facts['seconds']):>9}  {facts['name']}: {facts['input']} * {facts['weight']}"
+        f"  {facts['seconds'] / total:4.0%}  {units.duration(facts['seconds']):>9}  {facts['name']}: "
+        f"{facts['input']} * {facts['weight']}"
         for facts in every[:MOST_LISTED]
     ]
     for layer in diagnosis.layers:
@@ -143,7 +148,8 @@ def why_text(diagnosis: Diagnosis) -> str:
             )
         lines += [
             "",
-            f"{facts['name']}: {units.duration(layer.seconds)}, {facts['dtype']}, {facts['layout']}, on {facts['backend']}, {share}",
+            f"{facts['name']}: {units.duration(layer.seconds)}, {facts['dtype']}, {facts['layout']}, on "
+            f"{facts['backend']}, {share}",
         ]
         lines += [_trial(trial, layer, f"cause: {_cause(trial.change, facts)}") for trial in layer.trials]
     model = diagnosis.model

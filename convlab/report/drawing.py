@@ -130,7 +130,7 @@ def whiskers(intervals: Sequence[Interval]) -> np.ndarray:
 def curve(axes: Axes, variant: str, points: Mapping[Any, Interval], **options: Any) -> None:
     if points:
         values = list(points.values())
-        style = look(variant) | {"label": label(variant, 24), "elinewidth": 0.6} | options
+        style: dict[str, Any] = look(variant) | {"label": label(variant, 24), "elinewidth": 0.6} | options
         axes.errorbar(list(points), [value.value for value in values], whiskers(values), **style)
 
 

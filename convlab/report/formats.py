@@ -13,9 +13,9 @@ from convlab.report.document import Document, Quantity, Table
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': r'\texttt{"}', "`": r"\`{}",
-    "×": r"$\times$", "µ": r"$\mu$", "²": "$^2$", "≥": r"$\geq$", "≤": r"$\leq$", "±": r"$\pm$", "→": r"$\to$",
-    "∞": r"$\infty$", "−": "$-$", "…": r"\ldots{}", "\n": " ",
+    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': r'\texttt{"}',
+    "`": r"\`{}", "×": r"$\times$", "µ": r"$\mu$", "²": "$^2$", "≥": r"$\geq$", "≤": r"$\leq$",
+    "±": r"$\pm$", "→": r"$\to$", "∞": r"$\infty$", "−": "$-$", "…": r"\ldots{}", "\n": " ",
 }  # fmt: skip
 _IN_EVERY_FONT = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝ")
 WRAPPED_FROM = 30  # characters

@@ -38,7 +38,8 @@ _ARM_ONLY = re.compile(r"-m(arch=arm|cpu=|fpu=|sve-)")
 
 
 def parse(words: Sequence[str]) -> list[Flag]:
-    flags, rest = [], iter(words)
+    flags: list[Flag] = []
+    rest = iter(words)
     for word in rest:
         argument = next(rest, None) if word in TAKES_ARGUMENT else None
         flags.append((word,) if argument is None else (word, argument))

@@ -20,7 +20,7 @@ def main(tool: str, sources: list[str], include: list[str], flags: list[str]) ->
             verbose=True,
         )
         return
-    from setuptools import setup
+    from setuptools import setup  # type: ignore[attr-defined]
 
     setup(
         name=MODULE,

@@ -25,7 +25,7 @@ from convlab.measure.user_code import blamed_on, import_file
 from convlab.ops.conv import conv1d, conv2d
 from convlab.ops.optimize import optimize
 
-DEFAULTS = {
+DEFAULTS: dict[str, Any] = {
     "input": None,
     "weight": None,
     "bias": None,

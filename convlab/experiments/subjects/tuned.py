@@ -57,5 +57,7 @@ def prepared(data: ConvData, context: Context, layout: str) -> Subject:
         layer.weight = torch.nn.Parameter(weight.clone())
         layer.bias = None if bias is None else torch.nn.Parameter(bias.clone())
         model = optimize(layer.eval())
-    context.notes["algorithm"] = chosen_algorithm(input, weight, *options, prepared=True)
+    context.notes["algorithm"] = chosen_algorithm(
+        input, weight, stride, padding, dilation, groups, prepared=True
+    )
     return _held_to_stated_error(data, context, data.subject(partial(model, input), 1e-4))

@@ -42,8 +42,9 @@ def crossover(run: Run) -> Parts:
         axes.set(xlabel="kernel size (pixels a side)", ylabel="time a call")
         drawing.legend(figure)
         caption = (
-            f"Fastest on a {groups[0].parameters['input'][-1]}² image of {units.plural(channels, 'channel')}, on one thread: "
-            f"{_winners(groups)}. A missing point was skipped or failed; the last section says why."
+            f"Fastest on a {groups[0].parameters['input'][-1]}² image of "
+            f"{units.plural(channels, 'channel')}, on one thread: {_winners(groups)}. A missing point was "
+            "skipped or failed; the last section says why."
         )
         yield Picture(
             f"algorithms-crossover-c{channels}" if index else "algorithms-crossover", caption, figure
@@ -74,8 +75,8 @@ def roofline(run: Run) -> Parts:
     best = {c.variant: limits.share_of_peak(run, c) for c in sorted(cases, key=lambda c: c.flops / c.median)}
     shares = ", ".join(f"{variant} {share:.0%}" for variant, share in best.items())
     caption = (
-        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. Best share of the peak: "
-        f"{shares}. Data that stays in a cache can pass the sloping limit."
+        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. Best share of "
+        f"the peak: {shares}. Data that stays in a cache can pass the sloping limit."
     )
     yield Picture("algorithms-roofline", caption, figure)
 
@@ -131,7 +132,10 @@ def workloads(run: Run) -> Parts:
     for group in run.find("algorithms", part="workload"):
         if ranked := group.ranked():
             name, best = group.parameters["name_given"], ranked[0]
-            caption = f"On {name}, {best.variant} is fastest at {best.time}: {speedup(group, best)} the speed of {best.baseline}."
+            caption = (
+                f"On {name}, {best.variant} is fastest at {best.time}: {speedup(group, best)} the speed of "
+                f"{best.baseline}."
+            )
             yield Picture(picture_name("algorithms-workload", name), caption, drawing.time_dots(ranked))
 
 
@@ -143,18 +147,36 @@ def cases(run: Run) -> Parts:
     yield Table(
         "algorithms-cases",
         "Every case. GFLOP/s counts the direct sum's operations, whichever algorithm ran.",
-        ["group", "variant", "ran", "time", "first call", "speed-up", "GFLOP/s", "FMA peak", "peak memory", "error"],
+        [
+            "group",
+            "variant",
+            "ran",
+            "time",
+            "first call",
+            "speed-up",
+            "GFLOP/s",
+            "FMA peak",
+            "peak memory",
+            "error",
+        ],
         [
             [
-                group.name, case.variant, _ran(case), seconds(case.median), seconds(case.first_call_s), speedup(group, case),
-                Quantity(case.flops / case.median / 1e9), percent(limits.share_of_peak(run, case)),
-                Quantity(case.peak_bytes, units.size), Quantity(case.error, "{:.1e}".format),
+                group.name,
+                case.variant,
+                _ran(case),
+                seconds(case.median),
+                seconds(case.first_call_s),
+                speedup(group, case),
+                Quantity(case.flops / case.median / 1e9),
+                percent(limits.share_of_peak(run, case)),
+                Quantity(case.peak_bytes, units.size),
+                Quantity(case.error, "{:.1e}".format),
             ]
             for group in run.groups("algorithms")
             for case in group.ranked()
         ],
         folded=True,
-    )  # fmt: skip
+    )
 
 
 PARTS = [crossover, roofline, winner_map, workloads, cases]

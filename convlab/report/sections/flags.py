@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from convlab import units
 from convlab.analysis.flags import INSIDE, bisection
 from convlab.analysis.limits import share_of_peak
-from convlab.analysis.run import Run, Timed
+from convlab.analysis.run import Comparison, Run, Timed
 from convlab.experiments.flags import CAUSE, CAUSE_JOB, MATRIX
 from convlab.report import drawing
 from convlab.report.document import Picture, Quantity, Table, percent, seconds, speedup
@@ -18,20 +18,23 @@ from convlab.report.evidence import differing_remarks, vector_width
 from convlab.report.sections import Parts
 from convlab.toolchain.flags import malformation, parse
 
-COLUMNS_A_FIGURE = 9
+COLUMNS_A_FIGURE = 10
+SHORT_STATUS = {"failed": "fail", "skipped": "skip", "wrong": "wrong"}
 
 
 def _place(case: Timed) -> tuple[str, str]:
     p = case.parameters
     if "route" in p:
-        return f"route: {p['route']}", f"route, {p['source']}"
+        return f"{p['route']} route", "real extension"
     return p["set"], f"{p['compiler']}, {p['source']}"
 
 
-def _heat_map(cases: Sequence[Timed], norm: LogNorm) -> Figure:
+def _heat_map(group: Comparison, cases: Sequence[Timed], norm: LogNorm) -> Figure:
     places = {_place(case): case for case in cases}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
-    grid = [[places[r, c].median if (r, c) in places else float("nan") for c in columns] for r in rows]
+    grid = [
+        [group.level_time(places[r, c]) if (r, c) in places else float("nan") for c in columns] for r in rows
+    ]
     figure, [axes] = drawing.canvas(1.5 + 0.16 * len(rows))
     table = pd.DataFrame(grid, [drawing.label(r, 26) for r in rows], [drawing.label(c, 26) for c in columns])
     sns.heatmap(
@@ -47,8 +50,8 @@ def _heat_map(cases: Sequence[Timed], norm: LogNorm) -> Figure:
         yticklabels=True,
     )
     for (row, column), case in places.items():
-        text = units.number(case.median * 1e3) if case.ok else case.status[:5]
-        colour = "white" if case.ok and norm(case.median) > 0.4 else "black"
+        text = units.number(group.level_time(case) * 1e3) if case.ok else SHORT_STATUS[case.status]
+        colour = "white" if case.ok and norm(group.level_time(case)) > 0.4 else "black"
         axes.text(
             columns.index(column) + 0.5,
             rows.index(row) + 0.5,
@@ -70,7 +73,7 @@ def matrix(run: Run) -> Parts:
     cases, ranked = group.listed(), group.ranked()
     if not ranked:
         return
-    norm = LogNorm(ranked[0].median, ranked[-1].median * 1.001)
+    norm = LogNorm(group.level_time(ranked[0]), group.level_time(ranked[-1]) * 1.001)
     columns: dict[str, list[Timed]] = {}
     for case in cases:
         columns.setdefault(_place(case)[1], []).append(case)
@@ -80,15 +83,19 @@ def matrix(run: Run) -> Parts:
             rows.setdefault(_place(case)[0], []).append(case)
         for index, (_, page) in enumerate(drawing.pages("", list(rows.values()))):
             shown = [case for row in page for case in row]
-            timed = sorted((case for case in shown if case.ok), key=lambda case: case.median)
+            timed = sorted((case for case in shown if case.ok), key=group.level_time)
             caption = "None of these builds ran."
             if timed:
+                least, most = (units.duration(group.level_time(case)) for case in (timed[0], timed[-1]))
                 caption = (
-                    f"The same convolution takes from {timed[0].time} ({timed[0].variant}) to {timed[-1].time} "
-                    f"({timed[-1].variant}). Blank cells were not built. The table of builds has the intervals."
+                    f"The same convolution takes from {least} ({timed[0].variant}) to {most} "
+                    f"({timed[-1].variant}). Each time is the baseline's over the build's speed-up, which "
+                    "cancels drift. Blank cells were not built. The table of builds has the intervals."
                 )
             yield Picture(
-                f"{block_name}-rows-{index + 1}" if index else block_name, caption, _heat_map(shown, norm)
+                f"{block_name}-rows-{index + 1}" if index else block_name,
+                caption,
+                _heat_map(group, shown, norm),
             )
 
     builds = run.jobs[cases[0].job]["builds"]
@@ -98,13 +105,18 @@ def matrix(run: Run) -> Parts:
         ["build", "from Python", "inside C++", "speed-up", "FMA peak", "vectors", "floating-point state"],
         [
             [
-                case.variant, seconds(case.median), seconds(case.typical(INSIDE)), speedup(group, case),
-                percent(share_of_peak(run, case)), vector_width(builds.get(case.variant, {})), case.parameters["fp_state"],
+                case.variant,
+                seconds(case.median),
+                seconds(case.typical(INSIDE)),
+                speedup(group, case),
+                percent(share_of_peak(run, case)),
+                vector_width(builds.get(case.variant, {})),
+                case.parameters["fp_state"],
             ]
             for case in ranked
         ],
         folded=True,
-    )  # fmt: skip
+    )
     if changed := [case.variant for case in ranked if case.parameters["fp_state"] != "unchanged"]:
         yield f"Loading these builds changed the process's floating-point state: {'; '.join(changed[:10])}."
     for name, flags in (run.config.get("flags") or {}).get("sets", {}).items():
@@ -141,7 +153,10 @@ def cause(run: Run) -> Parts:
     if found["fix"]:
         caption += f" The fix makes it {slow.over(group.case(found['fix']['variant']))} faster."
     yield Picture("flags-cause", caption, drawing.time_dots([case for case in group.listed() if case.ok]))
-    widths = f"Widest arithmetic in the machine code: fast {vector_width(builds['fast'])}, slow {vector_width(builds['slow'])}."
+    widths = (
+        f"Widest arithmetic in the machine code: fast {vector_width(builds['fast'])}, slow "
+        f"{vector_width(builds['slow'])}."
+    )
     columns = ["place", "source", "fast build", "slow build"]
     if remarks := differing_remarks(builds["fast"], builds["slow"]):
         yield Table(

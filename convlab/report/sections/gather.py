@@ -41,7 +41,8 @@ def distribution(run: Run) -> Parts:
             )
             facts += (
                 [
-                    f"at {group.name}, from {ways[0].time} ({ways[0].variant}) to {ways[-1].time} ({ways[-1].variant})"
+                    f"at {group.name}, from {ways[0].time} ({ways[0].variant}) to {ways[-1].time} "
+                    f"({ways[-1].variant})"
                 ]
                 if ways
                 else []
@@ -64,7 +65,10 @@ def causes(run: Run) -> Parts:
     )
     shown = [case for name in names for case in group.ranked() if case.variant == name]
     indexing, reused = group.case(gather.INDEXING), group.case(gather.SELECT_OUT)
-    caption = f"One change at a time, at {group.name}. index_select into a reused output runs at {indexing.over(reused)} the speed of feats[ids]."
+    caption = (
+        f"One change at a time, at {group.name}. index_select into a reused output runs at "
+        f"{indexing.over(reused)} the speed of feats[ids]."
+    )
     yield Picture("gather-causes", caption, drawing.time_dots(shown))
     rows = [
         [c.variant, seconds(c.median), seconds(c.percentile(0)), seconds(c.percentile(100))]
@@ -85,15 +89,20 @@ def cases(run: Run) -> Parts:
         ["group", "variant", "p50", "p99", "samples", "page faults", "speed-up", "copy bandwidth"],
         [
             [
-                group.name, case.variant, seconds(case.median), seconds(case.percentile(99)), Quantity(len(case.samples["round"])),
-                Quantity(case.typical("page_faults")), speedup(group, case),
+                group.name,
+                case.variant,
+                seconds(case.median),
+                seconds(case.percentile(99)),
+                Quantity(len(case.samples["round"])),
+                Quantity(case.typical("page_faults")),
+                speedup(group, case),
                 percent(share_of_bandwidth(run, case)) if case.variant in WAYS else "",
             ]
             for group in run.groups("gather")
             for case in group.ranked()
         ],
         folded=True,
-    )  # fmt: skip
+    )
 
 
 PARTS = [distribution, causes, cases]

@@ -13,20 +13,25 @@ TITLE = "Method and machine"
 def method(run: Run) -> Parts:
     for timing in {str(job["timing"]): job["timing"] for job in run.jobs.values()}.values():
         yield (
-            f"A group's cases alternate in shuffled order, over up to {timing['rounds']} rounds of fresh workers "
-            f"({timing['threaded_rounds']} if any is multi-threaded), with up to {timing['samples']} samples a round "
-            f"of {units.duration(timing['sample_seconds'])} or one call. Slow cases get fewer. "
-            "Each worker's result is checked against float64 before and after timing."
+            f"A group's cases alternate in shuffled order, over up to {timing['rounds']} rounds of fresh "
+            f"workers ({timing['threaded_rounds']} if any is multi-threaded), with up to "
+            f"{timing['samples']} samples a round of {units.duration(timing['sample_seconds'])} or one "
+            "call. Slow cases get fewer. Each worker's result is checked against float64 before and after "
+            "timing."
         )
     yield (
-        f"A time is the median of a case's samples. A ratio is the geometric mean over rounds of the median ratio of "
-        f"neighbouring samples, with its {stats.CONFIDENCE:.0%} t-interval in brackets, so it can differ a little from the "
-        f"ratio of two medians. Under {stats.TIE - 1:.0%} is a tie. A reported gap is reproduced when its interval lies "
-        f"above {GAP}×, and an equality when it lies within ±{EQUAL:.0%}; either is not reproduced when the interval lies "
-        "wholly on the other side, and inconclusive otherwise."
+        "A time is the median of a case's samples. A ratio is the geometric mean over rounds of the median "
+        f"ratio of neighbouring samples, with its {stats.CONFIDENCE:.0%} t-interval in brackets, so it can "
+        f"differ a little from the ratio of two medians. Under {stats.TIE - 1:.0%} is a tie. A reported gap "
+        f"is reproduced when its interval lies above {GAP}×, and an equality when it lies within "
+        f"±{EQUAL:.0%}; either is not reproduced when the interval lies wholly on the other side, and "
+        "inconclusive otherwise."
     )
     if not run.has("calibrate"):
-        yield "The harness's error rates on this machine: not measured. `snakemake --cores all calibrate` measures them."
+        yield (
+            "The harness's error rates on this machine: not measured. `snakemake --cores all calibrate` "
+            "measures them."
+        )
 
 
 def machine(run: Run) -> Parts:
@@ -34,14 +39,20 @@ def machine(run: Run) -> Parts:
     counts = sorted({1, *(job["threads"] for job in run.jobs.values())})
 
     def rate(value: float, unit: str, threads: int) -> str:
-        return f"{Quantity(value / 1e9, lambda giga: f'{units.number(giga)} {unit}')} on {units.plural(threads, 'thread')}"
+        return (
+            f"{Quantity(value / 1e9, lambda giga: f'{units.number(giga)} {unit}')} on "
+            f"{units.plural(threads, 'thread')}"
+        )
 
     facts = {
         "CPU": f"{host['cpu']} ({host['architecture']})",
         "instruction sets": " ".join(host["features"]) or NOT_MEASURED,
         "cores": f"{host['affinity']} in the affinity mask; cgroup quota: {host['quota'] or 'none'}",
         "caches": ", ".join(f"{name} {size}" for name, size in host["caches"].items()) or NOT_MEASURED,
-        "memory": f"{units.size(host['memory_bytes'])}; transparent huge pages: {host['huge_pages'] or NOT_MEASURED}",
+        "memory": (
+            f"{units.size(host['memory_bytes'])}; transparent huge pages: "
+            f"{host['huge_pages'] or NOT_MEASURED}"
+        ),
         "FMA peak": ", ".join(rate(limits.fma_peak(run, n), "GFLOP/s", n) for n in counts),
         "copy bandwidth": ", ".join(rate(limits.bandwidth(run, n), "GB/s", n) for n in counts),
         "system": host["system"],
@@ -55,14 +66,19 @@ def machine(run: Run) -> Parts:
         ["job", "finished (UTC)", "took", "other load", "steal", "revision"],
         [
             [
-                name, job["finished"][:16].replace("T", " "), seconds(job["conditions"]["wall_seconds"]),
-                *(NOT_MEASURED if job["conditions"][key] is None else Quantity(job["conditions"][key]) for key in ("other_load_cores", "steal_cores")),
+                name,
+                job["finished"][:16].replace("T", " "),
+                seconds(job["conditions"]["wall_seconds"]),
+                *(
+                    NOT_MEASURED if job["conditions"][key] is None else Quantity(job["conditions"][key])
+                    for key in ("other_load_cores", "steal_cores")
+                ),
                 job["revision"] or "",
             ]
             for name, job in run.jobs.items()
         ],
         folded=True,
-    )  # fmt: skip
+    )
 
 
 def noise(run: Run) -> Parts:
@@ -95,7 +111,9 @@ def untimed(run: Run) -> Parts:
         "untimed", f"{units.plural(len(rows), 'case')} with no time, and why.", columns, rows, folded=True
     )
     if empty := [f"{case.variant} ({case.group})" for case in listed if case.is_empty]:
-        yield f"No slower than an empty call, so they may not be doing what they appear to: {'; '.join(empty)}."
+        yield (
+            f"No slower than an empty call, so they may not be doing what they appear to: {'; '.join(empty)}."
+        )
 
 
 PARTS = [method, machine, noise, untimed]

@@ -37,7 +37,10 @@ def against_size(run: Run) -> Parts:
     figure.supylabel("time a call", fontsize=7)
     drawing.legend(figure)
     first, *_, last = [group.case(TORCH).over(group.case(NUMPY)) for group in sizes(run, statements[0])] * 2
-    caption = f"For {statements[0]}, {TORCH} takes {first} the time of {NUMPY} on the smallest array, and {last} on the largest."
+    caption = (
+        f"For {statements[0]}, {TORCH} takes {first} the time of {NUMPY} on the smallest array, and {last} "
+        "on the largest."
+    )
     yield Picture("overhead-size", caption, figure)
     columns = ["operation", "dtypes", "NumPy", "torch", "gap under 1.5× from (elements)"]
     yield Table(
@@ -68,7 +71,10 @@ def parts(run: Run) -> Parts:
 def remedies(run: Run) -> Parts:
     group = run.group("overhead", REMEDIES)
     plain, best = group.case(PLAIN), group.ranked()[0]
-    caption = f"Transforming {group.parameters['items']} 3×3 tensors is fastest {best.variant!r}: {plain.over(best)} the speed as written."
+    caption = (
+        f"Transforming {group.parameters['items']} 3×3 tensors is fastest the {best.variant} way, at "
+        f"{plain.over(best)} the speed of the plain code."
+    )
     yield Picture("overhead-remedies", caption, drawing.time_dots(group.ranked()))
 
 

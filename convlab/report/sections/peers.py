@@ -45,10 +45,17 @@ def speedups(run: Run) -> Parts:
             }
             ratios, offset = list(points.values()), 0.5 * ((index + 0.5) / len(counts) - 0.5)
             axes.errorbar(
-                [ratio.value for ratio in ratios], [row + offset for row in points], xerr=drawing.whiskers(ratios),
-                color=drawing.GREEN, marker="Dos^"[index % 4], markersize=3, markerfacecolor="white" if index % 2 else None,
-                linestyle="none", elinewidth=0.6, label=units.plural(threads, "thread"),
-            )  # fmt: skip
+                [ratio.value for ratio in ratios],
+                [row + offset for row in points],
+                xerr=drawing.whiskers(ratios),
+                color=drawing.GREEN,
+                marker="Dos^"[index % 4],
+                markersize=3,
+                markerfacecolor="white" if index % 2 else None,
+                linestyle="none",
+                elinewidth=0.6,
+                label=units.plural(threads, "thread"),
+            )
         axes.axvline(1, color="black", linewidth=0.8)
         drawing.name_rows(axes, [_row_name(members[0]) for members in page])
         drawing.log_scale(axes.xaxis, drawing.factor)
@@ -58,7 +65,8 @@ def speedups(run: Run) -> Parts:
         wins, losses = sum(r.above_one for r in ratios), sum(r.differs and not r.above_one for r in ratios)
         yield Picture(
             name,
-            f"Of {len(ratios)} comparisons, convlab wins {wins}, loses {losses} and ties {len(ratios) - wins - losses}.",
+            f"Of {len(ratios)} comparisons, convlab wins {wins}, loses {losses} and ties "
+            f"{len(ratios) - wins - losses}.",
             figure,
         )
 
@@ -67,9 +75,17 @@ def shapes(run: Run) -> Parts:
     def row(c: Contest) -> list[str]:
         peak = percent(limits.share_of_peak(run, c.ours)) if "family" in c.ours.parameters else ""
         return [
-            c.family, c.shape, Quantity(c.ours.threads), c.peer.variant, seconds(c.peer.median), seconds(c.ours.median),
-            c.ours.parameters.get("algorithm", ""), times(c.speedup), peak, percent(limits.share_of_bandwidth(run, c.ours)),
-        ]  # fmt: skip
+            c.family,
+            c.shape,
+            Quantity(c.ours.threads),
+            c.peer.variant,
+            seconds(c.peer.median),
+            seconds(c.ours.median),
+            c.ours.parameters.get("algorithm", ""),
+            times(c.speedup),
+            peak,
+            percent(limits.share_of_bandwidth(run, c.ours)),
+        ]
 
     columns = [
         "family",
@@ -84,8 +100,9 @@ def shapes(run: Run) -> Parts:
         "copy bandwidth",
     ]
     caption = (
-        "Each shape against its fastest peer, both sides in their best layout. A share of the machine's limit passes "
-        "100% where an algorithm needs fewer operations than the direct sum, or the data stays in a cache."
+        "Each shape against its fastest peer, both sides in their best layout. A share of the machine's "
+        "limit passes 100% where an algorithm needs fewer operations than the direct sum, or the data "
+        "stays in a cache."
     )
     yield Table("peers-shapes", caption, columns, list(map(row, contests(run))))
     caption = "convlab.conv2d against F.conv2d on the same tensors."

@@ -48,7 +48,10 @@ def scaling(run: Run) -> Parts:
         ]
         caption = "Only one thread count was run."
         if len(counts) > 1 and gains:
-            caption = f"From {counts[0]} to {counts[-1]} threads, the variants run at {min(gains):.2f} to {max(gains):.2f}× their speed."
+            caption = (
+                f"From {counts[0]} to {counts[-1]} threads, the variants run at {min(gains):.2f} to "
+                f"{max(gains):.2f}× their speed."
+            )
         yield Picture(name, caption, _panels(list(groups)))
 
 
@@ -74,35 +77,47 @@ def vectors(run: Run) -> Parts:
         offset = 0.6 * ((index + 0.5) / len(groups) - 0.5)
         ratios = list(points.values())
         axes.errorbar(
-            [ratio.value for ratio in ratios], [row + offset for row in points], xerr=drawing.whiskers(ratios),
-            color=str(0.7 * (1 - (index + 1) / len(groups))), marker="os^Dv"[index % 5], linestyle="none",
+            [ratio.value for ratio in ratios],
+            [row + offset for row in points],
+            xerr=drawing.whiskers(ratios),
+            color=str(0.7 * (1 - (index + 1) / len(groups))),
+            marker="os^Dv"[index % 5],
+            linestyle="none",
             label=f"{size_label(group)} ({torch.time})",
-        )  # fmt: skip
+        )
     drawing.name_rows(axes, LADDER)
     drawing.log_scale(axes.xaxis, drawing.factor)
     axes.set_xlabel("time over F.conv2d's")
     drawing.legend(figure)
-    caption = f"Vector code turned down step by step, on one thread. The slowest step takes {max(slowest):.3g}× F.conv2d's time."
+    caption = (
+        f"Vector code turned down step by step, on one thread. The slowest step takes {max(slowest):.3g}× "
+        "F.conv2d's time."
+    )
     yield Picture("threads-vectors", caption, figure)
 
 
 def cases(run: Run) -> Parts:
     yield Table(
         "threads-cases",
-        f"Every case, with the {OVERSUBSCRIBED} and {LOADER} groups. Cores used is CPU time over wall time in one "
-        "process, spinning included.",
+        f"Every case, with the {OVERSUBSCRIBED} and {LOADER} groups. Cores used is CPU time over wall time "
+        "in one process, spinning included.",
         ["group", "variant", "threads", "time", "speed-up", "cores used", "MFLOP"],
         [
             [
-                group.name, case.variant, Quantity(case.threads), seconds(case.median), speedup(group, case),
-                Quantity(case.cores_used, "{:.1f}".format), Quantity(operations(case) / 1e6),
+                group.name,
+                case.variant,
+                Quantity(case.threads),
+                seconds(case.median),
+                speedup(group, case),
+                Quantity(case.cores_used, "{:.1f}".format),
+                Quantity(operations(case) / 1e6),
             ]
             for group in run.groups("threads")
             for case in group.listed()
             if case.ok
         ],
         folded=True,
-    )  # fmt: skip
+    )
 
 
 PARTS = [scaling, vectors, verdicts_by_size, cases]
