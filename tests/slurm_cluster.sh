@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
 # A one-node SLURM cluster on loopback, in the foreground: slurm_cluster.sh FOLDER CONTROLLER_PORT NODE_PORT
-# Clients need SLURM_CONF=FOLDER/slurm.conf. There is no accounting, so job states come from squeue.
+# Clients need SLURM_CONF=FOLDER/slurm.conf, and FOLDER/bin first on PATH.
+# There is no accounting, so job states come from squeue.
 set -euo pipefail
 folder=$1
-mkdir -p "$folder"/{state,spool}
+mkdir -p "$folder"/{state,spool,bin}
+# Snakemake drops SLURM_CONF before it calls srun, which would then look for a cluster elsewhere.
+printf '#!/usr/bin/env bash\nSLURM_CONF=%q exec %q "$@"\n' "$folder/slurm.conf" "$(command -v srun)" >"$folder/bin/srun"
+chmod +x "$folder/bin/srun"
 (umask 077 && head -c 128 /dev/urandom >"$folder/munge.key")
 cat >"$folder/slurm.conf" <<CONF
 ClusterName=convlab

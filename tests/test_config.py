@@ -112,7 +112,8 @@ threads: {counts: [1, most]}
         ("a:\n\tb: 1", "line 2"),
         (b"run: gr\xf6\xdfe", "UTF-8"),
         pytest.param("# " + "x" * 300_000, "larger than the limit", id="size"),
-        pytest.param("a: " + "[" * 50_000, "deeper than the limit", id="depth"),
+        pytest.param("a: " + "[" * 30 + "]" * 30, "deeper than the limit", id="depth"),
+        pytest.param("a: " + "[" * 50_000, "nest", id="depth-past-libyamls-own-limit"),
         ("a: &a [*a]", "aliases expand"),
         pytest.param(
             "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}x]\n" for n in range(1, 12)),

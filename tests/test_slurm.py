@@ -37,7 +37,7 @@ def cluster():
                         break
                 log.seek(0)
                 assert state.strip() == "idle", log.read()
-                yield env
+                yield env | {"PATH": os.pathsep.join([f"{folder}/bin", SEARCH])}
             finally:
                 daemons.terminate()
 

@@ -89,14 +89,14 @@ def test_snakemakes_own_report(checkout):
 
 def test_figures_never_cost_a_sample(checkout):
     run = checkout / "results/my-kernels"
-    before, figures = record_of(run), sorted((run / "figures").iterdir())
+    before, figures = record_of(run), sorted(run.glob("figures/[!.]*"))
     for folder in (run / "figures", run / "builds", run / "stamps", checkout / ".snakemake"):
         shutil.rmtree(folder)
     for script in (checkout / "scripts").iterdir():
         script.touch()
     output = snakemake(checkout, "figures", "--cores", "2", "--config", "run=my-kernels", root=checkout)
     assert jobs_in(output) == {"figures": 1}
-    assert sorted((run / "figures").iterdir()) == figures
+    assert sorted(run.glob("figures/[!.]*")) == figures
     assert record_of(run) == before
 
 

@@ -41,8 +41,8 @@ def code_fingerprint(*folders: str) -> str:
 
 
 def run_folder(config: Config) -> Path:
-    # Snakemake would take braces for a wildcard.
-    return Path("results") / "".join(quote(c) if c in "{}" else c for c in config.run)
+    # Snakemake would take braces for a wildcard, and angle brackets for a path variable.
+    return Path("results") / "".join(quote(c) if c in "{}<>" else c for c in config.run)
 
 
 def compilers_of(config: Config) -> list[str]:

@@ -27,7 +27,9 @@ def read_remarks(output: str, sources: tuple[Path, ...]) -> list[dict[str, Any]]
     texts = {str(source): source.read_text(errors="replace").split("\n") for source in sources}
     remarks = {}
     for match in _REMARK.finditer(output):
-        lines, number = texts.get(match["file"], []), int(match["line"])
+        # Clang leaves out the folders that a source shares with the working directory.
+        ending, number = "/" + match["file"].lstrip("/"), int(match["line"])
+        lines = next((text for source, text in texts.items() if source.endswith(ending)), [])
         # What follows the third colon of a GCC remark is its intermediate code, which differs in every build.
         text = re.sub(r" \[-Rpass.*|:? (_\d+|\w+_\d+) = .*|(?<=clobbers memory):.*", "", match["text"])
         if 0 < number <= len(lines) and "clobbers memory" not in text:
