@@ -80,6 +80,7 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
                 f"{family}: {name}",
                 workload,
                 [replace(case, threads=count) for case in _cases(setting, workload, family)],
+                OURS,  # the baseline is timed twice and in every round, and torch can take seconds a call
                 family=family,
                 name_given=name,
             )

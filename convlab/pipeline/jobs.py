@@ -62,12 +62,13 @@ def rule_script() -> Iterator[None]:
 
 
 def _portable(value: Any) -> Any:
-    """Paths relative to the working and home directories, so that a run can be shared."""
+    """Shortens the paths of this machine, so that a run can be shared."""
     if isinstance(value, dict):
         return {key: _portable(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_portable, value))
-    for folder, short in ((Path.cwd(), ""), (Path.home(), "~/")) if isinstance(value, str) else ():
+    environment = [(Path(sys.prefix), "$VIRTUAL_ENV/")] * (sys.prefix != sys.base_prefix)
+    for folder, short in [*environment, (Path.cwd(), ""), (Path.home(), "~/")] * isinstance(value, str):
         value = value.replace(f"{folder}/", short) if folder != folder.parent else value
     return value
 
@@ -85,7 +86,8 @@ def _check_cpu(setting: Setting) -> None:
 def describe_machine(compilers: list[str], output: str) -> None:
     host = describe(compilers)
     # This job holds the whole node, but SLURM may have bound its one task to a single core.
-    if (cores := os.environ.get("SLURM_JOB_CPUS_PER_NODE", "")).isdigit():
+    if job := os.environ.get("SLURM_JOB_ID"):
+        cores = subprocess.check_output(["squeue", "--noheader", "--format=%C", "--jobs", job], timeout=120)
         host = replace(host, affinity=int(cores))
     write_text(Path(output), to_json(asdict(host)))
 

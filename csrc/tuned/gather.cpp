@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kLine = 64;
 constexpr int64_t kReadAheadBytes = 4096, kMostRowsAhead = 32, kWriteAheadBytes = 1024;
+constexpr int64_t kPagesAhead = 48;
 constexpr int64_t kBytesPerThread = 1 << 16, kIdsPerThread = 1 << 15;
 
 // Rows of at least kChunk bytes, in moves of that size. The last move overlaps the one before it.
@@ -24,6 +25,8 @@ void copy_rows(Table table, const Id* ids, int64_t count, char* target) {
   for (int64_t i = 0; i < count; ++i, target += table.row_bytes) {
     const char* source = row(ids[i]);
     const char* coming = row(ids[std::min(i + ahead, count - 1)]);
+    // A long row's prefetches would all wait for one walk of the page table, so that starts earlier still.
+    if (ahead < kMostRowsAhead) prefetch<Use::kReadLater>(row(ids[std::min(i + kPagesAhead, count - 1)]), 0);
     const auto move = [&](int64_t offset) {
       prefetch<Use::kRead>(coming, offset);
       prefetch<Use::kWrite>(target, offset + kWriteAheadBytes);
