@@ -48,6 +48,12 @@ def make(rows: int, count: int, width: int, seed: int, with_huge_pages: bool) ->
     return Tables(tables, np.random.default_rng(seed).integers(rows, size=(ID_SETS, count)))
 
 
+def _visited(table: np.ndarray) -> np.ndarray:
+    """A fork marks every page as never read, which slows the first read of each and defeats prefetching."""
+    table.reshape(-1)[:: mmap.PAGESIZE // table.itemsize].max()
+    return table
+
+
 class _Feed:
     """New ids for each call, and the check of a result against the last of them."""
 
@@ -86,7 +92,7 @@ def _start_busy_neighbour() -> None:
 def look_up(data: Tables, context: Context, way: str, change: str = "") -> Subject:
     if change == "busy neighbour":
         _start_busy_neighbour()
-    array, ids = data.tables.get(change, data.tables["plain"]), data.ids
+    array, ids = _visited(data.tables.get(change, data.tables["plain"])), data.ids
     width = array.shape[1]
     if change == "sorted ids":
         ids = np.sort(ids)
@@ -111,7 +117,7 @@ def look_up(data: Tables, context: Context, way: str, change: str = "") -> Subje
 
 def contiguous_copy(data: Tables, context: Context) -> Subject:
     """As many bytes as a look-up moves, from a new place each call, into memory that is already mapped."""
-    feats = torch.from_numpy(data.tables["plain"])
+    feats = torch.from_numpy(_visited(data.tables["plain"]))
     rows, width = feats.shape
     count = min(rows, data.ids.shape[1])
     feed, out = _Feed(data.ids[:, :1] % (rows - count + 1), width, context), torch.empty(count, width)
@@ -124,7 +130,7 @@ def contiguous_copy(data: Tables, context: Context) -> Subject:
 
 def stage(data: Tables, context: Context, name: str) -> Subject:
     """The asker's function: ids into a buffer, the look-up, rows into the buffer that the device reads."""
-    feats = torch.from_numpy(data.tables["plain"])
+    feats = torch.from_numpy(_visited(data.tables["plain"]))
     count, width = data.ids.shape[1], feats.size(1)
     feed, buffer, staging = (
         _Feed(data.ids, width, context),
