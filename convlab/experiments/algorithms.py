@@ -5,6 +5,7 @@ from dataclasses import replace
 from convlab.config.matrix import enabled
 from convlab.config.workload import Workload
 from convlab.experiments.common import (
+    CLAIM_ROUNDS,
     FFT_CPP,
     NO_ONEDNN,
     OURS,
@@ -39,7 +40,10 @@ def _variants(workload: Workload) -> dict[str, Case]:
         Case(f"{OURS} {name}", subject("tuned:one_shot", algorithm=name), build=TUNED) for name in forced
     ]
     for_claim = (TORCH, REORDERED, OURS) if workload == THREADS_CASE else ()
-    return {case.variant: replace(case, essential=case.variant in for_claim) for case in cases}
+    return {
+        c.variant: replace(c, essential=True, least_rounds=CLAIM_ROUNDS) if c.variant in for_claim else c
+        for c in cases
+    }
 
 
 def _filters(setting: Setting, workload: Workload) -> Group:

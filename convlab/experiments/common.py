@@ -18,6 +18,8 @@ from convlab.toolchain.spec import STUDY, Build
 TORCH, NO_ONEDNN, GEMM = "F.conv2d", "F.conv2d, oneDNN off", "im2col + GEMM"
 FFT_PYTHON, FFT_CPP, OURS = "FFT, Python", "FFT, C++", "convlab"
 
+CLAIM_ROUNDS = 6  # for slow cases whose verdict needs a narrow interval
+
 COMPILER = default_compiler()
 TUNED = Build("convlab", "tuned", COMPILER)
 PROBES = Build(

@@ -5,7 +5,7 @@ from typing import Literal
 
 from convlab.config.matrix import cells, enabled
 from convlab.config.schema import FORMS, INDICES, PRAGMAS, Cell, Config
-from convlab.experiments.common import COMPILER, Setting, conv_group, kernel_case, subject
+from convlab.experiments.common import CLAIM_ROUNDS, COMPILER, Setting, conv_group, kernel_case, subject
 from convlab.measure.model import Case, Group
 from convlab.paths import CSRC
 from convlab.toolchain.spec import STUDY, Build
@@ -47,9 +47,9 @@ def cell_case(config: Config, cell: Cell) -> Case | None:
         build = _study_build(cell.variant, "library", compiler, flags, cell.source)
         case = Case(cell.variant, subject("native:kernel"), build=build)
     for_claim = cell.set.startswith("thread-") and cell.source in ("rows-int-pragmas", "rows-int-noO3")
-    precise = for_claim and cell.source == "rows-int-pragmas"  # the claims of equality
-    parameters = {**case.parameters, **cell.model_dump()}
-    return replace(case, parameters=parameters, essential=for_claim, least_samples=4 if precise else 1)
+    if for_claim and cell.source == "rows-int-pragmas":  # the claims of equality
+        case = replace(case, least_samples=8, least_rounds=CLAIM_ROUNDS)
+    return replace(case, parameters={**case.parameters, **cell.model_dump()}, essential=for_claim)
 
 
 def jobs(setting: Setting) -> dict[str, list[Group]]:

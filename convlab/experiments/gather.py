@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from convlab.config.schema import Table
-from convlab.experiments.common import TUNED, Setting, subject
+from convlab.experiments.common import CLAIM_ROUNDS, TUNED, Setting, subject
 from convlab.measure.model import Case, Group
 
 INDEXING, SELECT, SELECT_OUT, COPY = "feats[ids]", "index_select", "index_select(out=)", "contiguous copy"
@@ -75,6 +75,9 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
             replace(case, threads=setting.cores, least_samples=max(case.least_samples, 3))
             for case in ways() + (_interventions(setting) if has_causes else [])
         ]
+        if has_causes:
+            judged = (INDEXING, SELECT, WHOLE)
+            cases = [replace(c, least_rounds=CLAIM_ROUNDS) if c.variant in judged else c for c in cases]
         groups.append(
             table_group(setting, "gather", f"width {width}", section, width, cases, causes=has_causes)
         )

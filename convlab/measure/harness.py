@@ -18,7 +18,6 @@ from convlab.machine import linux
 from convlab.measure.model import TWIN, Case, Context, Group
 from convlab.measure.processes import Ended, Nursery, Server, Worker
 
-LEAST_ROUNDS = 3
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
 RACE_MARGIN = 3.0
 MAX_WORKERS = 64
@@ -205,7 +204,7 @@ class Harness:
 
     def _affordable_rounds(self, entry: Entry, rounds: int, is_baseline: bool) -> int:
         cost = entry.seconds * (1 + self._sample_count(entry))
-        affordable, least = int(self.budget.case_seconds / cost), min(rounds, LEAST_ROUNDS)
+        affordable, least = int(self.budget.case_seconds / cost), min(rounds, entry.case.least_rounds)
         if entry.seconds * least > self.budget.case_seconds and not (entry.case.essential or is_baseline):
             raise Ended(
                 "skipped",

@@ -41,6 +41,7 @@ class Case:
     refusal: tuple[Literal["skipped", "failed"], str] | None = None
     essential: bool = False  # a claim needs it, so it is never skipped for time
     least_samples: int = 1  # a round, however slow: where a claim needs precision or the distribution
+    least_rounds: int = 3  # the same; a t-interval over 3 rounds is 2.4 times as wide as over 6
     race: str | None = None  # of the cases that share a race, only those near the fastest get rounds
     malloc: Literal["fixed", "default"] = "fixed"
     env: Mapping[str, str] = field(default_factory=dict)
