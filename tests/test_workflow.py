@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
@@ -16,9 +17,11 @@ from support import ROOT, TINY, load_run, plan_for, snakemake, snakemake_command
 from convlab import store
 from convlab.cli import main
 from convlab.config.loading import load_config
+from convlab.errors import UserError
 from convlab.experiments import PUZZLES
 from convlab.experiments.common import TUNED
 from convlab.machine.host import describe
+from convlab.pipeline.session import check_run_folder
 
 SMOKE = ["--cores", "2", "--configfile", "config/smoke.yaml", "examples/kernel/config.yaml"]
 ODD = "$(touch pwned); {x} <script>_100% é"
@@ -175,6 +178,17 @@ def test_a_bad_config_stops_before_any_job(tmp_path):
     assert 'mine.yaml: sed: unknown key. Did you mean "seed"?' in output
     assert "Traceback" not in output
     assert not (tmp_path / "results").exists()
+
+
+def test_a_full_disk_or_read_only_folder_stops_before_any_job(tmp_path, monkeypatch):
+    check_run_folder(tmp_path / "results/new")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=0))
+        with pytest.raises(UserError, match="the disk is full"):
+            check_run_folder(tmp_path / "results/new")
+    monkeypatch.setattr(os, "access", lambda *arguments: False)  # root may write anywhere
+    with pytest.raises(UserError, match="is read-only"):
+        check_run_folder(tmp_path / "results/new")
 
 
 def outdated(before, after):

@@ -24,6 +24,13 @@ def _check_depth(content: bytes) -> None:
             raise Unreadable(f"nested deeper than the limit of {MAX_DEPTH} levels")
 
 
+def _invisible_cause(content: bytes) -> str:
+    for character, name in (("\t", "a tab"), ("\xa0", "a no-break space")):
+        if (place := content.find(character.encode())) >= 0:
+            return f". Line {len(content[: place + 1].splitlines())} holds {name}: use plain spaces"
+    return ""
+
+
 def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
     """The file's content, and its duplicate keys."""
     duplicates: list[tuple[Key, str]] = []
@@ -64,7 +71,8 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
     except OSError as error:
         raise Unreadable(error.strerror) from error
     except yaml.YAMLError as error:
-        raise Unreadable(f"not valid YAML: {' '.join(str(error).split())}") from error
+        problem = " ".join(str(error).replace(' in "<byte string>",', " at").split())
+        raise Unreadable(f"not valid YAML: {problem}{_invisible_cause(content)}") from error
     document = convert(root, ()) if root else None
     if not isinstance(document, dict | None):
         raise Unreadable("must hold `key: value` lines")

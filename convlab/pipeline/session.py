@@ -1,6 +1,7 @@
 """One invocation of Snakemake, as the Snakefile sees it."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,24 @@ from convlab.files import fingerprint, read_json
 from convlab.machine.host import Host, describe
 from convlab.pipeline.plan import Plan, code_fingerprint, compilers_of, run_folder
 
+LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
+
 
 def _without_null_words(value: Any) -> Any:
     """Snakemake hands --config values over as strings, null included."""
     if isinstance(value, dict):
         return {str(key): _without_null_words(item) for key, item in value.items()}
     return None if value == "null" else value
+
+
+def check_run_folder(run: Path) -> None:
+    if (run / "run.json").exists():
+        store.read_header(run)
+    nearest = next(folder for folder in (run, *run.parents) if folder.exists()).absolute()
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"{nearest}: is read-only. Make it writable, or use --directory to work elsewhere.")
+    if shutil.disk_usage(nearest).free < LEAST_FREE_BYTES:
+        raise UserError(f"{nearest}: the disk is full. Free some space, then run the same command.")
 
 
 class Session:
@@ -33,7 +46,7 @@ class Session:
         try:
             self.config = load_config(settings.configfiles, overrides)
             self.run = run_folder(self.config)
-            self._check_run_folder()
+            check_run_folder(self.run)
         except UserError as error:
             print(error, file=sys.stderr, flush=True)
             os._exit(1)  # Snakemake would bury any exception, SystemExit too, under a traceback
@@ -43,15 +56,6 @@ class Session:
         self.machine_file = self.run / "machine.json"
         self.software = fingerprint(self._here.versions, self._here.compilers)
         self.report_code = code_fingerprint("analysis", "report")
-
-    def _check_run_folder(self) -> None:
-        if (self.run / "run.json").exists():
-            store.read_header(self.run)
-        nearest = next(folder for folder in (self.run, *self.run.parents) if folder.exists())
-        if not os.access(nearest, os.W_OK):
-            raise UserError(
-                f"{nearest}: is read-only. Make it writable, or work in another folder (--directory)."
-            )
 
     @property
     def on_cluster(self) -> bool:

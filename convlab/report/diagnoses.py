@@ -131,7 +131,7 @@ def why_text(diagnosis: Diagnosis) -> str:
     every = diagnosis.convolutions
     total = sum(facts["seconds"] for facts in every)
     lines = [
-        f"{units.plural(len(every), 'convolution')} take {units.duration(total)} on "
+        f"{units.plural(len(every), 'convolution')}, {units.duration(total)} in all on "
         f"{units.plural(diagnosis.threads, 'thread')}. The slowest:"
     ]
     lines += [

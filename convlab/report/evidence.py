@@ -23,7 +23,8 @@ def differing_remarks(fast: dict[str, Any], slow: dict[str, Any]) -> list[tuple[
         :MOST_LINES
     ]:
         sides = near(fast, file, line), near(slow, file, line)
-        source = " ".join(dict(sorted((r["line"], r["source"]) for side in sides for r in side)).values())
+        quoted = dict(sorted((r["line"], r["source"]) for side in sides for r in side))
+        source = " ".join(text if n == line or n - 1 in quoted else f"… {text}" for n, text in quoted.items())
         texts = ["; ".join(dict.fromkeys(r["text"] for r in side)) or "no remark" for side in sides]
         rows.append((f"{file}:{line}", source, texts[0], texts[1]))
     return rows
