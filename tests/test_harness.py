@@ -92,6 +92,14 @@ def test_a_case_that_a_claim_needs_is_never_skipped_for_time():
     assert measure([planted("GOOD"), planted("SLOW", essential=True)]).case("SLOW")["status"] == "ok"
 
 
+def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch):
+    monkeypatch.setattr(harness_module, "SETTLE_SECONDS", 10)
+    samples = measure([planted("GOOD"), planted("FAULTS_AT_FIRST")]).samples
+    faults = [s["page_faults"] * s["calls"] for s in samples if s["variant"] == "FAULTS_AT_FIRST"]
+    assert faults
+    assert max(faults) < 64
+
+
 def test_a_split_group_has_the_baseline_in_every_part(monkeypatch):
     monkeypatch.setattr(harness_module, "MAX_WORKERS", 2)
     result = measure([planted("GOOD"), planted("OTHER"), planted("THIRD")])

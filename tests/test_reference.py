@@ -2,6 +2,7 @@
 
 import json
 import math
+import platform
 
 import numpy as np
 import pytest
@@ -66,9 +67,13 @@ def test_every_peer_computes_the_same_convolution():
         config.timing.model_copy(update={"rounds": 1}), config.budget, 0, modules_of(groups), 2
     ) as harness:
         cases = [case for group in groups for case in harness.measure(group).cases]
+    if platform.machine() != "x86_64":  # torch vouches for packed weights only there
+        cases = [case for case in cases if case["variant"] != "oneDNN prepacked"]
+    else:
+        assert any(case["variant"] == "oneDNN prepacked" and case["error"] is not None for case in cases)
     assert [
         (case["variant"], case["reason"]) for case in cases if case["status"] in ("wrong", "failed")
     ] == []
     checked = {case["variant"] for case in cases if case["error"] is not None}
-    assert checked >= {"torch.fft", "SciPy oaconvolve", "oneDNN prepacked", "convlab prepared", GEMM}
+    assert checked >= {"torch.fft", "SciPy oaconvolve", "convlab prepared", GEMM}
     assert all(json.loads(case["parameters"])["size"] for case in cases if case["variant"] == "torch.fft")

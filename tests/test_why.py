@@ -13,20 +13,20 @@ EXAMPLES = ROOT / "examples/slow_layers.py"
 
 
 @pytest.mark.parametrize(
-    ("function", "tried", "left_out"),
+    ("function", "tried"),
     [
-        ("decayed_weights", {"flush subnormals", "channels-last", "convlab"}, "float32"),
-        ("half_pointwise", {"float32", "channels-last"}, "flush subnormals"),
+        ("decayed_weights", {"flush subnormals", "channels-last", "convlab"}),
+        ("half_pointwise", {"float32", "channels-last"}),
     ],
 )
-def test_the_changes_that_could_matter_are_tried_and_checked(function, tried, left_out):
+def test_the_changes_that_could_matter_are_tried_and_checked(function, tried):
     diagnosis = why(f"{EXAMPLES}:{function}", 1, load_config([], QUICK, local=False), print)
     [layer] = diagnosis.layers
     assert {trial.change for trial in layer.trials if trial.seconds} >= tried
     assert all(trial.gain.low > 1.1 for trial in layer.helped)
     assert "FMA peak" in why_text(diagnosis)
     if function == "decayed_weights":
-        assert left_out not in {trial.change for trial in layer.trials}
+        assert "float32" not in {trial.change for trial in layer.trials}
         assert layer.facts["subnormal_weights"] == pytest.approx(14 / 16, abs=0.01)
 
 

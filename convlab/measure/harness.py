@@ -19,6 +19,7 @@ from convlab.measure.model import TWIN, Case, Context, Group
 from convlab.measure.processes import Ended, Nursery, Server, Worker
 
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
+SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
 RACE_MARGIN = 3.0
 MAX_WORKERS = 64
 WORKER_BYTES = 50e6
@@ -152,6 +153,9 @@ class Harness:
         entry.judge(first)
         if screening:
             entry.facts = first
+        elif entry.seconds < LONG_CALL:
+            calls = min(SETTLE_CALLS, int(SETTLE_SECONDS / entry.seconds))
+            worker.ask("settle", calls, timeout=self.budget.call_seconds)
         return worker
 
     def _patience(self, case: Case) -> float:

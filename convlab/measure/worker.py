@@ -15,12 +15,18 @@ from typing import Any
 from convlab.machine import linux
 from convlab.measure.model import Case, CaseFailed, CaseSkipped, Context, Subject
 
+QUIET_CALLS = 4
+
 
 def floating_point_state() -> str:
     half = 0.5  # a variable, so that the product is computed now, not when this file is compiled
     changes = ["subnormals flushed to zero"] * (sys.float_info.min * half == 0)
     changes += ["rounding mode changed"] * (ctypes.CDLL(None).fegetround() != 0)
     return ", ".join(changes) or "unchanged"
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 class Session:
@@ -64,6 +70,16 @@ class Session:
             calls *= 4
         return min(seconds, self._loop(calls) if seconds < 10 * sample_seconds else math.inf) / calls
 
+    def settle(self, most_calls: int) -> None:
+        """Calls until page faults have ceased. A fork's first calls copy the pages that they write."""
+        quiet = 0
+        for _ in range(most_calls):
+            faults = _page_faults()
+            self._loop(1)
+            quiet = quiet + 1 if _page_faults() == faults else 0
+            if quiet == QUIET_CALLS:
+                return
+
     def pin(self, core: int) -> None:
         linux.pin(core)
 
@@ -73,14 +89,14 @@ class Session:
         if rewarm:
             self._loop(1)
         inside = subject.inside() if subject.inside else 0.0
-        faults, cpu = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.process_time()
+        faults, cpu = _page_faults(), time.process_time()
         if check and not subject.loop:
             start = time.perf_counter()
             result = subject.call()
             seconds = time.perf_counter() - start
         else:
             seconds = self._loop(calls)
-        cpu, faults = time.process_time() - cpu, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+        cpu, faults = time.process_time() - cpu, _page_faults() - faults
         sample = {
             "seconds": seconds / calls,
             "calls": calls,
