@@ -6,6 +6,8 @@ from convlab import units
 from convlab.analysis.run import NotMeasured, Run, Timed
 from convlab.experiments.limits import COPY, FMA
 
+BEST_PERCENT = 5  # the median of a disturbed job would set the limit low, and flatter every share of it
+
 
 def _rate(run: Run, name: str, amount: str, threads: int) -> float:
     """Between the measured thread counts, by a straight line. NaN if not measured."""
@@ -15,7 +17,7 @@ def _rate(run: Run, name: str, amount: str, threads: int) -> float:
         return math.nan
     if not cases or (threads > 1 and cases[-1].threads == 1):
         return math.nan
-    low, high = (getattr(case, amount) / case.median for case in (cases[0], cases[-1]))
+    low, high = (getattr(case, amount) / case.percentile(BEST_PERCENT) for case in (cases[0], cases[-1]))
     return float(low + (high - low) * min(1, (threads - 1) / max(1, cases[-1].threads - 1)))
 
 
