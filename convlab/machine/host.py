@@ -59,7 +59,8 @@ def describe(compilers: Iterable[str] = ()) -> Host:
     cpu = info.get("model name") or arm_name or platform.processor() or platform.machine()
     features = sorted((info.get("flags") or info.get("Features") or "").split())
     # Only instruction sets count: other flags come and go with the kernel and the microcode.
-    vector = [f for f in features if f.startswith(("sse", "avx", "fma", "amx", "bmi", "asimd", "sve", "sme"))]
+    prefixes = ("sse", "avx", "fma", "amx", "bmi", "asimd", "sve", "sme")
+    vector = [name for name in features if name.startswith(prefixes) and name != "smep"]
     return Host(
         cpu=cpu,
         cpu_id=fingerprint(cpu, info.get("cpu family"), info.get("model"), vector),
