@@ -27,6 +27,13 @@ def test_a_machine_that_drifted_as_a_whole_is_no_regression():
     assert compare(Run(gather_run()), Run(gather_run(everything=1.2))).slower_than(5) == []
 
 
+def test_a_change_within_the_machines_own_swing_is_no_regression():
+    first, second = gather_run(), gather_run(embedding=1.3)
+    disturbed = (first.samples["round"] == 0) & (first.samples.variant != "embedding")
+    first.samples.loc[disturbed, "seconds"] *= 1.5
+    assert compare(Run(first), Run(second)).slower_than(10) == []
+
+
 def test_cases_that_cannot_be_compared_are_listed():
     first, second = gather_run(), gather_run()
     second.cases = second.cases[second.cases.variant != "np.take"].copy()

@@ -1,6 +1,7 @@
 """What changed between two runs."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,11 +65,17 @@ def _wander(case: Timed) -> float:
     return math.exp(medians.std(ddof=1)) if len(medians) > 1 else 1.0
 
 
+def _swing(cases: Iterable[Timed]) -> float:
+    """Slowest round over fastest, for the upper quartile of cases: how far the machine itself can move."""
+    rounds = [stats.round_medians(case.series()) for case in cases if case.ok]
+    return float(np.percentile([medians.max() / medians.min() for medians in rounds] or [1], 75))
+
+
 def compare(first: Run, second: Run) -> Changes:
     old, new = _settings(first), _settings(second)
     settings = [(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
     before, after = _cases(first), _cases(second)
-    drift = LEAST_DRIFT
+    drift = max(LEAST_DRIFT, _swing(before.values()), _swing(after.values()))
     if first.host["cpu_id"] == second.host["cpu_id"]:  # then its limits can only have drifted
         limits = [(before[k], after[k]) for k in before.keys() & after.keys() if k[0] == "limits"]
         drift = max(

@@ -95,7 +95,7 @@ def log_scale(axis: Axis, show: Any = units.duration) -> None:
     axis.set_major_locator(
         LogLocator(
             subs=(1,)
-            if span > 30
+            if span > 100
             else (1, 3)
             if span > 8
             else (1, 2, 5)

@@ -1,5 +1,7 @@
 """Figures and tables of the overhead experiment."""
 
+from matplotlib.ticker import EngFormatter
+
 from convlab import units
 from convlab.analysis.overhead import crossover, sizes, split
 from convlab.analysis.run import Run
@@ -32,7 +34,7 @@ def against_size(run: Run) -> Parts:
             )
             fixed = (seconds(groups[0].case(library).median) for library in (numpy, torch))
             rows.append([statement, f"{numpy}, {torch}", *fixed, closes])
-    drawing.log_scale(panels[-1].xaxis, units.number)
+    drawing.log_scale(panels[-1].xaxis, EngFormatter(sep=""))
     panels[-1].set_xlabel("elements")
     figure.supylabel("time a call", fontsize=7)
     drawing.legend(figure)
