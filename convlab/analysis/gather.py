@@ -23,7 +23,7 @@ from convlab.experiments.gather import (
     SYNCHRONISED,
     UNSYNCHRONISED,
     WHOLE,
-)  # fmt: skip
+)
 
 TITLE = "A feature look-up is slow and unsteady"
 # What each intervention shows: the case before, the case after, and the one thing changed.

@@ -17,7 +17,7 @@ from convlab.analysis.claims import (
     gain,
     gap,
     within,
-)  # fmt: skip
+)
 from convlab.analysis.run import Comparison, NotMeasured, Run
 from convlab.experiments.overhead import (
     COMPILED,

@@ -16,7 +16,7 @@ from convlab.analysis.claims import (
     equality,
     gain,
     gap,
-)  # fmt: skip
+)
 from convlab.analysis.limits import against_peak
 from convlab.analysis.run import Comparison, NotMeasured, Run, Timed, where_measured
 from convlab.experiments.common import FFT_CPP, FFT_PYTHON, GEMM, TORCH

@@ -16,7 +16,7 @@ from convlab.config.types import (
     Section,
     ThreadCount,
     Whole,
-)  # fmt: skip
+)
 from convlab.config.workload import Workload
 
 FORMS = {"rows": "FORM_ROWS", "pixels": "FORM_PIXELS", "avx": "FORM_AVX"}

@@ -18,7 +18,7 @@ from convlab.experiments.common import (
     on_workload,
     subject,
     user_cases,
-)  # fmt: skip
+)
 from convlab.measure.model import Case, Group
 
 TEXTBOOK, REORDERED = "textbook loops", "reordered loops"
@@ -68,25 +68,15 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
     def group(name: str, workload: Workload, cases: list[Case], **parameters: object) -> Group:
         return conv_group(setting, "algorithms", name, workload, cases, TORCH, **parameters)
 
+    def every_variant(name: str, workload: Workload, **parameters: object) -> Group:
+        return group(name, workload, [*_variants(workload).values(), *users], **parameters)
+
     sweep = [
-        group(
-            f"sweep c{c} k{k}",
-            workload,
-            [*_variants(workload).values(), *users],
-            part="sweep",
-            channels=c,
-            kernel=k,
-        )
+        every_variant(f"sweep c{c} k{k}", workload, part="sweep", channels=c, kernel=k)
         for (c, k), workload in (section.sweep.workloads() if section.sweep else {}).items()
     ]
     layers = [
-        group(
-            f"workload {name}",
-            workload,
-            [*_variants(workload).values(), *users],
-            part="workload",
-            name_given=name,
-        )
+        every_variant(f"workload {name}", workload, part="workload", name_given=name)
         for name, workload in enabled(section.workloads).items()
     ]
     causes = []
@@ -99,7 +89,6 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         for dtype, name in UNFOLD.items():
             workload = section.unfold.model_copy(update={"dtype": dtype})
             chosen = (TORCH, NO_ONEDNN, REORDERED, OURS) if dtype == "float32" else (TORCH, OURS)
-            causes.append(
-                group(name, workload, [_variants(workload)[variant] for variant in chosen], part="unfold")
-            )
+            variants = _variants(workload)
+            causes.append(group(name, workload, [variants[variant] for variant in chosen], part="unfold"))
     return {"algorithms-sweep": sweep, "algorithms-workloads": layers, "algorithms-causes": causes}

@@ -17,7 +17,7 @@ from convlab.experiments.common import (
     loops,
     subject,
     user_cases,
-)  # fmt: skip
+)
 from convlab.measure.model import Case, Group
 
 ASKERS = (TORCH, GEMM, FFT_PYTHON, FFT_CPP)

@@ -67,8 +67,10 @@ def _portable(value: Any) -> Any:
         return {key: _portable(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_portable, value))
+    if not isinstance(value, str):
+        return value
     environment = [(Path(sys.prefix), "$VIRTUAL_ENV/")] * (sys.prefix != sys.base_prefix)
-    for folder, short in [*environment, (Path.cwd(), ""), (Path.home(), "~/")] * isinstance(value, str):
+    for folder, short in [*environment, (Path.cwd(), ""), (Path.home(), "~/")]:
         value = value.replace(f"{folder}/", short) if folder != folder.parent else value
     return value
 

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from convlab.config.workload import Workload
 from convlab.errors import UserError
 from convlab.experiments.subjects import reference
-from convlab.experiments.subjects.torch_conv import backend
+from convlab.experiments.subjects.torch_conv import backend, window
 from convlab.measure.model import CaseFailed, CaseSkipped, Context, Subject
 from convlab.measure.user_code import blamed_on, import_file
 from convlab.ops.conv import conv1d, conv2d
@@ -139,8 +139,6 @@ def _subnormal_share(tensor: Tensor) -> float:
 
 def _facts(layer: Layer, workload: Workload) -> dict[str, Any]:
     input, weight, bias, *_ = layer.arguments
-    count = workload.dimensions
-    padding = [margins[0] for margins in workload.margins][-count:]
     is_last = any(
         t.dim() == 4 and not t.is_contiguous() and t.is_contiguous(memory_format=torch.channels_last)
         for t in (input, weight)
@@ -151,15 +149,7 @@ def _facts(layer: Layer, workload: Workload) -> dict[str, Any]:
         "weight": list(weight.shape),
         "dtype": workload.dtype,
         "layout": "channels-last" if is_last else "contiguous",
-        "backend": backend(
-            input,
-            weight,
-            bias,
-            workload.strides[-count:],
-            padding,
-            workload.dilations[-count:],
-            workload.groups,
-        ),
+        "backend": backend(input, weight, bias, *window(workload)),
         "flops": workload.flops,
         "subnormal_weights": _subnormal_share(weight),
         "subnormal_inputs": _subnormal_share(input),

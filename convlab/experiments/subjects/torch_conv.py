@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from convlab import units
-from convlab.config.workload import shape_of
+from convlab.config.workload import Workload, shape_of
 from convlab.experiments.subjects.conv_data import ConvData, placed
 from convlab.measure.model import CaseSkipped, Context, Subject
 from convlab.measure.user_code import driver_call, load_built
@@ -34,29 +34,23 @@ def tensors(
     return input, weight, bias
 
 
+def window(workload: Workload) -> tuple[Any, Any, Any, int]:
+    """Stride, leading padding, dilation and groups, for the workload's own number of dimensions."""
+    count, padding = workload.dimensions, tuple(before for before, _ in workload.margins)
+    return workload.strides[-count:], padding[-count:], workload.dilations[-count:], workload.groups
+
+
 def arguments(data: ConvData, context: Context, layout: str | None = None) -> tuple[Any, ...]:
     """The seven arguments of F.conv2d or F.conv1d, as the workload gives them."""
     workload = data.workload
     input, weight, bias = tensors(data, context, layout)
-    count = workload.dimensions
-    if count == 1:
+    if workload.dimensions == 1:
         input, weight = input.squeeze(2), weight.squeeze(2)
     if len(shape_of(workload.input)) < weight.dim():
         input = input.squeeze(0)
-    padding = (
-        workload.padding
-        if isinstance(workload.padding, str)
-        else tuple(m[0] for m in workload.margins)[-count:]
-    )
-    return (
-        input,
-        weight,
-        bias,
-        workload.strides[-count:],
-        padding,
-        workload.dilations[-count:],
-        workload.groups,
-    )
+    stride, margins, dilation, groups = window(workload)
+    padding = workload.padding if isinstance(workload.padding, str) else margins
+    return input, weight, bias, stride, padding, dilation, groups
 
 
 def backend(
