@@ -64,7 +64,7 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 def _blame(arguments: argparse.Namespace) -> int:
     from convlab.diagnose.blame import blame
-    from convlab.report.diagnoses import blame_json, blame_text
+    from convlab.diagnose.printing import blame_json, blame_text
 
     found = blame(
         arguments.sources, arguments.fast, arguments.slow, arguments.driver, _config(arguments), _say
@@ -74,8 +74,8 @@ def _blame(arguments: argparse.Namespace) -> int:
 
 
 def _why(arguments: argparse.Namespace) -> int:
+    from convlab.diagnose.printing import why_text
     from convlab.diagnose.why import why
-    from convlab.report.diagnoses import why_text
 
     print(why_text(why(arguments.target, arguments.top, _config(arguments), _say)))
     return 0

@@ -3,8 +3,12 @@
 import pytest
 from support import synthetic_run
 
-from convlab.analysis import algorithms, gather, overhead, threads, trust
+from convlab.analysis import trust
 from convlab.analysis.run import Run
+from convlab.experiments.algorithms import claims as algorithms
+from convlab.experiments.gather import claims as gather
+from convlab.experiments.overhead import claims as overhead
+from convlab.experiments.threads import claims as threads
 from convlab.report.compose import verdicts
 
 DIRECT, EXTENSION = "gcc | thread-direct | rows-int-pragmas", "gcc | thread-extension | rows-int-pragmas"

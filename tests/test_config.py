@@ -9,8 +9,8 @@ import torch
 from support import ROOT
 
 from convlab.config.loading import load_config
-from convlab.config.matrix import cells
 from convlab.errors import UserError
+from convlab.experiments.flags.matrix import cells
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from support import QUICK, ROOT, plan_for
 
 from convlab.config.loading import load_config
 from convlab.config.workload import Workload
-from convlab.experiments.common import PROBES, conv_group, subject
+from convlab.convolution.cases import PROBES, conv_group, subject
 from convlab.measure import harness as harness_module
 from convlab.measure.harness import Harness
 from convlab.measure.model import Case, modules_of

@@ -12,9 +12,9 @@ from support import QUICK, plan_for
 
 from convlab.config.loading import load_config
 from convlab.config.workload import Workload
-from convlab.experiments import peers
-from convlab.experiments.common import GEMM, conv_group, library_cases
-from convlab.experiments.subjects import conv_data, reference
+from convlab.convolution import conv_data, reference
+from convlab.convolution.cases import GEMM, conv_group, library_cases
+from convlab.experiments.peers import cases as peers
 from convlab.measure.harness import Harness
 from convlab.measure.model import modules_of
 from convlab.ops.library import build_library

@@ -11,8 +11,8 @@ from support import FIXTURE, synthetic_run
 from convlab.analysis.run import Run
 from convlab.cli import main
 from convlab.config.loading import load_config
+from convlab.experiments.flags import figures as flags
 from convlab.report.formats import markdown_text
-from convlab.report.sections import flags
 from convlab.report.write import figure_style
 
 ODD = r"=$(x) <script>alert(1)</script> _100% {a}\b^~# 快"

@@ -6,7 +6,7 @@ import pytest
 
 from convlab.config.loading import load_config
 from convlab.diagnose.blame import read_command
-from convlab.experiments.flags import cell_case
+from convlab.experiments.flags.cases import cell_case
 from convlab.machine.host import describe
 from convlab.report.evidence import differing_remarks
 from convlab.toolchain import flags

@@ -5,8 +5,8 @@ from support import QUICK, ROOT, write_config
 
 from convlab.cli import main
 from convlab.config.loading import load_config
+from convlab.diagnose.printing import why_text
 from convlab.diagnose.why import Diagnosis, Finding, Trial, why
-from convlab.report.diagnoses import why_text
 from convlab.stats import Interval
 
 EXAMPLES = ROOT / "examples/slow_layers.py"

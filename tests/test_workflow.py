@@ -17,9 +17,9 @@ from support import ROOT, TINY, load_run, plan_for, snakemake, snakemake_command
 from convlab import store
 from convlab.cli import main
 from convlab.config.loading import load_config
+from convlab.convolution.cases import TUNED
 from convlab.errors import UserError
 from convlab.experiments import PUZZLES
-from convlab.experiments.common import TUNED
 from convlab.machine.host import describe
 from convlab.pipeline.session import check_run_folder
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from convlab.analysis.limits import share_of_bandwidth, share_of_peak
 from convlab.analysis.run import Comparison, Run, Timed, where_measured
+from convlab.experiments.limits.shares import share_of_bandwidth, share_of_peak
 from convlab.stats import Interval
 from convlab.store import KEY
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convlab.analysis.run import Run, where_measured
-from convlab.experiments.calibrate import KERNEL, MORE_WORK
+from convlab.experiments.calibrate.cases import KERNEL, MORE_WORK
 from convlab.stats import Interval
 
 MOST_FALSE_ALARMS, LEAST_CAUGHT, LEAST_COMPARISONS = 0.05, 0.90, 100

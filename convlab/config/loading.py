@@ -7,11 +7,11 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from convlab.config.matrix import matrix_problems
 from convlab.config.reading import Key, Unreadable, read_yaml
 from convlab.config.schema import Config, FlagsSection
 from convlab.config.types import suggestion
 from convlab.errors import UserError
+from convlab.experiments.flags.matrix import matrix_problems
 from convlab.paths import WORKFLOW
 
 DEFAULTS = WORKFLOW / "config" / "config.yaml"

@@ -15,10 +15,10 @@ import numpy as np
 
 from convlab.config.schema import Config
 from convlab.config.types import split_flags
+from convlab.convolution.cases import subject
 from convlab.diagnose.bisection import FAST, SLOW, Bisection, Outcome
 from convlab.diagnose.differences import Line
 from convlab.errors import UserError
-from convlab.experiments.common import subject
 from convlab.machine.host import describe
 from convlab.machine.lock import machine_lock
 from convlab.measure.harness import Harness

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from convlab.config.schema import Config
+from convlab.convolution.cases import COMPILER, PROBES, TUNED, Setting, subject
 from convlab.errors import UserError
-from convlab.experiments import limits
-from convlab.experiments.common import COMPILER, PROBES, TUNED, Setting, subject
+from convlab.experiments.limits import cases as limits
 from convlab.machine.host import describe
 from convlab.machine.lock import machine_lock
 from convlab.measure.harness import Harness, Result
@@ -92,8 +92,8 @@ def why(target: str, top: int, config: Config, say: Callable[[str], object]) -> 
     if not all(target.rpartition(":")):
         raise UserError(f'"{target}": name a function as MODULE:FUNCTION or FILE.py:FUNCTION.')
     host, patience = describe([COMPILER]), config.budget.compile_seconds
-    threads, model = host.usable_cores, subject("model:load", target=target)
-    modules = [*model.modules, *subject("limits:make").modules]
+    threads, model = host.usable_cores, subject("network:load", target=target)
+    modules = [*model.modules, *subject("probes:make").modules]
     with (
         machine_lock(timing=True),
         Harness(config.timing, config.budget, config.seed, modules, threads) as harness,
@@ -102,7 +102,7 @@ def why(target: str, top: int, config: Config, say: Callable[[str], object]) -> 
         with harness.using(
             config.timing.model_copy(update={"rounds": 1, "threaded_rounds": 1}), config.budget
         ):
-            case = Case(AS_IS, subject("model:survey"), threads, essential=True)
+            case = Case(AS_IS, subject("network:survey"), threads, essential=True)
             [surveyed] = harness.measure(Group("why", "survey", AS_IS, model, (case,), twin=False)).cases
         if surveyed["status"] != "ok":
             raise UserError(f"{target}: {surveyed['reason']}.")
@@ -128,14 +128,14 @@ def why(target: str, top: int, config: Config, say: Callable[[str], object]) -> 
             :top
         ] or diagnosis.convolutions[:top]:
             say(f"Trying changes on {facts['name']}.")
-            data = subject("model:load_layer", target=target, index=facts["index"])
+            data = subject("network:load_layer", target=target, index=facts["index"])
             changes = _changes(facts, threads)
             diagnosis.layers.append(
-                investigation.compare(data, "model:one_layer", changes, facts, LEAST_LAYER_GAIN)
+                investigation.compare(data, "network:one_layer", changes, facts, LEAST_LAYER_GAIN)
             )
         if advice := list(
             dict.fromkeys(trial.change for layer in diagnosis.layers for trial in layer.helped)
         ):
             say("Confirming on the whole model.")
-            diagnosis.model = investigation.compare(model, "model:whole", advice, {"name": target}, 1.02)
+            diagnosis.model = investigation.compare(model, "network:whole", advice, {"name": target}, 1.02)
     return diagnosis

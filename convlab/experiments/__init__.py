@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from convlab.experiments.common import Setting
+from convlab.convolution.cases import Setting
 from convlab.measure.model import Group
 
 PUZZLES = ("flags", "threads", "algorithms", "overhead", "gather")
@@ -12,5 +12,5 @@ ON_REQUEST = ("peers", "calibrate")
 def jobs_of(experiment: str, setting: Setting) -> dict[str, list[Group]]:
     if not getattr(setting.config, experiment, True):  # switched off
         return {}
-    jobs = import_module(f"{__name__}.{experiment}").jobs(setting)
+    jobs = import_module(f"{__name__}.{experiment}.cases").jobs(setting)
     return {name: groups for name, groups in jobs.items() if groups}

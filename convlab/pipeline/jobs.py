@@ -15,9 +15,9 @@ from typing import Any
 import psutil
 
 from convlab import store
+from convlab.convolution.cases import PROBES, Setting
 from convlab.errors import UserError
-from convlab.experiments.common import PROBES, Setting
-from convlab.experiments.flags import CAUSE_JOB
+from convlab.experiments.flags.cases import CAUSE_JOB
 from convlab.files import read_json, to_json, write_text
 from convlab.machine.conditions import Conditions
 from convlab.machine.host import describe

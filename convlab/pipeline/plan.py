@@ -10,18 +10,18 @@ from pathlib import Path
 from urllib.parse import quote
 
 from convlab import store
-from convlab.config.matrix import enabled
 from convlab.config.schema import Config
+from convlab.convolution.cases import COMPILER, PROBES, TUNED, Setting
 from convlab.experiments import ON_REQUEST, PUZZLES, jobs_of
-from convlab.experiments.common import COMPILER, PROBES, TUNED, Setting
-from convlab.experiments.flags import CAUSE_JOB
+from convlab.experiments.flags.cases import CAUSE_JOB
+from convlab.experiments.flags.matrix import enabled
 from convlab.files import content_fingerprint, fingerprint, slug
 from convlab.machine.host import Host
 from convlab.measure.model import Group, modules_of
 from convlab.paths import PACKAGE
 from convlab.toolchain.spec import Build, build_fingerprint
 
-WITHOUT_TORCH = ("conv_data", "native", "limits")
+WITHOUT_TORCH = ("conv_data", "native", "probes")
 OPTIONAL_PACKAGES = {"opencv_conv": "opencv-python-headless", "onnx_conv": "onnxruntime"}
 
 
@@ -94,7 +94,7 @@ class Plan:
         builds = {build: self._record_of(build) for build in [*needed, *[PROBES] * ("native" in subjects)]}
         code = [
             "measure",
-            "experiments/subjects",
+            "convolution",
             *["ops"] * (TUNED in builds),
             *["diagnose"] * (name == CAUSE_JOB),
         ]

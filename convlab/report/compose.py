@@ -13,18 +13,20 @@ from convlab.analysis.run import NotMeasured, Run
 from convlab.experiments import ON_REQUEST, PUZZLES
 from convlab.report.document import Document, Picture, Section, Table
 
+FIGURES = {name: f"convlab.experiments.{name}.figures" for name in PUZZLES + ON_REQUEST}
+
 
 def verdicts(run: Run) -> pd.DataFrame:
     rows = []
     for puzzle in PUZZLES:
-        for claim in import_module(f"convlab.analysis.{puzzle}").CLAIMS:
+        for claim in import_module(f"convlab.experiments.{puzzle}.claims").CLAIMS:
             verdict, measured = claim.on(run)
             rows.append((claim.name, verdict, claim.reported, measured, claim.test, puzzle))
     return pd.DataFrame(rows, columns=["claim", "verdict", "reported", "measured", "test", "experiment"])
 
 
 def _fill(section: Section, run: Run, draw: Callable[[Picture], None]) -> Section:
-    for part in import_module(f"convlab.report.sections.{section.name}").PARTS:
+    for part in import_module(FIGURES.get(section.name, "convlab.report.method")).PARTS:
         try:
             for item in part(run):
                 if isinstance(item, Picture):
@@ -45,7 +47,8 @@ def compose(run: Run, judged: pd.DataFrame, draw: Callable[[Picture], None]) -> 
     """`draw` gets each picture as it is made, so that a large run's figures are never all in memory."""
     sections, summary = [], []
     for puzzle in PUZZLES:
-        analysis, claims = import_module(f"convlab.analysis.{puzzle}"), judged[judged.experiment == puzzle]
+        analysis = import_module(f"convlab.experiments.{puzzle}.claims")
+        claims = judged[judged.experiment == puzzle]
         try:
             answer = analysis.answer(run)
         except NotMeasured as reason:
@@ -61,9 +64,8 @@ def compose(run: Run, judged: pd.DataFrame, draw: Callable[[Picture], None]) -> 
         sections.append(_fill(section, run, draw) if run.has(puzzle) else section)
         summary.append((puzzle, list(zip(claims.claim, claims.verdict, strict=True))))
     for name in (*filter(run.has, ON_REQUEST), "method"):
-        sections.append(
-            _fill(Section(name, import_module(f"convlab.report.sections.{name}").TITLE), run, draw)
-        )
+        title = import_module(FIGURES.get(name, "convlab.report.method")).TITLE
+        sections.append(_fill(Section(name, title), run, draw))
 
     warnings = trust.warnings(run)
     broken = Counter(

@@ -1,7 +1,7 @@
 """A report's content, apart from how each format shows it. All text here is plain text."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -56,6 +56,9 @@ class Picture:
     name: str
     caption: str
     figure: Figure
+
+
+Parts = Iterator[Picture | Table | str]
 
 
 @dataclass

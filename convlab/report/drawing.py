@@ -15,7 +15,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from convlab import units
 from convlab.analysis.run import Timed
-from convlab.experiments import algorithms, common, gather, overhead
+from convlab.convolution import cases as common
+from convlab.experiments.algorithms import cases as algorithms
+from convlab.experiments.gather import cases as gather
+from convlab.experiments.overhead import cases as overhead
 from convlab.stats import Interval
 
 WIDTH = 3.5  # inches: one column

@@ -1,0 +1,82 @@
+"""A convolution workload's tensors and right answer."""
+
+import mmap
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convlab.config.workload import Workload
+from convlab.convolution import reference
+from convlab.errors import UserError
+from convlab.measure.model import Call, Context, Subject
+
+
+def placed(array: np.ndarray, context: Context) -> np.ndarray:
+    """A copy at an address that differs from round to round, since forked workers share one layout."""
+    offset = 64 * random.Random(context.seed + array.size).randrange(64)
+    memory = mmap.mmap(-1, offset + array.nbytes, flags=mmap.MAP_PRIVATE)
+    copy = np.frombuffer(memory, array.dtype, array.size, offset).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@dataclass
+class ConvData:
+    """The arrays have four dimensions. For the 16-bit types they are float32, already rounded."""
+
+    workload: Workload
+    input: np.ndarray
+    weight: np.ndarray
+    bias: np.ndarray | None
+    answer: np.ndarray
+
+    def subject(self, call: Callable[[], Any], least_tolerance: float = 0.0, **extras: Any) -> Subject:
+        """`least_tolerance` is what an algorithm states for float32, where that exceeds a direct sum's."""
+        dtype = self.workload.dtype
+        stated = least_tolerance * min(1.0, reference.EPSILON[dtype] / reference.EPSILON["float32"])
+        tolerance = max(reference.tolerance(dtype, self.workload.terms), stated)
+        return Subject(
+            call, lambda result: reference.relative_error(result, self.answer), tolerance, **extras
+        )
+
+
+def _values(source: Any, shape: tuple[int, ...], dtype: str, generator: np.random.Generator) -> np.ndarray:
+    if not isinstance(source, Path):
+        values = generator.standard_normal(shape)
+    elif source.suffix.lower() == ".npy":
+        values = np.load(source, allow_pickle=False)
+    else:
+        import torch
+
+        values = torch.load(source, map_location="cpu", weights_only=True).detach().double().numpy()
+    if dtype == "bfloat16":
+        import torch
+
+        values = torch.tensor(values).bfloat16().float().numpy()
+    elif dtype == "float16":
+        values = values.astype(np.float16)
+    if not np.isfinite(values).all():
+        raise UserError(f"{source}: holds NaN or infinity as {dtype}, so no result could be checked.")
+    return np.ascontiguousarray(values.reshape(shape), np.float64 if dtype == "float64" else np.float32)
+
+
+def make(workload: Workload, seed: int) -> ConvData:
+    generator, dtype = np.random.default_rng(seed), workload.dtype
+    input = _values(workload.input, workload.input_shape, dtype, generator)
+    weight = _values(workload.weight, workload.weight_shape, dtype, generator)
+    bias = _values(workload.bias, workload.weight_shape[:1], dtype, generator) if workload.bias else None
+    return ConvData(workload, input, weight, bias, reference.convolve(input, weight, bias, workload))
+
+
+def make_several(workloads: tuple[Workload, ...], seed: int) -> list[ConvData]:
+    """For a group whose cases differ in their workload; `on_workload` gives each case its own."""
+    return [make(workload, seed) for workload in workloads]
+
+
+def on_workload(data: list[ConvData], context: Context, index: int, setup: Call) -> Subject:
+    made: Subject = setup(data[index], context)
+    return made

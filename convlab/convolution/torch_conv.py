@@ -1,0 +1,150 @@
+"""Convolutions called on torch tensors: torch's own, im2col, extensions and users' drivers."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convlab import units
+from convlab.config.workload import Workload, shape_of
+from convlab.convolution.conv_data import ConvData, placed
+from convlab.measure.model import CaseSkipped, Context, Subject
+from convlab.measure.user_code import driver_call, load_built
+
+
+def tensors(
+    data: ConvData, context: Context, layout: str | None = None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Input, weight and bias in four dimensions, in the workload's dtype, under inference mode."""
+    dtype = getattr(torch, data.workload.dtype)
+    last = (layout or data.workload.layout) == "channels_last"
+    order, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if last else ((0, 1, 2, 3), (0, 1, 2, 3))
+    input, weight = (
+        torch.from_numpy(placed(array.transpose(order), context)).permute(back).to(dtype)
+        for array in (data.input, data.weight)
+    )
+    bias = None if data.bias is None else torch.from_numpy(data.bias).to(dtype)
+    context.stack.enter_context(torch.inference_mode())
+    return input, weight, bias
+
+
+def window(workload: Workload) -> tuple[Any, Any, Any, int]:
+    """Stride, leading padding, dilation and groups, for the workload's own number of dimensions."""
+    count, padding = workload.dimensions, tuple(before for before, _ in workload.margins)
+    return workload.strides[-count:], padding[-count:], workload.dilations[-count:], workload.groups
+
+
+def arguments(data: ConvData, context: Context, layout: str | None = None) -> tuple[Any, ...]:
+    """The seven arguments of F.conv2d or F.conv1d, as the workload gives them."""
+    workload = data.workload
+    input, weight, bias = tensors(data, context, layout)
+    if workload.dimensions == 1:
+        input, weight = input.squeeze(2), weight.squeeze(2)
+    if len(shape_of(workload.input)) < weight.dim():
+        input = input.squeeze(0)
+    stride, margins, dilation, groups = window(workload)
+    padding = workload.padding if isinstance(workload.padding, str) else margins
+    return input, weight, bias, stride, padding, dilation, groups
+
+
+def backend(
+    input: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+) -> str:
+    """The answer of the function that torch's convolution itself asks."""
+    if isinstance(padding, str):
+        padding = [
+            (k - 1) * d // 2 * (padding == "same") for k, d in zip(weight.shape[2:], dilation, strict=True)
+        ]
+    batched = input if input.dim() == weight.dim() else input[None]
+    choice = torch._C._select_conv_backend(  # type: ignore[attr-defined]
+        batched, weight, bias, stride, padding, dilation, False, [0] * len(stride), groups, None
+    )
+    return str(choice.name).replace("Mkldnn", "oneDNN")
+
+
+def refuse_large_unfold(data: ConvData, context: Context, given: tuple[Any, ...]) -> None:
+    name = context.notes["backend"] = backend(*given)
+    needed = data.workload.unfold_bytes
+    if name.startswith("Slow") and needed > context.memory_budget:
+        raise CaseSkipped(
+            f"torch's {name} path needs {needed:,} bytes ({units.size(needed)}), over the memory budget"
+        )
+
+
+def functional(data: ConvData, context: Context, onednn: bool = True, layout: str | None = None) -> Subject:
+    torch._C._set_mkldnn_enabled(onednn)
+    given = arguments(data, context, layout)
+    if context.screening:
+        context.notes["capability"] = torch.backends.cpu.get_cpu_capability()
+        refuse_large_unfold(data, context, given)
+    function: Callable[..., Tensor] = F.conv1d if data.workload.dimensions == 1 else F.conv2d
+    return data.subject(partial(function, *given), least_tolerance=1e-5)
+
+
+def im2col(data: ConvData, context: Context) -> Subject:
+    workload = data.workload
+    input, weight, bias = tensors(data, context, "contiguous")
+    (top, bottom), (left, right) = workload.margins
+    matrix = weight.view(workload.groups, -1, workload.terms)
+    batch, kernel, shape = len(input), weight.shape[2:], workload.output_shape
+    dilation, stride, groups, terms = workload.dilations, workload.strides, workload.groups, workload.terms
+
+    def call() -> Tensor:
+        padded = F.pad(input, (left, right, top, bottom)) if bottom or right else input
+        columns = F.unfold(padded, kernel, dilation, 0, stride).view(batch, groups, terms, -1)
+        output = (matrix @ columns).view(shape)
+        return output if bias is None else output.add_(bias[:, None, None])
+
+    return data.subject(call, least_tolerance=1e-5)
+
+
+def extension(data: ConvData, context: Context) -> Subject:
+    """The study kernel behind csrc/bindings/study_extension.cpp."""
+    workload = data.workload
+    if not workload.is_plain or workload.dtype != "float32" or workload.weight_shape[2:] != (3, 3):
+        raise CaseSkipped("the kernel does not handle this shape")
+    module = load_built(context.artifact)
+    input, weight, _ = tensors(data, context, "contiguous")
+    return data.subject(partial(module.conv2d, input, weight), inside=module.inside_seconds)
+
+
+def driven(data: ConvData, context: Context, driver: Path) -> Subject:
+    names = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
+    conv = SimpleNamespace(**dict(zip(names, arguments(data, context), strict=True)), threads=context.threads)
+    return data.subject(driver_call(driver, load_built(context.artifact), conv))
+
+
+def in_processes(data: ConvData, context: Context, processes: int, calls: int) -> Subject:
+    """Several processes convolve at once, each with its own pool, as the workers of a DataLoader do."""
+    pipes = []
+    for _ in range(processes - 1):
+        (go_read, go_write), (done_read, done_write) = os.pipe(), os.pipe()
+        if not os.fork():  # before any torch call, so that no pool exists yet
+            try:
+                own = functional(data, context)
+                is_right = own.error(own.call()) <= own.tolerance
+                while os.read(go_read, 1):
+                    for _ in range(calls):
+                        own.call()
+                    os.write(done_write, bytes([is_right]))
+            finally:
+                os._exit(0)
+        os.close(done_write)
+        pipes.append((go_write, done_read))
+    own = functional(data, context)
+
+    def call() -> Tensor | None:
+        for go, _ in pipes:
+            os.write(go, b"\1")
+        for _ in range(calls):
+            result = own.call()
+        answers = [os.read(done, 1) for _, done in pipes]
+        return result if set(answers) <= {b"\1"} else None
+
+    return data.subject(call, least_tolerance=1e-5)

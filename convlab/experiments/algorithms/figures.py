@@ -1,0 +1,181 @@
+"""Figures and tables of the algorithms experiment."""
+
+import math
+
+import numpy as np
+from matplotlib.patches import Rectangle
+
+from convlab import units
+from convlab.analysis.run import Comparison, NotMeasured, Run, Timed
+from convlab.convolution.cases import OURS, TORCH
+from convlab.experiments.algorithms.cases import REORDERED
+from convlab.experiments.limits import shares as limits
+from convlab.files import fingerprint, slug
+from convlab.report import drawing
+from convlab.report.document import Parts, Picture, Quantity, Table, percent, seconds, speedup
+
+
+def _winners(groups: list[Comparison]) -> str:
+    sizes: dict[str, list[str]] = {}
+    for group in groups:
+        if ranked := [case for case in group.ranked() if not case.variant.startswith(f"{OURS} ")]:
+            sizes.setdefault(ranked[0].variant, []).append(str(group.parameters["kernel"]))
+    return "; ".join(f"{variant} at k = {', '.join(kernels)}" for variant, kernels in sizes.items())
+
+
+def crossover(run: Run) -> Parts:
+    every = run.groups("algorithms", part="sweep")
+    for index, channels in enumerate(sorted({group.parameters["channels"] for group in every})):
+        groups = sorted(
+            (g for g in every if g.parameters["channels"] == channels), key=lambda g: g.parameters["kernel"]
+        )
+        figure, [axes] = drawing.canvas(3.4)
+        for variant in dict.fromkeys(case.variant for group in groups for case in group.listed()):
+            points = {
+                g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.variant == variant
+            }
+            forced = {"linestyle": ":", "markerfacecolor": "none"} if variant.startswith(f"{OURS} ") else {}
+            drawing.curve(axes, variant, points, **forced)
+        drawing.log_scale(axes.yaxis)
+        drawing.log_ticks(axes, [group.parameters["kernel"] for group in groups])
+        axes.set(xlabel="kernel size (pixels a side)", ylabel="time a call")
+        drawing.legend(figure)
+        caption = (
+            f"Fastest on a {groups[0].parameters['input'][-1]}² image of "
+            f"{units.plural(channels, 'channel')}, on one thread: {_winners(groups)}. A missing point was "
+            "skipped or failed; the last section says why."
+        )
+        yield Picture(
+            f"algorithms-crossover-c{channels}" if index else "algorithms-crossover", caption, figure
+        )
+
+
+def roofline(run: Run) -> Parts:
+    peak, bandwidth = limits.fma_peak(run), limits.bandwidth(run)
+    if math.isnan(peak * bandwidth):
+        raise NotMeasured("the machine's limits were not measured")
+    # Only direct algorithms do the operations that are counted.
+    variants = (TORCH, REORDERED, f"{OURS} direct")
+    cases = [c for g in run.groups("algorithms", part="sweep") for c in g.ranked() if c.variant in variants]
+    if not cases:
+        return
+    figure, [axes] = drawing.canvas(2.6)
+    intensities = [case.flops / case.bytes for case in cases]
+    grid = np.geomspace(min(*intensities, peak / bandwidth) / 2, max(intensities) * 2, 200)
+    axes.plot(grid, np.minimum(peak, grid * bandwidth) / 1e9, color="black", label="machine's limit")
+    for variant in variants:
+        own = [case for case in cases if case.variant == variant]
+        rates = {c.flops / c.bytes: c.interval.inverse().scaled(c.flops / 1e9) for c in own}
+        drawing.curve(axes, variant, rates, linestyle="none")
+    for axis in (axes.xaxis, axes.yaxis):
+        drawing.log_scale(axis, lambda value: f"{value:g}")
+    axes.set(xlabel="FLOP a byte of input, weights and output", ylabel="GFLOP/s")
+    drawing.legend(figure)
+    best = {c.variant: limits.share_of_peak(run, c) for c in sorted(cases, key=lambda c: c.flops / c.median)}
+    shares = ", ".join(f"{variant} {share:.0%}" for variant, share in best.items())
+    caption = (
+        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. Best share of "
+        f"the peak: {shares}. Data that stays in a cache can pass the sloping limit."
+    )
+    yield Picture("algorithms-roofline", caption, figure)
+
+
+def winner_map(run: Run) -> Parts:
+    groups = [group for group in run.groups("algorithms", part="map") if group.ranked()]
+    kernels, channels = (
+        sorted({group.parameters[key] for group in groups}) for key in ("kernel", "channels")
+    )
+    figure, [axes] = drawing.canvas(0.6 + 0.45 * len(channels))
+    wins: dict[str, int] = {}
+    for group in groups:
+        best, *others = group.ranked()
+        x, y = kernels.index(group.parameters["kernel"]), channels.index(group.parameters["channels"])
+        is_clear = not others or others[0].over(best).above_one
+        axes.add_patch(
+            Rectangle(
+                (x - 0.48, y - 0.47),
+                0.96,
+                0.94,
+                color=drawing.look(best.variant)["color"],
+                alpha=0.3,
+                linewidth=0,
+            )
+        )
+        name = best.variant.replace(" ", "\n", len(kernels) > 3)
+        axes.text(
+            x, y, f"{name}{'' if is_clear else '*'}\n{best.time}", ha="center", va="center", fontsize=6.5
+        )
+        wins[best.variant] = wins.get(best.variant, 0) + 1
+    axes.set_xticks(range(len(kernels)), map(str, kernels))
+    axes.set_yticks(range(len(channels)), map(str, channels))
+    axes.set(
+        xlim=(-0.5, len(kernels) - 0.5),
+        ylim=(-0.5, len(channels) - 0.5),
+        xlabel="kernel size",
+        ylabel="channels",
+    )
+    axes.grid(False)
+    tally = ", ".join(f"{variant} in {count}" for variant, count in wins.items())
+    yield Picture(
+        "algorithms-map",
+        f"The fastest algorithm in {len(groups)} cells: {tally}. A star marks a lead within the noise.",
+        figure,
+    )
+
+
+def picture_name(prefix: str, name: str) -> str:
+    return f"{prefix}-{name}" if slug(name) == name else f"{prefix}-{slug(name)}-{fingerprint(name)[:6]}"
+
+
+def workloads(run: Run) -> Parts:
+    for group in run.find("algorithms", part="workload"):
+        if ranked := group.ranked():
+            name, best = group.parameters["name_given"], ranked[0]
+            caption = (
+                f"On {name}, {best.variant} is fastest at {best.time}: {speedup(group, best)} the speed of "
+                f"{best.baseline}."
+            )
+            yield Picture(picture_name("algorithms-workload", name), caption, drawing.time_dots(ranked))
+
+
+def _ran(case: Timed) -> str:
+    return str(case.parameters.get("backend") or case.parameters.get("algorithm") or "")
+
+
+def cases(run: Run) -> Parts:
+    yield Table(
+        "algorithms-cases",
+        "Every case. GFLOP/s counts the direct sum's operations, whichever algorithm ran.",
+        [
+            "group",
+            "variant",
+            "ran",
+            "time",
+            "first call",
+            "speed-up",
+            "GFLOP/s",
+            "FMA peak",
+            "peak memory",
+            "error",
+        ],
+        [
+            [
+                group.name,
+                case.variant,
+                _ran(case),
+                seconds(case.median),
+                seconds(case.first_call_s),
+                speedup(group, case),
+                Quantity(case.flops / case.median / 1e9),
+                percent(limits.share_of_peak(run, case)),
+                Quantity(case.peak_bytes, units.size),
+                Quantity(case.error, "{:.1e}".format),
+            ]
+            for group in run.groups("algorithms")
+            for case in group.ranked()
+        ],
+        folded=True,
+    )
+
+
+PARTS = [crossover, roofline, winner_map, workloads, cases]

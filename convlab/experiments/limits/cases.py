@@ -1,0 +1,23 @@
+"""The machine's FMA peak and copy bandwidth, which other experiments' speeds are set against."""
+
+from convlab.convolution.cases import PROBES, Setting, subject
+from convlab.measure.model import Case, Group
+
+FMA, COPY = "FMA peak", "copy"
+COPIED_BYTES = 100_000_000
+
+
+def jobs(setting: Setting) -> dict[str, list[Group]]:
+    counts = setting.thread_counts([1, "all"])
+    data = subject("probes:make", copied_bytes=COPIED_BYTES)
+    fma = [Case(FMA, subject("probes:fma"), threads, build=PROBES) for threads in counts]
+    copy = [
+        Case(COPY, subject("probes:copy"), threads, bytes=2 * COPIED_BYTES, build=PROBES)
+        for threads in counts
+    ]
+    return {
+        "limits": [
+            Group("limits", cases[0].variant, cases[0].variant, data, tuple(cases), twin=False)
+            for cases in (fma, copy)
+        ]
+    }

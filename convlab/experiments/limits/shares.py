@@ -1,0 +1,51 @@
+"""Speeds as shares of what the machine can do."""
+
+import math
+
+from convlab import units
+from convlab.analysis.run import NotMeasured, Run, Timed
+from convlab.experiments.limits.cases import COPY, FMA
+
+BEST_PERCENT = 5  # the median of a disturbed job would set the limit low, and flatter every share of it
+
+
+def _rate(run: Run, name: str, amount: str, threads: int) -> float:
+    """Between the measured thread counts, by a straight line. NaN if not measured."""
+    try:
+        cases = sorted(run.group("limits", name).ranked(), key=lambda case: case.threads)
+    except NotMeasured:
+        return math.nan
+    if not cases or (threads > 1 and cases[-1].threads == 1):
+        return math.nan
+    low, high = (getattr(case, amount) / case.percentile(BEST_PERCENT) for case in (cases[0], cases[-1]))
+    return float(low + (high - low) * min(1, (threads - 1) / max(1, cases[-1].threads - 1)))
+
+
+def fma_peak(run: Run, threads: int = 1) -> float:
+    """In float32 FLOP/s."""
+    return _rate(run, FMA, "flops", threads)
+
+
+def bandwidth(run: Run, threads: int = 1) -> float:
+    """In bytes read and written a second."""
+    return _rate(run, COPY, "bytes", threads)
+
+
+def share_of_peak(run: Run, case: Timed) -> float:
+    """Above 1 where an algorithm needs fewer operations than the direct sum that `flops` counts."""
+    lanes = 0.5 if case.parameters.get("dtype") == "float64" else 1
+    return case.flops / case.median / (fma_peak(run, case.threads) * lanes)
+
+
+def share_of_bandwidth(run: Run, case: Timed) -> float:
+    """Above 1 where the data stays in a cache."""
+    return case.bytes / case.median / bandwidth(run, case.threads)
+
+
+def against_peak(run: Run, case: Timed) -> str:
+    share = share_of_peak(run, case)
+    if math.isnan(share):
+        return case.time
+    if share > 1:
+        return f"{case.time} (a direct sum at FMA peak would take {units.duration(case.median * share)})"
+    return f"{case.time} ({share:.0%} of FMA peak)"

@@ -1,0 +1,104 @@
+"""The thread's implementations and ours: over thread counts, with narrower vectors, and oversubscribed."""
+
+from dataclasses import replace
+
+from convlab.config.workload import Workload
+from convlab.convolution.cases import (
+    FFT_CPP,
+    FFT_PYTHON,
+    GEMM,
+    NO_ONEDNN,
+    OURS,
+    TORCH,
+    Setting,
+    conv_group,
+    library_cases,
+    loops,
+    subject,
+    user_cases,
+)
+from convlab.experiments.flags.matrix import enabled
+from convlab.measure.model import Case, Group
+
+ASKERS = (TORCH, GEMM, FFT_PYTHON, FFT_CPP)
+AVX2, SSE41 = "oneDNN at AVX2", "oneDNN at SSE4.1"
+NO_ATEN_VECTORS = "oneDNN off, ATen unvectorised"
+VECTORISED, UNVECTORISED = "loops, vectorised", "loops, unvectorised"
+LADDER = (TORCH, AVX2, SSE41, NO_ONEDNN, NO_ATEN_VECTORS, VECTORISED, UNVECTORISED, FFT_PYTHON)
+OVERSUBSCRIBED, LOADER = "oversubscribed", "data loader"
+LOADER_CALLS = 8
+
+
+def _scaling(setting: Setting, name: str, workload: Workload, **parameters: object) -> Group:
+    assert setting.config.threads
+    library = library_cases(workload)
+    variants = [replace(library[variant], essential=True) for variant in ASKERS]
+    variants += [library[OURS], *user_cases(setting.config)]
+    counts = setting.thread_counts(setting.config.threads.counts)
+    cases = [replace(case, threads=count) for count in counts for case in variants]
+    return conv_group(setting, "threads", name, workload, cases, TORCH, **parameters)
+
+
+def _ladder(setting: Setting, workload: Workload) -> list[Case]:
+    library = library_cases(workload)
+    cases = [library[TORCH], library[NO_ONEDNN], library[FFT_PYTHON]]
+    for name, isa, feature in ((AVX2, "AVX2", "avx2"), (SSE41, "SSE41", "sse4_1")):
+        case = replace(library[TORCH], variant=name, env={"ONEDNN_MAX_CPU_ISA": isa})
+        has_it = feature in setting.host.features
+        cases.append(case if has_it else replace(case, refusal=("skipped", f"this CPU has no {isa}")))
+    cases.append(replace(library[NO_ONEDNN], variant=NO_ATEN_VECTORS, env={"ATEN_CPU_CAPABILITY": "default"}))
+    for name, flags in ((VECTORISED, ""), (UNVECTORISED, "-fno-tree-vectorize")):
+        build = loops(name, f"-O3 -march=native {flags}", "-DREORDERED", "-DSTUDY_INDEX=int64_t")
+        cases.append(Case(name, subject("native:kernel"), build=build))
+    return [replace(case, essential=case.variant in (TORCH, SSE41, FFT_PYTHON)) for case in cases]
+
+
+def _crowded(setting: Setting, workload: Workload) -> list[Group]:
+    assert setting.config.threads
+    cores, torch = setting.cores, library_cases(workload)[TORCH]
+    counts = setting.thread_counts(
+        [1, "half", "all", *(n * cores for n in setting.config.threads.oversubscribe)]
+    )
+    processes = min(4, max(2, cores))
+    loader = subject("torch_conv:in_processes", processes=processes, calls=LOADER_CALLS)
+    sharing = [
+        Case(f"{processes} workers", loader, count, workload.flops * processes * LOADER_CALLS)
+        for count in setting.thread_counts([max(1, cores // processes), "all"])
+    ]
+    return [
+        conv_group(setting, "threads", OVERSUBSCRIBED, workload, [replace(torch, threads=n) for n in counts]),
+        conv_group(setting, "threads", LOADER, workload, sharing, sharing[0].variant, processes=processes),
+    ]
+
+
+def jobs(setting: Setting) -> dict[str, list[Group]]:
+    section = setting.config.threads
+    assert section
+    sweep = section.sweep.workloads()
+    scaling = [
+        _scaling(setting, f"c{c} k{k}", w, part="scaling", channels=c, kernel=k)
+        for (c, k), w in sweep.items()
+    ]
+    ladders = [
+        conv_group(
+            setting,
+            "threads",
+            f"vectors c{c} k{k}",
+            w,
+            _ladder(setting, w),
+            part="vectors",
+            channels=c,
+            kernel=k,
+        )
+        for (c, k), w in sweep.items()
+    ]
+    given = [
+        _scaling(setting, f"workload {name}", workload, part="workload", name_given=name)
+        for name, workload in enabled(section.workloads).items()
+    ]
+    middle = list(sweep.values())[(len(sweep) - 1) // 2]
+    return {
+        "threads-scaling": scaling,
+        "threads-workloads": given,
+        "threads-causes": ladders + _crowded(setting, middle),
+    }

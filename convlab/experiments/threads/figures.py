@@ -1,0 +1,122 @@
+"""Figures and tables of the threads experiment."""
+
+from matplotlib.figure import Figure
+
+from convlab.analysis.run import Comparison, Run
+from convlab.convolution.cases import TORCH
+from convlab.experiments.threads.cases import LADDER, LOADER, OVERSUBSCRIBED
+from convlab.experiments.threads.claims import BY_SIZE, by_size, operations, size_label
+from convlab.report import drawing
+from convlab.report.document import Parts, Picture, Quantity, Table, seconds, speedup
+
+
+def _panels(groups: list[Comparison]) -> Figure:
+    columns = min(2, len(groups))
+    rows = -(-len(groups) // columns)
+    figure, panels = drawing.canvas(0.9 + 1.25 * rows, rows, columns)
+    for axes, group in zip(panels, groups, strict=False):
+        for variant in dict.fromkeys(case.variant for case in group.listed()):
+            drawing.curve(
+                axes,
+                variant,
+                {c.threads: c.interval for c in group.listed() if c.ok and c.variant == variant},
+            )
+        drawing.log_scale(axes.yaxis)
+        drawing.log_ticks(axes, group.thread_counts)
+        axes.set(
+            title=drawing.label(size_label(group) if "kernel" in group.parameters else group.name, 22),
+            xlabel="threads",
+        )
+    for unused in panels[len(groups) :]:
+        unused.set_visible(False)
+    figure.supylabel("time a call", fontsize=7)
+    drawing.legend(figure, 3)
+    return figure
+
+
+def scaling(run: Run) -> Parts:
+    every = run.groups("threads", part="scaling") + run.find("threads", part="workload")
+    for name, groups in drawing.pages("threads-scaling", [group for group in every if group.ranked()], 6):
+        counts = groups[0].thread_counts
+        gains = [
+            one.over(many).value
+            for group in groups
+            for one in group.ranked(counts[0])
+            for many in group.ranked(counts[-1])
+            if one.variant == many.variant
+        ]
+        caption = "Only one thread count was run."
+        if len(counts) > 1 and gains:
+            caption = (
+                f"From {counts[0]} to {counts[-1]} threads, the variants run at {min(gains):.2f} to "
+                f"{max(gains):.2f}× their speed."
+            )
+        yield Picture(name, caption, _panels(list(groups)))
+
+
+def verdicts_by_size(run: Run) -> Parts:
+    rows = [[claim, size, *judgement] for claim in BY_SIZE for size, judgement in by_size(run, claim)]
+    yield Table(
+        "threads-by-size",
+        "Each claim at each kernel size.",
+        ["claim", "size", "verdict", "measured"],
+        rows,
+        folded=True,
+    )
+
+
+def vectors(run: Run) -> Parts:
+    groups = run.groups("threads", part="vectors")
+    figure, [axes] = drawing.canvas(2.7)
+    slowest = []
+    for index, group in enumerate(groups):
+        torch = group.case(TORCH)
+        points = {LADDER.index(case.variant): case.over(torch) for case in group.ranked()}
+        slowest.append(max(ratio.value for ratio in points.values()))
+        offset = 0.6 * ((index + 0.5) / len(groups) - 0.5)
+        ratios = list(points.values())
+        axes.errorbar(
+            [ratio.value for ratio in ratios],
+            [row + offset for row in points],
+            xerr=drawing.whiskers(ratios),
+            color=str(0.7 * (1 - (index + 1) / len(groups))),
+            marker="os^Dv"[index % 5],
+            linestyle="none",
+            label=f"{size_label(group)} ({torch.time})",
+        )
+    drawing.name_rows(axes, LADDER)
+    drawing.log_scale(axes.xaxis, drawing.factor)
+    axes.set_xlabel("time over F.conv2d's")
+    drawing.legend(figure)
+    caption = (
+        f"Vector code turned down step by step, on one thread. The slowest step takes {max(slowest):.3g}× "
+        "F.conv2d's time."
+    )
+    yield Picture("threads-vectors", caption, figure)
+
+
+def cases(run: Run) -> Parts:
+    yield Table(
+        "threads-cases",
+        f"Every case, with the {OVERSUBSCRIBED} and {LOADER} groups. Cores used is CPU time over wall time "
+        "in one process, spinning included.",
+        ["group", "variant", "threads", "time", "speed-up", "cores used", "MFLOP"],
+        [
+            [
+                group.name,
+                case.variant,
+                Quantity(case.threads),
+                seconds(case.median),
+                speedup(group, case),
+                Quantity(case.cores_used, "{:.1f}".format),
+                Quantity(operations(case) / 1e6),
+            ]
+            for group in run.groups("threads")
+            for case in group.listed()
+            if case.ok
+        ],
+        folded=True,
+    )
+
+
+PARTS = [scaling, vectors, verdicts_by_size, cases]
