@@ -12,7 +12,7 @@ from convlab.experiments.threads import claims as threads
 from convlab.report.compose import verdicts
 
 DIRECT, EXTENSION = "gcc | thread-direct | rows-int-pragmas", "gcc | thread-extension | rows-int-pragmas"
-# A machine on which everything is as the threads reported it.
+# A machine on which everything is as the posts reported it.
 REPORTED = {
     DIRECT: 5e-3,
     "gcc | thread-direct | rows-int-noO3": 35e-3,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convlab import stats
-from convlab.analysis.run import Run, Timed
+from convlab.analysis.run import Run, TimedCase
 from convlab.stats import Interval
 
 LEAST_DRIFT = 1.05
@@ -22,8 +22,8 @@ Key = tuple[str, str, str, int]
 
 @dataclass
 class Change:
-    before: Timed
-    after: Timed
+    before: TimedCase
+    after: TimedCase
     ratio: Interval  # the later time over the earlier
 
 
@@ -54,18 +54,18 @@ def _settings(run: Run) -> dict[str, Any]:
     return _flat(run.host, "machine") | described | _flat(run.config, "config")
 
 
-def _cases(run: Run) -> dict[Key, Timed]:
-    listed = (case for group in run.comparisons.values() for case in group.listed())
+def _cases(run: Run) -> dict[Key, TimedCase]:
+    listed = (case for group in run.all_groups.values() for case in group.listed())
     return {(c.experiment, c.group, c.variant, c.threads): c for c in listed if c.experiment != "calibrate"}
 
 
-def _wander(case: Timed) -> float:
+def _wander(case: TimedCase) -> float:
     """How far the case moved from round to round. A change that lasts a whole job does not average out."""
     medians = np.log(stats.round_medians(case.series()))
     return math.exp(medians.std(ddof=1)) if len(medians) > 1 else 1.0
 
 
-def _swing(cases: Iterable[Timed]) -> float:
+def _swing(cases: Iterable[TimedCase]) -> float:
     """Slowest round over fastest, for the upper quartile of cases: how far the machine itself can move."""
     rounds = [stats.round_medians(case.series()) for case in cases if case.ok]
     return float(np.percentile([medians.max() / medians.min() for medians in rounds] or [1], 75))

@@ -33,7 +33,7 @@ def where_measured(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U
 
 
 @dataclass(eq=False)
-class Timed:
+class TimedCase:
     """A case with its samples."""
 
     experiment: str
@@ -92,23 +92,23 @@ class Timed:
         """No slower than an empty call, so probably not doing what it appears to."""
         return self.median <= EMPTY_MARGIN * self.empty_call_s
 
-    def over(self, other: "Timed", column: str = "seconds") -> Interval:
+    def over(self, other: "TimedCase", column: str = "seconds") -> Interval:
         """How many times as long as `other` this case takes."""
         if not np.intersect1d(self.samples["round"], other.samples["round"]).size:
             raise NotMeasured(f"{self.variant} and {other.variant} share no round")
         return stats.ratio(self.series(column), other.series(column))
 
-    def minus(self, other: "Timed") -> Interval:
+    def minus(self, other: "TimedCase") -> Interval:
         return stats.difference(self.series(), other.series())
 
 
 @dataclass
-class Comparison:
+class TimedGroup:
     """A group with its cases."""
 
     name: str
-    cases: dict[tuple[str, int], Timed] = field(default_factory=dict)
-    _level_times: dict[Timed, float] = field(default_factory=dict)
+    cases: dict[tuple[str, int], TimedCase] = field(default_factory=dict)
+    _level_times: dict[TimedCase, float] = field(default_factory=dict)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -118,16 +118,16 @@ class Comparison:
     def thread_counts(self) -> list[int]:
         return sorted({threads for _, threads in self.cases})
 
-    def listed(self, threads: int | None = None) -> list[Timed]:
+    def listed(self, threads: int | None = None) -> list[TimedCase]:
         """Every case but the baselines' second copies."""
         return [
             c for c in self.cases.values() if not c.variant.endswith(TWIN) and threads in (None, c.threads)
         ]
 
-    def ranked(self, threads: int | None = None) -> list[Timed]:
+    def ranked(self, threads: int | None = None) -> list[TimedCase]:
         return sorted((case for case in self.listed(threads) if case.ok), key=self.level_time)
 
-    def level_time(self, case: Timed) -> float:
+    def level_time(self, case: TimedCase) -> float:
         """The baseline's median over the speed-up. Unlike a case's own median, drift cannot misrank it."""
         if case not in self._level_times:
             self._level_times[case] = case.median
@@ -137,7 +137,7 @@ class Comparison:
                 )
         return self._level_times[case]
 
-    def case(self, variant: str, threads: int | None = None) -> Timed:
+    def case(self, variant: str, threads: int | None = None) -> TimedCase:
         case = self.cases.get((variant, threads or self.thread_counts[0]))
         if not case:
             raise NotMeasured(f"the config has no case {variant} in {self.name}")
@@ -145,7 +145,7 @@ class Comparison:
             raise NotMeasured(f"{variant}: {case.status}: {case.reason}")
         return case
 
-    def speedup(self, case: Timed) -> Interval:
+    def speedup(self, case: TimedCase) -> Interval:
         return self.case(case.baseline, case.threads).over(self.case(case.variant, case.threads))
 
     def noise_floor(self, threads: int) -> Interval:
@@ -158,13 +158,13 @@ class Run:
         self.config, self.jobs = record.config, record.jobs
         columns = {name: record.samples[name].to_numpy() for name in SAMPLE_COLUMNS if name not in KEY}
         positions: dict[Any, Any] = record.samples.groupby(KEY, sort=False).indices
-        self.comparisons: dict[tuple[str, str], Comparison] = {}
+        self.all_groups: dict[tuple[str, str], TimedGroup] = {}
         row: Any
         for row in record.cases.to_dict("records"):
             where = positions.get(tuple(row[column] for column in KEY))
             samples = {} if where is None else {name: values[where] for name, values in columns.items()}
-            case = Timed(**row | {"parameters": json.loads(row["parameters"]), "samples": samples})
-            group = self.comparisons.setdefault((case.experiment, case.group), Comparison(case.group))
+            case = TimedCase(**row | {"parameters": json.loads(row["parameters"]), "samples": samples})
+            group = self.all_groups.setdefault((case.experiment, case.group), TimedGroup(case.group))
             group.cases[case.variant, case.threads] = case
 
     @property
@@ -172,29 +172,29 @@ class Run:
         return dict(max(self.jobs.values(), key=lambda job: job["finished"])["host"])
 
     @property
-    def cases(self) -> list[Timed]:
-        return [case for group in self.comparisons.values() for case in group.cases.values()]
+    def cases(self) -> list[TimedCase]:
+        return [case for group in self.all_groups.values() for case in group.cases.values()]
 
     def has(self, experiment: str) -> bool:
-        return any(name == experiment for name, _ in self.comparisons)
+        return any(name == experiment for name, _ in self.all_groups)
 
-    def find(self, experiment: str, **parameters: Any) -> list[Comparison]:
+    def find(self, experiment: str, **parameters: Any) -> list[TimedGroup]:
         return [
             group
-            for (name, _), group in self.comparisons.items()
+            for (name, _), group in self.all_groups.items()
             if name == experiment and parameters.items() <= group.parameters.items()
         ]
 
-    def groups(self, experiment: str, **parameters: Any) -> list[Comparison]:
+    def groups(self, experiment: str, **parameters: Any) -> list[TimedGroup]:
         """As `find`, but raises NotMeasured if there are none."""
         if not (found := self.find(experiment, **parameters)):
             raise self._absent(experiment, ", ".join(f"{key} {value}" for key, value in parameters.items()))
         return found
 
-    def group(self, experiment: str, name: str) -> Comparison:
-        if (experiment, name) not in self.comparisons:
+    def group(self, experiment: str, name: str) -> TimedGroup:
+        if (experiment, name) not in self.all_groups:
             raise self._absent(experiment, f'the name "{name}"')
-        return self.comparisons[experiment, name]
+        return self.all_groups[experiment, name]
 
     def _absent(self, experiment: str, what: str) -> NotMeasured:
         if self.has(experiment):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from convlab.analysis.run import Comparison, Run, Timed, where_measured
+from convlab.analysis.run import TimedGroup, Run, TimedCase, where_measured
 from convlab.experiments.limits.shares import share_of_bandwidth, share_of_peak
 from convlab.stats import Interval
 from convlab.store import KEY
@@ -13,7 +13,7 @@ from convlab.store import KEY
 UNKNOWN = Interval(math.nan, math.nan, math.nan)
 
 
-def _row(run: Run, group: Comparison, case: Timed) -> dict[str, Any]:
+def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
     speedup = next(where_measured(group.speedup, [case]), UNKNOWN)
     return {
         **{column: getattr(case, column) for column in (*KEY, "status", "reason")},
@@ -39,5 +39,5 @@ def _row(run: Run, group: Comparison, case: Timed) -> dict[str, Any]:
 
 def summarise(run: Run) -> pd.DataFrame:
     return pd.DataFrame(
-        _row(run, group, case) for group in run.comparisons.values() for case in group.cases.values()
+        _row(run, group, case) for group in run.all_groups.values() for case in group.cases.values()
     )

@@ -69,7 +69,7 @@ def compose(run: Run, judged: pd.DataFrame, draw: Callable[[Picture], None]) -> 
 
     warnings = trust.warnings(run)
     broken = Counter(
-        c.status for g in run.comparisons.values() for c in g.listed() if c.status in ("failed", "wrong")
+        c.status for g in run.all_groups.values() for c in g.listed() if c.status in ("failed", "wrong")
     )
     if broken:
         counts = " and ".join(f"{count} {status}" for status, count in broken.items())

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from convlab import units
 from convlab.analysis.claims import Answer
-from convlab.analysis.run import Comparison, Timed, where_measured
+from convlab.analysis.run import TimedGroup, TimedCase, where_measured
 from convlab.stats import Interval
 
 NOT_MEASURED = "not measured"
@@ -38,7 +38,7 @@ def percent(share: float) -> Quantity:
     return Quantity(share, lambda value: f"{units.number(100 * value)}%")
 
 
-def speedup(group: Comparison, case: Timed) -> str:
+def speedup(group: TimedGroup, case: TimedCase) -> str:
     return next(map(times, where_measured(group.speedup, [case])), NOT_MEASURED)
 
 

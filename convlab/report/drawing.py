@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from convlab import units
-from convlab.analysis.run import Timed
+from convlab.analysis.run import TimedCase
 from convlab.convolution import cases as common
 from convlab.experiments.algorithms import cases as algorithms
 from convlab.experiments.gather import cases as gather
@@ -152,7 +152,7 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
-def time_dots(cases: Sequence[Timed]) -> Figure:
+def time_dots(cases: Sequence[TimedCase]) -> Figure:
     """A row a case: its time, interval and figure."""
     figure, [axes] = canvas(0.55 + 0.17 * len(cases))
     for row, case in enumerate(cases):

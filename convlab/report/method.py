@@ -89,7 +89,7 @@ def noise(run: Run) -> Parts:
             times(floor),
             percent(max(floor.high, 1 / max(floor.low, 1e-9)) - 1),
         ]
-        for (experiment, name), group in run.comparisons.items()
+        for (experiment, name), group in run.all_groups.items()
         if experiment != "calibrate"
         for threads in group.thread_counts
         for floor in where_measured(group.noise_floor, [threads])
@@ -99,7 +99,7 @@ def noise(run: Run) -> Parts:
 
 
 def untimed(run: Run) -> Parts:
-    listed = [case for group in run.comparisons.values() for case in group.listed()]
+    listed = [case for group in run.all_groups.values() for case in group.listed()]
     rows = [
         [c.experiment, c.group, c.variant, Quantity(c.threads), c.status, c.reason]
         for c in listed

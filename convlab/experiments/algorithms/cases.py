@@ -23,23 +23,23 @@ from convlab.measure.model import Case, Group
 
 TEXTBOOK, REORDERED = "textbook loops", "reordered loops"
 UNFOLD = {dtype: f"unfold {dtype}" for dtype in ("float32", "float64")}
-THREADS_CASE = Workload(input=(1, 1, 512, 512), weight=(1, 1, 256, 256))
-# The thread used Clang, which vectorises loops at -O2. GCC needs the last flag to do the same.
-THREADS_FLAGS = "-O2 -ffast-math -ftree-vectorize"
+POSTS_CASE = Workload(input=(1, 1, 512, 512), weight=(1, 1, 256, 256))
+# The post used Clang, which vectorises loops at -O2. GCC needs the last flag to do the same.
+POSTS_FLAGS = "-O2 -ffast-math -ftree-vectorize"
 FILTERS, MANY_FILTERS, FILTER_COUNT = "filters", "F.conv2d, 16 times the filters", 16
 
 
 def _variants(workload: Workload) -> dict[str, Case]:
     cases = list(library_cases(workload).values())
     cases += [
-        Case(TEXTBOOK, subject("native:kernel"), build=loops(TEXTBOOK, THREADS_FLAGS)),
-        Case(REORDERED, subject("native:kernel"), build=loops(REORDERED, THREADS_FLAGS, "-DREORDERED")),
+        Case(TEXTBOOK, subject("native:kernel"), build=loops(TEXTBOOK, POSTS_FLAGS)),
+        Case(REORDERED, subject("native:kernel"), build=loops(REORDERED, POSTS_FLAGS, "-DREORDERED")),
     ]
     forced = ["direct", "fft"] + ["winograd"] * (workload.weight_shape[2:] == (3, 3) and workload.groups == 1)
     cases += [
         Case(f"{OURS} {name}", subject("tuned:one_shot", algorithm=name), build=TUNED) for name in forced
     ]
-    for_claim = (TORCH, REORDERED, OURS) if workload == THREADS_CASE else ()
+    for_claim = (TORCH, REORDERED, OURS) if workload == POSTS_CASE else ()
     return {
         c.variant: replace(c, essential=True, least_rounds=CLAIM_ROUNDS) if c.variant in for_claim else c
         for c in cases

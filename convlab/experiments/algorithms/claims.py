@@ -4,14 +4,14 @@ from contextlib import suppress
 
 from convlab import units
 from convlab.analysis.claims import REPRODUCED, Answer, Claim, Judgement, gain, gap
-from convlab.analysis.run import Comparison, NotMeasured, Run
+from convlab.analysis.run import TimedGroup, NotMeasured, Run
 from convlab.convolution.cases import NO_ONEDNN, OURS, TORCH
 from convlab.experiments.algorithms.cases import (
     FILTER_COUNT,
     FILTERS,
     MANY_FILTERS,
     REORDERED,
-    THREADS_CASE,
+    POSTS_CASE,
     UNFOLD,
 )
 from convlab.experiments.limits.shares import against_peak
@@ -19,13 +19,13 @@ from convlab.experiments.limits.shares import against_peak
 TITLE = "Four plain loops beat torch.conv2d"
 
 
-def threads_case(run: Run) -> Comparison:
-    shape = {"input": list(THREADS_CASE.input_shape), "weight": list(THREADS_CASE.weight_shape)}
+def posts_case(run: Run) -> TimedGroup:
+    shape = {"input": list(POSTS_CASE.input_shape), "weight": list(POSTS_CASE.weight_shape)}
     return run.groups("algorithms", part="sweep", **shape)[0]
 
 
 def _large_kernel(run: Run) -> Judgement:
-    group = threads_case(run)
+    group = posts_case(run)
     torch, loops = group.case(TORCH), group.case(REORDERED)
     ratio = torch.over(loops)
     return gap(ratio), f"torch {torch.time} on {torch.parameters['backend']}, loops {loops.time}, {ratio}"
@@ -67,13 +67,13 @@ def _unfolding(run: Run) -> tuple[bool, str]:
     return gap(unfolded.over(loops)) == REPRODUCED, (
         f"With oneDNN off, torch runs {unfolded.parameters['backend']}. On a size that fits it takes "
         f"{unfolded.time}, {unfolded.over(loops)} the loops' time, and its peak memory {peak}, where the "
-        f"unfolded input is {units.size(unfolded.parameters['unfold_bytes'])}. The thread's shape would "
-        f"unfold to {units.size(THREADS_CASE.unfold_bytes)}."
+        f"unfolded input is {units.size(unfolded.parameters['unfold_bytes'])}. The post's shape would "
+        f"unfold to {units.size(POSTS_CASE.unfold_bytes)}."
     )
 
 
 def answer(run: Run) -> Answer:
-    group = threads_case(run)
+    group = posts_case(run)
     torch, loops = group.case(TORCH), group.case(REORDERED)
     ratio = torch.over(loops)
     is_present = gap(ratio) == REPRODUCED
@@ -98,6 +98,6 @@ def answer(run: Run) -> Answer:
             )
     first = units.duration(torch.first_call_s)
     result.notes.append(
-        f"The thread timed one cold call. Here torch's first call took {first}, and later ones {torch.time}."
+        f"The post timed one cold call. Here torch's first call took {first}, and later ones {torch.time}."
     )
     return result

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from convlab import units
-from convlab.analysis.run import Comparison, NotMeasured, Run, Timed
+from convlab.analysis.run import TimedGroup, NotMeasured, Run, TimedCase
 from convlab.convolution.cases import OURS, TORCH
 from convlab.experiments.algorithms.cases import REORDERED
 from convlab.experiments.limits import shares as limits
@@ -15,7 +15,7 @@ from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table, percent, seconds, speedup
 
 
-def _winners(groups: list[Comparison]) -> str:
+def _winners(groups: list[TimedGroup]) -> str:
     sizes: dict[str, list[str]] = {}
     for group in groups:
         if ranked := [case for case in group.ranked() if not case.variant.startswith(f"{OURS} ")]:
@@ -138,7 +138,7 @@ def workloads(run: Run) -> Parts:
             yield Picture(picture_name("algorithms-workload", name), caption, drawing.time_dots(ranked))
 
 
-def _ran(case: Timed) -> str:
+def _ran(case: TimedCase) -> str:
     return str(case.parameters.get("backend") or case.parameters.get("algorithm") or "")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from convlab import stats, units
 from convlab.analysis.claims import GAP, Answer, Claim, Judgement, all_of, equality, gain, gap, within
-from convlab.analysis.run import NotMeasured, Run, Timed
+from convlab.analysis.run import NotMeasured, Run, TimedCase
 from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX
 from convlab.experiments.limits.shares import against_peak
 
@@ -15,15 +15,15 @@ INSIDE = "inside_seconds"
 DIRECT, EXTENSION = "thread-direct", "thread-extension"
 
 
-def _build(run: Run, flag_set: str, source: str = "rows-int-pragmas") -> Timed:
+def _build(run: Run, flag_set: str, source: str = "rows-int-pragmas") -> TimedCase:
     return run.group("flags", MATRIX).case(f"gcc | {flag_set} | {source}")
 
 
-def _inside(case: Timed) -> str:
+def _inside(case: TimedCase) -> str:
     return units.duration(case.typical(INSIDE))
 
 
-def _slower(slow: Timed, fast: Timed) -> Judgement:
+def _slower(slow: TimedCase, fast: TimedCase) -> Judgement:
     ratio = slow.over(fast, INSIDE)
     return gap(ratio), f"{_inside(slow)} against {_inside(fast)}, {ratio}"
 
@@ -58,7 +58,7 @@ CLAIMS = [
     Claim(
         "flags-gap",
         "extension 16 ms, direct 5 ms",
-        "the thread's extension line over its direct line, timed inside C++, is a gap",
+        "the post's extension line over its direct line, timed inside C++, is a gap",
         lambda run: _slower(_build(run, EXTENSION), _build(run, DIRECT)),
     ),
     Claim(
@@ -119,8 +119,8 @@ def answer(run: Run) -> Answer:
         result.causes.append(
             f"{change}: with only that changed, the fast build goes "
             f"{gain(fast.time, alone.time, alone.over(fast))}. The search took "
-            f"{units.plural(len(found['steps']), 'step')}. The thread gave no source, so this is sufficient "
-            "in our kernel, and need not be the thread's cause."
+            f"{units.plural(len(found['steps']), 'step')}. The post gave no source, so this is sufficient "
+            "in our kernel, and need not be the post's cause."
         )
     if fix := found["fix"]:
         fixed = group.case(fix["variant"])

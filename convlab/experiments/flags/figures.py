@@ -8,7 +8,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from convlab import units
-from convlab.analysis.run import Comparison, Run, Timed
+from convlab.analysis.run import TimedGroup, Run, TimedCase
 from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX
 from convlab.experiments.flags.claims import INSIDE, bisection
 from convlab.experiments.limits.shares import share_of_peak
@@ -21,14 +21,14 @@ COLUMNS_A_FIGURE = 10
 SHORT_STATUS = {"failed": "fail", "skipped": "skip", "wrong": "wrong"}
 
 
-def _place(case: Timed) -> tuple[str, str]:
+def _place(case: TimedCase) -> tuple[str, str]:
     p = case.parameters
     if "route" in p:
         return f"{p['route']} route", "real extension"
     return p["set"], f"{p['compiler']}, {p['source']}"
 
 
-def _heat_map(group: Comparison, cases: Sequence[Timed], norm: LogNorm) -> Figure:
+def _heat_map(group: TimedGroup, cases: Sequence[TimedCase], norm: LogNorm) -> Figure:
     places = {_place(case): case for case in cases}
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
     grid = [
@@ -73,11 +73,11 @@ def matrix(run: Run) -> Parts:
     if not ranked:
         return
     norm = LogNorm(group.level_time(ranked[0]), group.level_time(ranked[-1]) * 1.001)
-    columns: dict[str, list[Timed]] = {}
+    columns: dict[str, list[TimedCase]] = {}
     for case in cases:
         columns.setdefault(_place(case)[1], []).append(case)
     for block_name, block in drawing.pages("flags-matrix", list(columns), COLUMNS_A_FIGURE):
-        rows: dict[str, list[Timed]] = {}
+        rows: dict[str, list[TimedCase]] = {}
         for case in (case for column in block for case in columns[column]):
             rows.setdefault(_place(case)[0], []).append(case)
         for index, (_, page) in enumerate(drawing.pages("", list(rows.values()))):

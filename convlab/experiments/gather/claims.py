@@ -6,7 +6,7 @@ import numpy as np
 
 from convlab import stats, units
 from convlab.analysis.claims import EQUAL, REPRODUCED, Answer, Claim, Judgement, all_of, gain, gap, within
-from convlab.analysis.run import Comparison, NotMeasured, Run, Timed
+from convlab.analysis.run import TimedGroup, NotMeasured, Run, TimedCase
 from convlab.experiments.gather.cases import (
     ALLOCATING,
     CHANGES,
@@ -38,11 +38,11 @@ INTERVENTIONS = [
 ]
 
 
-def cause_group(run: Run) -> Comparison:
+def cause_group(run: Run) -> TimedGroup:
     return run.groups("gather", causes=True)[0]
 
 
-def swing(case: Timed) -> stats.Interval:
+def swing(case: TimedCase) -> stats.Interval:
     """The slowest call of a round over its fastest."""
     series = case.series()
     rounds = (series.value[series.round == index] for index in np.unique(series.round))
@@ -108,7 +108,7 @@ CLAIMS = [
 ]
 
 
-def _with_faults(case: Timed) -> str:
+def _with_faults(case: TimedCase) -> str:
     return f"{case.time} and {case.typical('page_faults'):,.0f} faults"
 
 

@@ -3,7 +3,7 @@
 import math
 
 from convlab import units
-from convlab.analysis.run import NotMeasured, Run, Timed
+from convlab.analysis.run import NotMeasured, Run, TimedCase
 from convlab.experiments.limits.cases import COPY, FMA
 
 BEST_PERCENT = 5  # the median of a disturbed job would set the limit low, and flatter every share of it
@@ -31,18 +31,18 @@ def bandwidth(run: Run, threads: int = 1) -> float:
     return _rate(run, COPY, "bytes", threads)
 
 
-def share_of_peak(run: Run, case: Timed) -> float:
+def share_of_peak(run: Run, case: TimedCase) -> float:
     """Above 1 where an algorithm needs fewer operations than the direct sum that `flops` counts."""
     lanes = 0.5 if case.parameters.get("dtype") == "float64" else 1
     return case.flops / case.median / (fma_peak(run, case.threads) * lanes)
 
 
-def share_of_bandwidth(run: Run, case: Timed) -> float:
+def share_of_bandwidth(run: Run, case: TimedCase) -> float:
     """Above 1 where the data stays in a cache."""
     return case.bytes / case.median / bandwidth(run, case.threads)
 
 
-def against_peak(run: Run, case: Timed) -> str:
+def against_peak(run: Run, case: TimedCase) -> str:
     share = share_of_peak(run, case)
     if math.isnan(share):
         return case.time

@@ -3,8 +3,8 @@
 from convlab.convolution.cases import Setting, subject
 from convlab.measure.model import Case, Group
 
-THREADS_CASE, REMEDIES = "the thread's case", "remedies"
-NUMPY, TORCH = "NumPy float64", "torch float32"  # the thread's dtypes
+POSTS_CASE, REMEDIES = "the thread's case", "remedies"
+NUMPY, TORCH = "NumPy float64", "torch float32"  # the post's dtypes
 LIBRARIES = (NUMPY, TORCH, "NumPy float32", "torch float64")
 LARGER_SIDE = 64
 # Each differs from the one before in one thing: variant -> statement, what it must equal, mode, side.
@@ -65,7 +65,7 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
     ]
     return {
         "overhead": [
-            group(THREADS_CASE, NUMPY, cases),
+            group(POSTS_CASE, NUMPY, cases),
             *sizes,
             group(REMEDIES, PLAIN, remedies, items=section.items),
         ]

@@ -18,7 +18,7 @@ from convlab.analysis.claims import (
     gap,
     within,
 )
-from convlab.analysis.run import Comparison, NotMeasured, Run
+from convlab.analysis.run import TimedGroup, NotMeasured, Run
 from convlab.experiments.overhead.cases import (
     COMPILED,
     LARGER_SIDE,
@@ -26,7 +26,7 @@ from convlab.experiments.overhead.cases import (
     PLAIN,
     REMEDIES,
     STEPS,
-    THREADS_CASE,
+    POSTS_CASE,
     TORCH,
 )
 from convlab.stats import Interval
@@ -42,13 +42,13 @@ LINES = {
 }
 
 
-def sizes(run: Run, statement: str) -> list[Comparison]:
+def sizes(run: Run, statement: str) -> list[TimedGroup]:
     return sorted(
         run.groups("overhead", part="sizes", statement=statement), key=lambda g: g.parameters["side"]
     )
 
 
-def crossover(groups: list[Comparison], numpy: str = NUMPY, torch: str = TORCH) -> float | None:
+def crossover(groups: list[TimedGroup], numpy: str = NUMPY, torch: str = TORCH) -> float | None:
     """The number of elements from which torch takes under 1.5× NumPy's time, interpolated on log axes."""
     points = [(g.parameters["side"] ** 2, g.case(torch).over(g.case(numpy)).value) for g in groups]
     if points[0][1] <= GAP:
@@ -60,13 +60,13 @@ def crossover(groups: list[Comparison], numpy: str = NUMPY, torch: str = TORCH) 
 
 
 def _ratio(run: Run) -> Judgement:
-    group = run.group("overhead", THREADS_CASE)
+    group = run.group("overhead", POSTS_CASE)
     numpy, torch = group.case(NUMPY), group.case(TORCH)
     return gap(torch.over(numpy)), f"NumPy {numpy.time}, torch {torch.time}, {torch.over(numpy)}"
 
 
 def _size_free(run: Run) -> Judgement:
-    group, largest = run.group("overhead", THREADS_CASE), sizes(run, "x + 1")[-1]
+    group, largest = run.group("overhead", POSTS_CASE), sizes(run, "x + 1")[-1]
     same, large = (
         group.case(f"{TORCH}, 1×1").over(group.case(TORCH)),
         largest.case(TORCH).over(largest.case(NUMPY)),
@@ -78,7 +78,7 @@ def _size_free(run: Run) -> Judgement:
 
 
 def _timeit_trap(run: Run) -> Judgement:
-    group = run.group("overhead", THREADS_CASE)
+    group = run.group("overhead", POSTS_CASE)
     quoted = {library: group.case(f"{library}, quoted") for library in (NUMPY, TORCH)}
     verdicts = [gap(group.case(library).over(case)) for library, case in quoted.items()]
     verdicts += [REPRODUCED if case.is_empty else NOT_REPRODUCED for case in quoted.values()]
@@ -113,7 +113,7 @@ CLAIMS = [
 
 def split(run: Run) -> dict[str, Interval]:
     """The seconds of torch's `x + 1`, by taking one thing away at a time."""
-    group = run.group("overhead", THREADS_CASE)
+    group = run.group("overhead", POSTS_CASE)
     method, tensor, inference, in_place, query, larger, _ = (group.case(step) for step in STEPS)
     return {
         "Python call": query.interval,
@@ -126,7 +126,7 @@ def split(run: Run) -> dict[str, Interval]:
     }
 
 
-def _compilation(group: Comparison) -> str:
+def _compilation(group: TimedGroup) -> str:
     plain, compiled = group.case(PLAIN), group.case(COMPILED)
     cost, saved = (
         compiled.parameters["compile_seconds"],
@@ -144,7 +144,7 @@ def _compilation(group: Comparison) -> str:
 
 
 def answer(run: Run) -> Answer:
-    group = run.group("overhead", THREADS_CASE)
+    group = run.group("overhead", POSTS_CASE)
     torch, ratio = group.case(TORCH), group.case(TORCH).over(group.case(NUMPY))
     result = Answer(f"torch's x + 1 on a 3×3 takes {torch.time}, {ratio} NumPy's time.")
     if gap(ratio) == REPRODUCED:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convlab import stats
-from convlab.analysis.run import Comparison, Run, Timed, where_measured
+from convlab.analysis.run import TimedGroup, Run, TimedCase, where_measured
 from convlab.convolution.cases import OURS, TORCH
 from convlab.experiments.gather import cases as gather
 from convlab.experiments.peers.cases import LAYOUTS, ONE_SHOT, PREPARED, PREPARED_FAMILY
@@ -19,8 +19,8 @@ GATHER_TARGET, STEADINESS_TARGET, NO_LOSS_TARGET = 1.25, 1.2, 0.95
 class Contest:
     family: str
     shape: str
-    ours: Timed
-    peer: Timed
+    ours: TimedCase
+    peer: TimedCase
 
     @property
     def speedup(self) -> Interval:
@@ -36,9 +36,9 @@ class Standing:
     met: bool | None  # None: not measured
 
 
-def _contests_in(group: Comparison, threads: int) -> Iterator[Contest]:
+def _contests_in(group: TimedGroup, threads: int) -> Iterator[Contest]:
     ranked, parameters = group.ranked(threads), group.parameters
-    sides: dict[str, tuple[list[Timed], list[Timed]]] = {}
+    sides: dict[str, tuple[list[TimedCase], list[TimedCase]]] = {}
     if "family" in parameters:
         for weights in (ONE_SHOT, PREPARED):
             name = parameters["family"] + (f", {PREPARED}" if weights == PREPARED else "")
@@ -73,7 +73,7 @@ def contests(run: Run) -> list[Contest]:
 def against_torch(run: Run) -> list[Contest]:
     """convlab.conv2d and F.conv2d on the same tensors, for each shape and layout."""
 
-    def contest(place: tuple[Comparison, int, str]) -> Contest:
+    def contest(place: tuple[TimedGroup, int, str]) -> Contest:
         group, threads, suffix = place
         ours, torch = group.case(OURS + suffix, threads), group.case(TORCH + suffix, threads)
         return Contest(group.parameters["family"], group.parameters["name_given"] + suffix, ours, torch)
@@ -84,7 +84,7 @@ def against_torch(run: Run) -> list[Contest]:
     return list(where_measured(contest, places))
 
 
-def _unsteadiness(group: Comparison, threads: int) -> float:
+def _unsteadiness(group: TimedGroup, threads: int) -> float:
     ours, copy = (group.case(variant, threads) for variant in (gather.OURS, gather.COPY))
     return (ours.percentile(99) / ours.median) / (copy.percentile(99) / copy.median)
 

@@ -1,4 +1,4 @@
-"""The thread's implementations and ours: over thread counts, with narrower vectors, and oversubscribed."""
+"""The post's implementations and ours: over thread counts, with narrower vectors, and oversubscribed."""
 
 from dataclasses import replace
 

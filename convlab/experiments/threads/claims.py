@@ -1,4 +1,4 @@
-"""The threads puzzle. The thread gave no shapes, so each claim is judged at each kernel size."""
+"""The threads puzzle. The post gave no shapes, so each claim is judged at each kernel size."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +17,7 @@ from convlab.analysis.claims import (
     gain,
     gap,
 )
-from convlab.analysis.run import Comparison, NotMeasured, Run, Timed, where_measured
+from convlab.analysis.run import TimedGroup, NotMeasured, Run, TimedCase, where_measured
 from convlab.convolution.cases import FFT_CPP, FFT_PYTHON, GEMM, TORCH
 from convlab.experiments.limits.shares import against_peak
 from convlab.experiments.threads.cases import ASKERS, LOADER, OVERSUBSCRIBED, SSE41, UNVECTORISED, VECTORISED
@@ -25,15 +25,15 @@ from convlab.experiments.threads.cases import ASKERS, LOADER, OVERSUBSCRIBED, SS
 TITLE = "One thread changes nothing, and FFT loses despite fewer operations"
 
 
-def size_label(group: Comparison) -> str:
+def size_label(group: TimedGroup) -> str:
     return f"k={group.parameters['kernel']}"
 
 
-def _ends(group: Comparison) -> list[int]:
+def _ends(group: TimedGroup) -> list[int]:
     return sorted({group.thread_counts[0], group.thread_counts[-1]})
 
 
-def _no_effect(group: Comparison) -> Judgement:
+def _no_effect(group: TimedGroup) -> Judgement:
     if len(group.thread_counts) == 1:
         raise NotMeasured("the run had only one thread count")
     one, most = _ends(group)
@@ -42,7 +42,7 @@ def _no_effect(group: Comparison) -> Judgement:
     return all_of(map(equality, ratios)), f"{min(values):.2f} to {max(values):.2f}×"
 
 
-def _ranking(group: Comparison) -> Judgement:
+def _ranking(group: TimedGroup) -> Judgement:
     steps = [
         group.case(slower, threads).over(group.case(faster, threads))
         for threads in _ends(group)
@@ -51,16 +51,16 @@ def _ranking(group: Comparison) -> Judgement:
     return all_of(map(gap, steps)), f"FFT/conv2d {steps[0].value:.2g}×, GEMM/FFT {steps[1].value:.2g}×"
 
 
-def _cpp_fft(group: Comparison) -> Judgement:
+def _cpp_fft(group: TimedGroup) -> Judgement:
     ratios = [group.case(FFT_PYTHON, n).over(group.case(FFT_CPP, n)) for n in _ends(group)]
     return all_of(map(equality, ratios)), " and ".join(f"{ratio.value:.2f}×" for ratio in ratios)
 
 
-def operations(case: Timed) -> float:
+def operations(case: TimedCase) -> float:
     return float(case.parameters.get("operations", case.flops))
 
 
-def _vectorised(group: Comparison) -> Judgement:
+def _vectorised(group: TimedGroup) -> Judgement:
     torch, fft = group.case(TORCH), group.case(FFT_PYTHON)
     if operations(fft) >= operations(torch):
         return NOT_REPRODUCED, "FFT needs more operations"
@@ -68,7 +68,7 @@ def _vectorised(group: Comparison) -> Judgement:
     return all_of([gap(wins), gap(narrow)]), f"FFT/conv2d {wins.value:.2g}×, SSE4.1 costs {narrow.value:.2g}×"
 
 
-BY_SIZE: dict[str, tuple[str, Callable[[Comparison], Judgement]]] = {
+BY_SIZE: dict[str, tuple[str, Callable[[TimedGroup], Judgement]]] = {
     "threads-no-effect": ("scaling", _no_effect),
     "threads-ranking": ("scaling", _ranking),
     "threads-cpp-fft": ("scaling", _cpp_fft),
@@ -124,7 +124,7 @@ CLAIMS = [
 ]
 
 
-def _vector_evidence(group: Comparison) -> str:
+def _vector_evidence(group: TimedGroup) -> str:
     torch, fft, narrow = (group.case(variant) for variant in (TORCH, FFT_PYTHON, SSE41))
     return (
         f"Wide vectors. At {size_label(group)} F.conv2d does {operations(torch) / operations(fft):.2g} "

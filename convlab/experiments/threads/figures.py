@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from convlab.analysis.run import Comparison, Run
+from convlab.analysis.run import TimedGroup, Run
 from convlab.convolution.cases import TORCH
 from convlab.experiments.threads.cases import LADDER, LOADER, OVERSUBSCRIBED
 from convlab.experiments.threads.claims import BY_SIZE, by_size, operations, size_label
@@ -10,7 +10,7 @@ from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table, seconds, speedup
 
 
-def _panels(groups: list[Comparison]) -> Figure:
+def _panels(groups: list[TimedGroup]) -> Figure:
     columns = min(2, len(groups))
     rows = -(-len(groups) // columns)
     figure, panels = drawing.canvas(0.9 + 1.25 * rows, rows, columns)
