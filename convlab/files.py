@@ -1,12 +1,16 @@
-"""Files that are never seen half written, and fingerprints of content."""
+"""Files that are never seen half written or left behind, and fingerprints of content."""
 
 import hashlib
 import json
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from convlab.errors import UserError
 
@@ -36,6 +40,25 @@ def write_text(path: Path, text: str) -> None:
         part.replace(destination)
 
 
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A plainly named temporary folder, which `remove_leftovers` finds if this process is killed."""
+    return tempfile.TemporaryDirectory(prefix=".convlab-", suffix=f".{os.getpid()}.part")
+
+
+def remove_leftovers(*folders: Path) -> None:
+    """Removes what killed processes of this machine had staged, in the folders and among temporary files."""
+    found = [*Path(tempfile.gettempdir()).glob(".convlab-*.part")]
+    found += [path for folder in folders for path in folder.rglob(".*.part")]
+    for path in found:
+        owner = path.stem.rpartition(".")[2]
+        if owner.isdigit() and psutil.pid_exists(int(owner)):
+            continue
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)  # another user's stays
+        else:
+            path.unlink(missing_ok=True)
+
+
 def to_json(value: Any) -> str:
     return json.dumps(value, indent=1, ensure_ascii=False, default=str) + "\n"
 
@@ -48,12 +71,13 @@ def fingerprint(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def content_fingerprint(paths: Iterable[Path]) -> str:
-    digests = []
-    for path in paths:
-        with path.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return fingerprint(digests)
+    return fingerprint(list(map(_digest, paths)))
 
 
 def slug(text: str) -> str:
