@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from convlab.config.loading import load_config
 from convlab.diagnose.blame import read_command
+from convlab.experiments import load_config
 from convlab.experiments.flags.cases import cell_case
 from convlab.machine.host import describe
 from convlab.report.evidence import differing_remarks
 from convlab.toolchain import flags
 from convlab.toolchain.build import run_build
+from convlab.toolchain.dependencies import files_of
 from convlab.toolchain.spec import Build
 
 HOST = describe(["g++", "clang++", "no-such-compiler"])
@@ -20,7 +21,7 @@ on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86
 def study(compiler, *options):
     config = load_config(local=False)
     cell = config.flags.baseline.model_copy(update={"source": "rows-int-plain"})
-    return replace(cell_case(config, cell).build, compiler=compiler, flags=options)
+    return replace(cell_case(config.flags, config, cell).build, compiler=compiler, flags=options)
 
 
 def test_origins_overrides_and_malformed_flags(monkeypatch):
@@ -99,3 +100,19 @@ def test_a_compiler_that_hangs_is_stopped(tmp_path):
     compiler.chmod(0o755)
     record = run_build(study(str(compiler)), describe([str(compiler)]), tmp_path, 0.3)
     assert (record["status"], record["reason"]) == ("failed", "did not compile within 0.3 s")
+
+
+def test_headers_are_the_ones_that_the_compiler_reads(tmp_path):
+    folder = tmp_path / "my $ #headers"
+    folder.mkdir()
+    for name in ("chosen.h", "unused.h"):
+        (folder / name).touch()
+    source = tmp_path / "a.cpp"
+    source.write_text(
+        '#include NAME\n#if 0\n#include "unused.h"\n#endif\n#include "later.h"\n#include <vector>\n'
+    )
+    build = Build("x", "library", "g++", ('-DNAME="chosen.h"', "-isystem", str(folder)), (source,))
+    assert [path.name for path in files_of(build).paths] == ["a.cpp", "chosen.h"]
+    (folder / "later.h").write_text("#include <torch/extension.h>\n")
+    assert [path.name for path in files_of(build).paths] == ["a.cpp", "chosen.h", "later.h"]
+    assert files_of(build).needs_torch

@@ -12,7 +12,11 @@ import psutil
 from convlab.files import fingerprint
 from convlab.machine import linux
 
-PACKAGES = ("convlab", "torch", "numpy", "scipy", "setuptools", "opencv-python-headless", "onnxruntime")
+# The packages whose versions a run records, by the module that each provides.
+PACKAGES = {
+    **{name: name for name in ("torch", "numpy", "scipy", "setuptools", "onnxruntime")},
+    "cv2": "opencv-python-headless",
+}
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ def describe(compilers: Iterable[str] = ()) -> Host:
         memory_bytes=psutil.virtual_memory().total,
         system=f"{platform.system()} {platform.release()}",
         huge_pages=linux.huge_pages(),
-        versions={"python": platform.python_version()} | {name: _package_version(name) for name in PACKAGES},
+        versions={"python": platform.python_version()}
+        | {name: _package_version(name) for name in ("convlab", *PACKAGES.values())},
         compilers={program: compiler_version(program) for program in sorted(set(compilers))},
     )

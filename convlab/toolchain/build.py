@@ -1,6 +1,7 @@
 """Runs one build, and records how it went."""
 
 import json
+import logging
 import os
 import re
 import shlex
@@ -9,7 +10,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,45 +18,58 @@ from pathlib import Path
 from typing import Any
 
 from convlab.errors import UserError
-from convlab.files import read_json, to_json, write_text
+from convlab.files import read_json, scratch_folder, to_json, write_text
 from convlab.machine.host import Host
 from convlab.paths import cache_dir
 from convlab.toolchain import evidence, flags, routes
 from convlab.toolchain.command_lines import commands_in, parse_command
-from convlab.toolchain.spec import STUDY, Build, build_fingerprint, scan
+from convlab.toolchain.dependencies import build_fingerprint, files_of
+from convlab.toolchain.spec import STUDY, Build
 
 _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
 _TUNED = """import sys
 from convlab.errors import UserError
 from convlab.ops.library import build_library
-try: build_library()
+try: print(build_library())
 except UserError as error: sys.exit(str(error))
 """
+
+
+logger = logging.getLogger(__name__)
 
 
 class BuildFailed(Exception):
     pass
 
 
+class TimedOut(BuildFailed):
+    pass
+
+
 def _run(command: Sequence[str], timeout: float, cwd: Path | None = None, env: Mapping[str, str] = {}) -> str:
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        cwd=cwd,
-        env={**os.environ, "LC_MESSAGES": "C", **env},
-        process_group=0,
-    ) as process:
+    logger.info("$ %s", shlex.join(command))
+    with (
+        scratch_folder() as scratch,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            cwd=cwd,
+            env={**os.environ, "LC_MESSAGES": "C", "TMPDIR": scratch, **env},
+            process_group=0,
+        ) as process,
+    ):
         try:
             output = process.communicate(timeout=timeout)[0]
         except BaseException as error:
             os.killpg(process.pid, signal.SIGKILL)  # the compiler's own children too
             if isinstance(error, subprocess.TimeoutExpired):
-                raise BuildFailed(f"did not compile within {timeout:g} s") from error
+                raise TimedOut(f"did not compile within {timeout:g} s") from error
             raise
+    logger.info("%s", output)
     if process.returncode:
         lines = evidence.without_remarks(output).strip().splitlines() or [f"exit status {process.returncode}"]
         if full := next((line for line in lines if "No space left on device" in line), None):
@@ -106,7 +119,7 @@ def _build_directly(build: Build, artifact: Path, version: str, timeout: float) 
         flag for flag in flags.parse(line) if flag[0].startswith("-l") or not flag[0].startswith("-")
     ]
     options = flags.words([flag for flag in flags.parse(line) if flag not in libraries])
-    before, after = _torch_arguments() if scan(build)[1] else ([], [])
+    before, after = _torch_arguments() if files_of(build).needs_torch else ([], [])
     if before and not any(word.startswith("-DTORCH_EXTENSION_NAME") for word in line):
         before.append(f"-DTORCH_EXTENSION_NAME={routes.MODULE}")
     if any(source.suffix != ".c" for source in build.sources) and "++" not in Path(build.compiler).name:
@@ -131,9 +144,9 @@ def _build_directly(build: Build, artifact: Path, version: str, timeout: float) 
 
 def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
     # Both routes paste paths into a ninja file unquoted, so they work on copies in a plainly named folder.
-    with tempfile.TemporaryDirectory(prefix="convlab-") as name:
+    with scratch_folder() as name:
         folder = Path(name)
-        for path in scan(build)[0]:
+        for path in files_of(build).paths:
             shutil.copy(path, folder)
         user = [*build.flags, *build.defines]
         arguments = {
@@ -156,6 +169,15 @@ def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, A
         }
 
 
+def _build_operators(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
+    """Built in the user's cache, which runs share. `artifact` becomes a cache that holds them alone."""
+    library = Path(_run([sys.executable, "-c", _TUNED], timeout).splitlines()[-1])
+    copy = artifact / library.relative_to(cache_dir())
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(library, copy)
+    return {"flags": flags.annotate(build.flags, build.flags, None)}
+
+
 def run_build(build: Build, host: Host, folder: Path, timeout: float) -> dict[str, Any]:
     """Builds into `folder`. A build that cannot work is a record with a status and a reason, not an error."""
     record: dict[str, Any] = {"compiler": host.compilers.get(build.compiler), "status": "ok", "reason": ""}
@@ -167,19 +189,21 @@ def run_build(build: Build, host: Host, folder: Path, timeout: float) -> dict[st
     start = time.monotonic()
     try:
         if build.kind == "tuned":
-            _run([sys.executable, "-c", _TUNED], timeout)
+            record |= _build_operators(build, artifact, timeout)
         elif build.kind in flags.ROUTES:
             record |= _build_by_route(build, artifact, timeout)
         else:
             record |= _build_directly(build, artifact, record["compiler"], timeout)
     except BuildFailed as failure:
         record |= {"status": "failed", "reason": str(failure)}
+        if isinstance(failure, TimedOut):
+            record["timed_out_after"] = timeout
     return record | {"seconds": round(time.monotonic() - start, 2)}
 
 
 def cached_build(build: Build, host: Host, timeout: float) -> tuple[dict[str, Any], Path]:
     """For searches, which meet the same build again. A failure is not kept, as it may be the machine's."""
-    folder = cache_dir() / "builds" / build_fingerprint(build, host)
+    folder = cache_dir() / "builds" / build_fingerprint(build, files_of(build), host)
     if not (folder / "build.json").exists():
         record = run_build(build, host, folder, timeout)
         if record["status"] != "ok":
@@ -189,4 +213,4 @@ def cached_build(build: Build, host: Host, timeout: float) -> tuple[dict[str, An
 
 
 def artifact_path(build: Build, folder: Path) -> Path:
-    return folder.absolute() / ("program" if build.kind == "program" else "library.so")
+    return folder.absolute() / {"program": "program", "tuned": "cache"}.get(build.kind, "library.so")
