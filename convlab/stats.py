@@ -1,12 +1,11 @@
 """Intervals. A round is the unit: samples from one worker are not independent of each other."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from convlab.units import number
 
@@ -20,6 +19,7 @@ class Series(NamedTuple):
     round: np.ndarray
     order: np.ndarray
     value: np.ndarray
+    looks: int = 1  # the round counts at which the case could have stopped
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,23 @@ class Interval:
     value: float
     low: float
     high: float
+    cases: tuple[object, ...] = field(default=(), compare=False, repr=False)  # whose samples it comes from
 
     def __str__(self) -> str:
         return f"{number(self.value)}× [{number(self.low)}, {number(self.high)}]"
 
     def inverse(self) -> "Interval":
-        return Interval(1 / self.value, 1 / self.high, 1 / self.low)
+        return Interval(1 / self.value, 1 / self.high, 1 / self.low, self.cases)
 
     def scaled(self, factor: float) -> "Interval":
-        return Interval(self.value * factor, self.low * factor, self.high * factor)
+        return Interval(self.value * factor, self.low * factor, self.high * factor, self.cases)
 
     def exp(self) -> "Interval":
-        return Interval(*np.exp(np.clip([self.value, self.low, self.high], -600, 600)).tolist())
+        value, low, high = np.exp(np.clip([self.value, self.low, self.high], -600, 600)).tolist()
+        return Interval(value, low, high, self.cases)
+
+    def of(self, *cases: object) -> "Interval":
+        return replace(self, cases=cases)
 
     @property
     def above_one(self) -> bool:
@@ -50,13 +55,20 @@ class Interval:
         return self.above_one or (self.high < 1 and self.value < 1 / TIE)
 
 
-def mean_interval(per_round: ArrayLike) -> Interval:
+def _quantile(freedom: float, looks: int) -> float:
+    """Student's. The chance of a miss is shared among the looks, so it holds wherever a case stops."""
+    from scipy.special import stdtrit  # here, because planning a run needs this module but no intervals
+
+    return float(stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / looks))
+
+
+def mean_interval(per_round: ArrayLike, looks: int = 1) -> Interval:
     """The t-interval of a mean; unbounded when there is a single round."""
     values = np.asarray(per_round, dtype=float)
     mean = float(values.mean())
     if len(values) < 2:
         return Interval(mean, -math.inf, math.inf)
-    half = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / math.sqrt(len(values)))
+    half = _quantile(len(values) - 1, looks) * float(values.std(ddof=1)) / math.sqrt(len(values))
     return Interval(mean, mean - half, mean + half)
 
 
@@ -89,11 +101,11 @@ def log_ratios(first: Series, second: Series) -> np.ndarray:
 
 def ratio(first: Series, second: Series) -> Interval:
     """first / second, for two cases that alternated."""
-    return mean_interval(log_ratios(first, second)).exp()
+    return mean_interval(log_ratios(first, second), min(first.looks, second.looks)).exp()
 
 
 def difference(first: Series, second: Series) -> Interval:
-    return mean_interval(neighbour_differences(first, second))
+    return mean_interval(neighbour_differences(first, second), min(first.looks, second.looks))
 
 
 def unpaired_ratio(first: Series, second: Series, drift: float) -> Interval:
@@ -106,7 +118,7 @@ def unpaired_ratio(first: Series, second: Series, drift: float) -> Interval:
     half = math.log(drift)
     if spread_a + spread_b > 0:
         freedom = (spread_a + spread_b) ** 2 / (spread_a**2 / (len(a) - 1) + spread_b**2 / (len(b) - 1))
-        half += float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(spread_a + spread_b))
+        half += _quantile(freedom, max(first.looks, second.looks)) * math.sqrt(spread_a + spread_b)
     return Interval(centre, centre - half, centre + half).exp()
 
 

@@ -1,20 +1,22 @@
 """The harness, with real workers and planted kernels."""
 
 import json
+import os
 from dataclasses import replace
 
 import psutil
 import pytest
 from support import QUICK, ROOT, plan_for
 
-from convlab.config.loading import load_config
 from convlab.config.workload import Workload
-from convlab.convolution.cases import PROBES, conv_group, subject
+from convlab.convolution.cases import conv_group, subject
+from convlab.experiments import load_config
 from convlab.measure import harness as harness_module
 from convlab.measure.harness import Harness
-from convlab.measure.model import Case, modules_of
+from convlab.measure.model import Call, Case, modules_of
 from convlab.measure.processes import HarnessError
 from convlab.toolchain.build import cached_build
+from convlab.toolchain.own_builds import PROBES
 from convlab.toolchain.spec import Build
 
 BUDGET = {"call_seconds": 2, "memory_gb": 0.1, "case_seconds": 0.5}
@@ -41,18 +43,18 @@ def planted(name, *flags, **options):
     return Case(name, subject("native:kernel"), **options).built(*cached_build(build, SETTING.host, 60))
 
 
-def measure(cases, baseline="GOOD"):
+def measure(cases, baseline="GOOD", timing=CONFIG.timing, **options):
     group = conv_group(
         SETTING, "test", "planted", Workload(input=(1, 1, 8, 8), weight=(1, 1, 1, 1)), cases, baseline
     )
     probes = str(cached_build(PROBES, SETTING.host, 60)[1])
-    with Harness(CONFIG.timing, CONFIG.budget, 0, modules_of([group]), 2, probes) as harness:
-        return harness.measure(group)
+    with Harness(timing, CONFIG.budget, 0, modules_of([group]), 2, probes) as harness:
+        return harness.measure(group, **options)
 
 
 @pytest.fixture(scope="module")
 def result():
-    return measure([*map(planted, OUTCOMES), replace(planted("GOOD"), variant="huge", memory=3 * 10**9)])
+    return measure([*map(planted, OUTCOMES), replace(planted("GOOD"), id="huge", memory=3 * 10**9)])
 
 
 @pytest.mark.parametrize("name", OUTCOMES)
@@ -117,3 +119,30 @@ def test_a_build_that_changes_the_floating_point_state_is_recorded(tmp_path):
 def test_a_fault_of_convlabs_own_fails_the_job():
     with pytest.raises(HarnessError, match="unexpected keyword"):
         measure([Case("GOOD", subject("native:kernel", no_such_argument=1))])
+
+
+@pytest.mark.parametrize("where", ["set-up", "call", "check"])
+def test_a_runtime_error_in_a_subject_of_ours_fails_the_job(monkeypatch, where):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fixtures"), prepend=os.pathsep)
+    with pytest.raises(HarnessError, match="RuntimeError: planted"):
+        measure([Case("GOOD", Call("planted:raising", {"where": where}))])
+    if where == "call":
+        refused = measure([Case("GOOD", Call("planted:raising", {"where": where, "foreign": True}))])
+        assert (refused.case("GOOD")["status"], refused.case("GOOD")["reason"]) == ("failed", "planted")
+
+
+def test_only_the_cases_behind_an_open_verdict_go_on_and_they_stop_together():
+    timing = CONFIG.timing.model_copy(update={"rounds": 6, "verdict_rounds": 12, "precision": 1e6})
+    cases = [planted("GOOD"), planted("OTHER", decides=True), planted("THIRD", decides=True)]
+    still_open = [("planted", "OTHER", 1), ("planted", "THIRD", 1)]
+    result = measure(cases, timing=timing, undecided=lambda result: still_open)
+    rounds = {case.id: sorted(set(result.series(case.id).round)) for case in cases}
+    assert rounds == {"GOOD": [0, 1, 2], "OTHER": list(range(12)), "THIRD": list(range(12))}
+    assert [result.case(case.id)["looks"] for case in cases] == [2, 3, 3]
+
+
+@pytest.mark.parametrize("precision", [1e-9, None])
+def test_a_case_that_is_not_yet_precise_takes_all_its_rounds(precision):
+    timing = CONFIG.timing.model_copy(update={"rounds": 6, "precision": precision})
+    result = measure([planted("GOOD"), planted("OTHER")], timing=timing)
+    assert len(set(result.series("OTHER").round)) == len(set(result.series("GOOD").round)) == 6

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from convlab import stats
+from convlab.experiments import load_config
+from convlab.measure.stopping import allowance
 
 
 def alternated(generator, slowdown, drift=0.0, outliers=0.0, rounds=6, samples=8):
@@ -49,3 +51,23 @@ def test_a_sure_difference_under_two_percent_is_a_tie():
 
 def test_one_round_decides_nothing():
     assert not stats.ratio(*alternated(np.random.default_rng(3), 3.0, rounds=1)).differs
+
+
+@pytest.mark.parametrize("decides", [False, True])
+def test_stopping_at_the_first_look_that_shows_a_difference_keeps_false_alarms_under_five_percent(decides):
+    config = load_config(local=False)
+    looks = allowance(12, 0.01, decides, True, config.timing, config.budget).looks
+    assert looks == ((3, 6, 12, 24, 48) if decides else (3, 6, 12))
+    runs = np.random.default_rng(4).normal(0, 0.1, (2000, looks[-1]))
+
+    def false_alarms(shared_among):
+        intervals = ([stats.mean_interval(run[:look], shared_among) for look in looks] for run in runs)
+        return np.mean([any(i.low > 0 or i.high < 0 for i in seen) for seen in intervals])
+
+    assert false_alarms(len(looks)) <= 0.05 < 0.1 < false_alarms(1)
+
+
+def test_a_slow_case_has_one_look_unless_a_verdict_rests_on_it():
+    config = load_config(local=False)
+    assert allowance(6, 5, False, True, config.timing, config.budget).looks == (3,)
+    assert allowance(6, 5, True, True, config.timing, config.budget).looks == (3, 6, 12)

@@ -1,82 +1,31 @@
 """Times a group: each case is screened alone, then alternates with the others in fresh workers."""
 
-import json
-import math
+import itertools
+import logging
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
 import psutil
 
-from convlab import stats, units
+from convlab import units
 from convlab.config.schema import Budget, Timing
 from convlab.machine import linux
-from convlab.measure.model import TWIN, Case, Context, Group
+from convlab.measure.model import Case, Context, Group
 from convlab.measure.processes import Ended, Nursery, Server, Worker
+from convlab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
+from convlab.measure.trial import CaseKey, Entry, Result, Trial, result_of
+
+logger = logging.getLogger(__name__)
 
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
 RACE_MARGIN = 3.0
 MAX_WORKERS = 64
 WORKER_BYTES = 50e6
-
-
-@dataclass(eq=False)
-class Entry:
-    """A case, and all that is known about it so far."""
-
-    case: Case
-    status: str = "ok"
-    reason: str = ""
-    error: float | None = None
-    seconds: float = math.nan  # a call, as screened
-    own_bytes: int = 0
-    rounds: int = 0
-    facts: dict[str, Any] = field(default_factory=dict)
-    notes: dict[str, Any] = field(default_factory=dict)
-    samples: list[dict[str, Any]] = field(default_factory=list)
-
-    def judge(self, checked: dict[str, Any]) -> None:
-        error, tolerance = checked.pop("error"), checked.pop("tolerance")
-        if not error <= tolerance:
-            self.error = error
-            raise Ended("wrong", f"error {error:.2g} against the reference; the tolerance is {tolerance:.2g}")
-        self.error = max(error, self.error or 0.0)
-
-    @contextmanager
-    def contained(self) -> Iterator[None]:
-        try:
-            yield
-        except Ended as end:
-            self.status, self.reason, self.samples = end.status, end.reason, []
-
-
-@dataclass
-class Result:
-    """Rows for the run's `cases` and `samples` tables."""
-
-    cases: list[dict[str, Any]] = field(default_factory=list)
-    samples: list[dict[str, Any]] = field(default_factory=list)
-
-    def extend(self, other: "Result") -> None:
-        self.cases += other.cases
-        self.samples += other.samples
-
-    def case(self, variant: str) -> dict[str, Any]:
-        return next(case for case in self.cases if case["variant"] == variant)
-
-    def series(self, variant: str) -> stats.Series:
-        rows = [(s["round"], s["order"], s["seconds"]) for s in self.samples if s["variant"] == variant]
-        return stats.Series(*np.array(rows).T)
-
-    def ratio(self, first: str, second: str) -> stats.Interval | None:
-        if any(self.case(variant)["status"] != "ok" for variant in (first, second)):
-            return None
-        return stats.ratio(self.series(first), self.series(second))
+Undecided = Callable[[Result], Collection[CaseKey]]  # the cases behind a verdict that is still open
 
 
 class Harness:
@@ -96,6 +45,7 @@ class Harness:
         self._random = random.Random(seed)
         self._server = Server(modules, thread_cache)
         self._nursery: Nursery | None = None
+        self.peak_bytes = 0  # of the processes that it has started, together
 
     def __enter__(self) -> Self:
         return self
@@ -114,36 +64,67 @@ class Harness:
         finally:
             self.timing, self.budget = before
 
-    def measure(self, group: Group) -> Result:
-        entries = [Entry(case) for case in group.cases]
-        for entry in entries:
+    def measure(self, *groups: Group, undecided: Undecided = lambda result: ()) -> Result:
+        """Takes every group to its first look, then those cases further that need it, a look at a time."""
+        trials = []
+        for group in groups:
+            logger.info("Screening %s.", group.label or group.id)
+            trials.append(self._screened(group))
+            self._advance(trials[-1], trials[-1].healthy)
+        while True:
+            still_open = undecided(result_of(trials))
+            steps = [(trial, trial.going_on(still_open, self.timing.precision)) for trial in trials]
+            if not any(entries for _, entries in steps):
+                return result_of(trials)
+            trials_in_turn = steps[::-1] if self._holds(groups[-1]) else steps  # spares making its data again
+            for trial, entries in trials_in_turn:
+                self._advance(trial, entries)
+
+    def _screened(self, group: Group) -> Trial:
+        trial = Trial(group, [Entry(case) for case in group.cases])
+        for entry in trial.entries:
             with entry.contained():
                 self._screen(group, entry)
-        self._drop_stragglers(entries)
-        baselines = self._choose_baselines(group, entries)
-        threaded = any(entry.case.threads > 1 for entry in entries)
-        rounds = self.timing.threaded_rounds if threaded else self.timing.rounds
-        for entry in _healthy(entries):
+        self._drop_stragglers(trial.healthy)
+        is_threaded = any(case.threads > 1 for case in group.cases)
+        rounds = self.timing.threaded_rounds if is_threaded else self.timing.rounds
+        baselines = trial.baselines.values()
+        for entry in trial.healthy:
             with entry.contained():
-                entry.rounds = self._affordable_rounds(entry, rounds, entry in baselines)
+                entry.allowance = self._allowance(group, entry, rounds, entry in baselines)
         if group.twin:
-            entries += [
-                replace(entry, case=replace(entry.case, variant=entry.case.variant + TWIN), samples=[])
-                for entry in baselines
-            ]
-        for index in range(rounds):
-            order = iter(range(10**9))
-            for part in self._parts([e for e in _healthy(entries) if index < e.rounds], baselines):
-                self._run_round(group, part, index, order)
-        return _rows(group, entries, self._choose_baselines(group, entries))
+            trial.add_twins()
+        return trial
+
+    def _advance(self, trial: Trial, entries: list[Entry]) -> None:
+        """Runs the rounds that take each of the entries to its next look."""
+        goals = {entry: entry.next_look or 0 for entry in entries}
+        baselines = list(trial.baselines.values())
+        if entries:
+            names = ", ".join(entry.case.label or entry.case.id for entry in entries)
+            logger.info(
+                "%s, to round %d: %s.", trial.group.label or trial.group.id, max(goals.values()), names
+            )
+        while due := [entry for entry in entries if entry.status == "ok" and entry.rounds < goals[entry]]:
+            index, order = due[0].rounds, itertools.count()
+            for part in self._parts(due, baselines):
+                self._run_round(trial.group, part, index, order)
+            for entry in due:
+                entry.rounds += 1
+
+    def _holds(self, group: Group) -> bool:
+        return bool(self._nursery and self._nursery.make_data == group.data)
+
+    def _nursery_for(self, group: Group) -> Nursery:
+        if self._nursery and not self._holds(group):
+            self._nursery.close()
+            self._nursery = None
+        self._nursery = self._nursery or Nursery(self._server, group.data)
+        return self._nursery
 
     def _start(self, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool) -> Worker:
         """A fresh worker that has made one call and got it right."""
-        if not self._nursery or self._nursery.make_data != group.data:
-            if self._nursery:
-                self._nursery.close()
-            self._nursery = Nursery(self._server, group.data)
-        case, worker = entry.case, Worker(self._nursery, self.budget.memory_bytes)
+        case, worker = entry.case, Worker(self._nursery_for(group), self.budget.memory_bytes)
         stack.callback(worker.close)
         context = Context(
             case.threads, seed, case.artifact, self._probes, self.budget.memory_bytes, screening, entry.notes
@@ -173,7 +154,7 @@ class Harness:
             worker = self._start(group, entry, stack, self._random.getrandbits(32), screening=True)
             entry.seconds = entry.facts["first_call_s"]
             # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
-            if entry.seconds < self.budget.case_seconds / (8 if case.essential and not case.race else 1):
+            if entry.seconds < self.budget.case_seconds / (8 if case.is_needed and not case.race else 1):
                 entry.seconds = worker.ask(
                     "pace", self.timing.sample_seconds, timeout=self.budget.call_seconds * 2
                 )
@@ -183,39 +164,35 @@ class Harness:
             entry.own_bytes = worker.own_bytes()
 
     def _drop_stragglers(self, entries: list[Entry]) -> None:
-        racing = [entry for entry in _healthy(entries) if entry.case.race]
+        racing = [entry for entry in entries if entry.case.race]
         for entry in racing:
             rivals = [
                 e for e in racing if (e.case.race, e.case.threads) == (entry.case.race, entry.case.threads)
             ]
             best = min(rivals, key=lambda rival: rival.seconds)
-            if entry.seconds > RACE_MARGIN * best.seconds and not entry.case.essential:
+            if entry.seconds > RACE_MARGIN * best.seconds and not entry.case.is_needed:
                 entry.status = "skipped"
                 entry.reason = (
                     f"screened at {units.duration(entry.seconds)}, "
-                    f"{units.number(entry.seconds / best.seconds)}× the time of {best.case.variant}, so it "
+                    f"{units.number(entry.seconds / best.seconds)}× the time of "
+                    f"{best.case.label or best.case.id}, so it "
                     "cannot be the fastest peer"
                 )
-
-    def _choose_baselines(self, group: Group, entries: list[Entry]) -> list[Entry]:
-        """For each thread count the named baseline, or else the first case that works."""
-        preferred = sorted(_healthy(entries), key=lambda entry: entry.case.variant != group.baseline)
-        return list({entry.case.threads: entry for entry in reversed(preferred)}.values())[::-1]
 
     def _sample_count(self, entry: Entry) -> int:
         cost = max(self.timing.sample_seconds, entry.seconds) + entry.seconds * (entry.seconds < LONG_CALL)
         return max(entry.case.least_samples, min(self.timing.samples, int(self.budget.round_seconds / cost)))
 
-    def _affordable_rounds(self, entry: Entry, rounds: int, is_baseline: bool) -> int:
-        cost = entry.seconds * (1 + self._sample_count(entry))
-        affordable, least = int(self.budget.case_seconds / cost), min(rounds, entry.case.least_rounds)
-        if entry.seconds * least > self.budget.case_seconds and not (entry.case.essential or is_baseline):
+    def _allowance(self, group: Group, entry: Entry, rounds: int, is_baseline: bool) -> Allowance:
+        least = min(rounds, LEAST_ROUNDS)
+        if entry.seconds * least > self.budget.case_seconds and not (entry.case.is_needed or is_baseline):
             raise Ended(
                 "skipped",
-                f"one call took {units.duration(entry.seconds)}, "
-                f"too long for the time budget of {self.budget.case_seconds:g} s",
+                f"one call took {units.duration(entry.seconds)}, so the {least} that an interval needs would "
+                f"take longer than budget.case_seconds, {self.budget.case_seconds:g} s",
             )
-        return max(least, min(rounds, affordable))
+        cost = entry.seconds * (1 + self._sample_count(entry))
+        return allowance(rounds, cost, entry.case.decides, group.stops_early, self.timing, self.budget)
 
     def _parts(self, entries: list[Entry], baselines: list[Entry]) -> Iterator[list[Entry]]:
         """Splits a round whose workers would not fit in memory together. Every part has the baselines."""
@@ -237,6 +214,7 @@ class Harness:
         seed, cores = self._random.getrandbits(32), linux.affinity()
         timeout = self.budget.call_seconds
         workers: dict[int, Worker] = {}
+        nursery = self._nursery_for(group)
         with ExitStack() as stack:
 
             def start(slot: int) -> None:
@@ -261,6 +239,10 @@ class Harness:
                         sample = self._take_sample(entry, workers[slot], is_last)
                         entry.samples.append(sample | {"round": index, "order": next(order)})
 
+            if index == 0:
+                held = sum(w.private_bytes() for slot, w in workers.items() if entries[slot].status == "ok")
+                passing = max(entry.facts["peak_bytes"] or 0 for entry in entries)
+                self.peak_bytes = max(self.peak_bytes, nursery.shared_bytes + held + passing)
             for slot, worker in workers.items():
                 if entries[slot].status != "ok":
                     continue
@@ -288,38 +270,3 @@ class Harness:
         if "error" in sample:
             entry.judge(sample)
         return dict(sample)
-
-
-def _healthy(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.status == "ok"]
-
-
-def _rows(group: Group, entries: list[Entry], baselines: list[Entry]) -> Result:
-    result = Result()
-    names = {entry.case.threads: entry.case.variant for entry in baselines}
-    for entry in entries:
-        case = entry.case
-        key = {
-            "experiment": group.experiment,
-            "group": group.name,
-            "variant": case.variant,
-            "threads": case.threads,
-        }
-        parameters = {**group.parameters, **case.parameters, **entry.notes, "malloc": case.malloc}
-        if case.env:
-            parameters["env"] = dict(case.env)
-        result.cases.append(
-            key
-            | entry.facts
-            | {
-                "baseline": names.get(case.threads, group.baseline),
-                "status": entry.status,
-                "reason": entry.reason,
-                "error": entry.error,
-                "flops": parameters.pop("flops", case.flops),
-                "bytes": case.bytes,
-                "parameters": json.dumps(parameters, ensure_ascii=False, default=str),
-            }
-        )
-        result.samples += [key | sample for sample in entry.samples]
-    return result

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from convlab.toolchain.spec import Build
 
-TWIN = " (again)"  # ends the name of the baseline's second copy
+TWIN = "again:"  # starts the id of the baseline's second copy
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,14 @@ class Call:
         return resolve_name(self.function)(*first, **self.arguments)
 
 
+def calls_in(package: str | None) -> Callable[..., Call]:
+    """Makes calls from a "module:function" within the package, and its keyword arguments."""
+    return lambda function, /, **arguments: Call(f"{package}.{function}", arguments)
+
+
 @dataclass(frozen=True)
 class Case:
-    variant: str
+    id: str  # of its variant. Code finds a case by this, and never by its label
     setup: Call  # (the group's data, a Context) -> Subject
     threads: int = 1
     flops: float | None = None
@@ -39,13 +44,18 @@ class Case:
     build: Build | None = None
     artifact: str | None = None  # the built file, filled in once the build has run
     refusal: tuple[Literal["skipped", "failed"], str] | None = None
-    essential: bool = False  # a claim needs it, so it is never skipped for time
+    essential: bool = False  # the report needs it, so it is never skipped for time
+    decides: bool = False  # a verdict rests on it, so it is essential and goes on while that is open
     least_samples: int = 1  # a round, however slow: where a claim needs precision or the distribution
-    least_rounds: int = 3  # the same; a t-interval over 3 rounds is 2.4 times as wide as over 6
     race: str | None = None  # of the cases that share a race, only those near the fastest get rounds
     malloc: Literal["fixed", "default"] = "fixed"
     env: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    label: str = field(default="", repr=False)  # by default, what the experiment calls the id
+
+    @property
+    def is_needed(self) -> bool:
+        return self.essential or self.decides
 
     def built(self, record: Mapping[str, Any], artifact: Path | None) -> "Case":
         """This case, once its build has run."""
@@ -59,13 +69,23 @@ class Group:
     """Cases that alternate. At each thread count, the others are held against the `baseline` variant."""
 
     experiment: str
-    name: str
+    id: str
     baseline: str
     data: Call  # () -> inputs and the right answer, made once and inherited by every worker
     cases: tuple[Case, ...]
     twin: bool = True
+    stops_early: bool = True
     thread_cache: bool = False  # keep malloc's, for the whole job: where small allocations are the subject
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    label: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class Search:
+    """A bisection of the flags between the builds of the group's two cases."""
+
+    group: Group
+    after: str  # the job whose gap it explains
 
 
 @dataclass
@@ -87,6 +107,7 @@ class Subject:
     tolerance: float
     loop: Callable[[int], float] | None = None  # seconds for n calls, where a plain loop over `call` won't do
     inside: Callable[[], float] | None = None  # a clock that runs only inside the C++ kernel
+    foreign: bool = False  # the call is another library's, whose RuntimeError refuses the case
 
 
 def modules_of(groups: Iterable[Group]) -> list[str]:
@@ -96,7 +117,7 @@ def modules_of(groups: Iterable[Group]) -> list[str]:
 
 
 class CaseFailed(Exception):
-    """The code under test did not work. Any other exception from a set-up is a fault of convlab's."""
+    """The code under test did not work. Any other exception in a worker is a fault of convlab's."""
 
 
 class CaseSkipped(Exception):

@@ -4,7 +4,7 @@ from ctypes import c_float, c_int64, c_void_p
 
 import numpy as np
 
-from convlab.convolution.reference import relative_error
+from convlab.measure.checking import relative_error
 from convlab.measure.model import Context, Subject
 from convlab.measure.user_code import load_built
 

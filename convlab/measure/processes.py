@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ import psutil
 
 from convlab import units
 from convlab.errors import UserError
+from convlab.files import scratch_folder
 from convlab.machine import linux
 from convlab.measure.model import Call
 
@@ -101,10 +101,10 @@ class Nursery(Parent):
 class Worker:
     def __init__(self, nursery: Nursery, memory_budget: int) -> None:
         self._nursery, self._memory_budget = nursery, memory_budget
-        descriptor, log = tempfile.mkstemp(prefix="convlab-worker-")
-        os.close(descriptor)
-        self._log = Path(log)
-        self._pid, self._connection = nursery.fork(log=log)
+        self._scratch = scratch_folder()
+        self._log = Path(self._scratch.name) / "output"
+        self._log.touch()
+        self._pid, self._connection = nursery.fork(log=str(self._log))
         self._process = psutil.Process(self._pid)
         self._exit_status: int | None = None
 
@@ -136,6 +136,10 @@ class Worker:
     def own_bytes(self) -> int:
         return max(0, self._process.memory_info().rss - self._nursery.shared_bytes)
 
+    def private_bytes(self) -> int:
+        """More exact than `own_bytes`, and slower to read."""
+        return int(self._process.memory_full_info().uss)
+
     def enforce_budget(self) -> None:
         children, used = self._process.children(recursive=True), self.own_bytes()
         if len(children) > MAX_PROCESSES:
@@ -164,6 +168,6 @@ class Worker:
     def close(self) -> int:
         if self._exit_status is None:
             self._connection.close()
-            self._log.unlink()
             self._exit_status = self._nursery.reap(self._pid)
+            self._scratch.cleanup()
         return self._exit_status

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import math
 import os
+import re
 import resource
 import sys
 import time
@@ -16,12 +17,16 @@ from convlab.machine import linux
 from convlab.measure.model import Case, CaseFailed, CaseSkipped, Context, Subject
 
 QUIET_CALLS = 4
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it
 
 
 def floating_point_state() -> str:
     half = 0.5  # a variable, so that the product is computed now, not when this file is compiled
-    changes = ["subnormals flushed to zero"] * (sys.float_info.min * half == 0)
-    changes += ["rounding mode changed"] * (ctypes.CDLL(None).fegetround() != 0)
+    changes = []
+    if sys.float_info.min * half == 0:
+        changes.append("subnormals flushed to zero")
+    if ctypes.CDLL(None).fegetround() != 0:
+        changes.append("rounding mode changed")
     return ", ".join(changes) or "unchanged"
 
 
@@ -37,6 +42,8 @@ class Session:
 
     def setup(self, case: Case, context: Context) -> None:
         os.environ.update(case.env, OMP_NUM_THREADS=str(case.threads))
+        if case.build and case.build.kind == "tuned" and case.artifact:
+            os.environ["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled here
         if case.malloc == "fixed":
             linux.fix_malloc()
         if torch := sys.modules.get("torch"):
@@ -51,7 +58,12 @@ class Session:
         can_measure_peak = linux.reset_peak_memory()
         before = linux.memory_status()
         start = time.perf_counter()
-        result = self._subject.call()
+        try:
+            result = self._subject.call()
+        except RuntimeError as error:
+            if self._subject.foreign:
+                raise CaseFailed(error) from error
+            raise
         seconds = time.perf_counter() - start
         after = linux.memory_status()
         peak = None
@@ -128,8 +140,9 @@ def serve(connection: Connection, data: Any) -> None:
             reply = "ok", getattr(session, request)(*arguments)
         except CaseSkipped as reason:
             reply = "skipped", str(reason)
-        except (CaseFailed, MemoryError, RuntimeError) as error:  # torch's kernels raise RuntimeError
-            reply = "failed", (str(error).strip().partition("\n")[0] or type(error).__name__)[:400]
-        except Exception:
-            reply = "bug", traceback.format_exc()
+        except Exception as error:
+            if isinstance(error, CaseFailed | MemoryError) or _NO_MEMORY.search(str(error)):
+                reply = "failed", (str(error).strip().partition("\n")[0] or type(error).__name__)[:400]
+            else:
+                reply = "bug", traceback.format_exc()
         connection.send(reply)
