@@ -5,12 +5,17 @@ import json
 import os
 import shutil
 
+import pandas as pd
 import pytest
-from support import FIXTURE, load_run
+from support import FIXTURE
 
 from convlab import store
+from convlab.analysis.summary import verdicts
 from convlab.cli import main
 from convlab.errors import UserError
+from convlab.experiments import open_run
+from convlab.measure.model import TWIN
+from convlab.pipeline.invocation import check_run_folder
 
 NAMES = ["=cmd()", "-O3", "'quoted", "NA", "007", 'a,"b"', "快速", "@x"]
 
@@ -19,7 +24,8 @@ def commit(run, seconds, job="flags", cpu="a"):
     keys = [{"experiment": "flags", "group": job, "variant": name, "threads": 1} for name in NAMES]
     cases = [key | {"baseline": NAMES[0], "status": "ok", "reason": "", "parameters": "{}"} for key in keys]
     samples = [key | {"round": 0, "order": 0, "seconds": seconds} for key in keys]
-    store.commit(run, {}, job, {"host": {"cpu_id": cpu}, "finished": seconds}, cases, samples)
+    info = {"host": {"cpu_id": cpu}, "finished": seconds}
+    store.commit(run, {}, job, store.job_texts(info, [case | {"looks": 1} for case in cases], samples))
 
 
 def test_names_come_back_as_they_were_and_are_no_formulas_on_disk(tmp_path):
@@ -84,10 +90,37 @@ def test_a_newer_format_is_refused_by_name(tmp_path, capsys):
     assert "format 99 is newer" in capsys.readouterr().err
 
 
-def test_a_run_of_format_1_opens_whole():
-    run = load_run(FIXTURE)
-    lines = sum(len(path.read_text().splitlines()) - 1 for path in (FIXTURE / "samples").iterdir())
+@pytest.mark.parametrize("folder", [FIXTURE, FIXTURE.with_name("skylake")], ids=lambda folder: folder.name)
+def test_a_run_of_format_1_opens_whole_with_the_verdicts_of_its_release(folder):
+    run = open_run(folder)
+    released = pd.read_csv(FIXTURE.with_name("released-verdicts.csv"), index_col="claim")
+    assert verdicts(run).set_index("claim").verdict.to_dict() == released[folder.name].to_dict()
+    for case in run.cases:  # an id that the experiment does not define would raise
+        assert run.experiments[case.experiment].label(case.group_id)
+        assert run.experiments[case.experiment].label(case.id.removeprefix(TWIN))
+    lines = sum(len(path.read_text().splitlines()) - 1 for path in (folder / "samples").iterdir())
     assert sum(len(case.samples["seconds"]) for case in run.cases if case.ok) == lines
     assert len(run.cases) == sum(
-        len(path.read_text().splitlines()) - 1 for path in (FIXTURE / "cases").iterdir()
+        len(path.read_text().splitlines()) - 1 for path in (folder / "cases").iterdir()
     )
+
+
+@pytest.mark.parametrize("kind", ["samples", "cases"])
+@pytest.mark.parametrize("cut", ["to its header", "in mid-number", "to nothing"])
+def test_a_table_that_was_cut_short_is_refused_by_name(tmp_path, capsys, kind, cut):
+    run = shutil.copytree(FIXTURE, tmp_path / "run")
+    text = (run / kind / "overhead.csv").read_text()
+    length = {"to its header": text.index("\n") + 1, "in mid-number": text.rindex("e-"), "to nothing": 0}[cut]
+    (run / kind / "overhead.csv").write_text(text[:length])
+    assert main(["compare", str(FIXTURE), str(run), "--out", str(tmp_path)]) == 2
+    assert f"{kind}/overhead.csv: is damaged" in capsys.readouterr().err
+    with pytest.raises(UserError, match=f"{kind}/overhead.csv: is damaged"):
+        check_run_folder(run)
+
+
+def test_a_table_that_lost_a_whole_row_is_refused(tmp_path):
+    commit(tmp_path, 1.0)
+    for path in store.job_files(tmp_path, "flags")[:2]:
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    with pytest.raises(UserError, match="7 rows where 8 were written"):
+        store.load(tmp_path)
