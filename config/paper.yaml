@@ -1,13 +1,14 @@
 # The full matrix, and more shapes and samples.
 run: paper
+timing: {precision: 0.05}
 budget: {case_seconds: 2}
 flags:
   sources: [rows-int-plain, rows-u32-plain, rows-i64-plain, pixels-int-plain, avx-int-plain]
   include:
-    - set: [thread-direct, thread-direct-O1, thread-extension, thread-extension-O1, thread-extension-no-O]
+    - set: [post-direct, post-direct-O1, post-extension, post-extension-O1, post-extension-no-O]
       source: [rows-int-pragmas, rows-int-noO3]
-    - {compiler: gcc, set: thread-more-flags, source: rows-int-pragmas}
-    - set: [thread-direct, thread-extension]
+    - {compiler: gcc, set: post-more-flags, source: rows-int-pragmas}
+    - set: [post-direct, post-extension]
       source: [rows-u32-pragmas, rows-i64-pragmas, pixels-int-pragmas, avx-int-pragmas]
 algorithms:
   sweep: {kernel_sizes: [3, 7, 15, 31, 64, 256]}

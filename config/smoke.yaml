@@ -6,7 +6,7 @@ flags:
   workload: {input: [1, 4, 66, 66], weight: [4, 4, 3, 3]}
   sets: {no-O: null, O1: null, O3: null, avx2: null, fast-math: null, python: null, python-no-wrapv: null}
   include:
-    - {compiler: gcc, set: [thread-direct, thread-extension], source: rows-int-pragmas}
+    - {compiler: gcc, set: [post-direct, post-extension], source: rows-int-pragmas}
   routes: {setuptools: null, setuptools-no-wrapv: null}
 algorithms:
   sweep: {side: 96, kernel_sizes: [3, 31]}

@@ -6,10 +6,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from support import ROOT
+from support import ROOT, plan_for
 
-from convlab.config.loading import load_config
+from convlab.cli import main
 from convlab.errors import UserError
+from convlab.experiments import load_config
 from convlab.experiments.flags.matrix import cells
 
 
@@ -19,7 +20,8 @@ def load(tmp_path, monkeypatch):
 
     def load_text(text):
         (tmp_path / "mine.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_config(["mine.yaml"])
+        load_text.warnings = []
+        return load_config(["mine.yaml"], warn=load_text.warnings.append)
 
     return load_text
 
@@ -108,11 +110,22 @@ threads: {counts: [1, most]}
         ("timing: {rounds: 1.5}", "timing.rounds"),
         ("budget: {memory_gb: .nan}", "budget.memory_gb"),
         ("kernels: {mine: {sources: gone.cpp}}", '"gone.cpp" does not exist'),
+        ("gather: {rows: 50.000}", 'gather.rows: "50.000" has a point that may be a thousands separator'),
+        ("gather: {rows: 50,000, ids: 5}", 'gather.rows: "50,000" has a comma'),
+        ("gather:\n  rows: 1 200 000", '"1 200 000" has a space'),
+        ("gather: {widths: [16, 1,024]}", 'gather.widths: "1,024" has a comma'),
+        ("gather: {widths: [16, 1,200]}", "write 1200 or 1_200"),
+        (
+            "flags: {sets: {O1: None}}",
+            'flags.sets.O1: "None" would be taken as text. To switch this entry off, write null',
+        ),
+        ("flags: {sets: {O1: false}}", "write null"),
+        ("flags: {compilers: {clang: off}}", "write null"),
         ("- a list", "key: value"),
         ("a:\n\tb: 1", "Line 2 holds a tab"),
         ("run:\xa0mine\nseed: 1", "Line 1 holds a no-break space"),
         ("run: [a", "not valid YAML"),
-        (b"run: gr\xf6\xdfe", "UTF-8"),
+        (b"run: gr\xf6\xdfe", "is not UTF-8"),
         pytest.param("# " + "x" * 300_000, "larger than the limit", id="size"),
         pytest.param("a: " + "[" * 30 + "]" * 30, "deeper than the limit", id="depth"),
         pytest.param("a: " + "[" * 50_000, "nest", id="depth-past-libyamls-own-limit"),
@@ -169,3 +182,66 @@ def test_saved_tensors_give_their_shape_and_pickled_code_never_runs(load, tmp_pa
     (tmp_path / "input.npy").write_bytes(pickle.dumps(Planted()))
     assert "input.npy" in refusal(load, text)
     assert not (tmp_path / "planted").exists()
+
+
+def test_only_a_written_null_switches_off(load):
+    assert load("overhead:\n  # sides: [1]\nflags:\n  sets:\n    O1:\nkernels:\n") == load_config()
+    assert [warning.partition(": has nothing")[0] for warning in load.warnings] == [
+        "mine.yaml: overhead",
+        "mine.yaml: flags.sets.O1",
+    ]
+    assert load("overhead: null").overhead is None
+    assert load.warnings == []
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        "\n    input: (1, 1, 48, 48)\n    weight: (1,1,3,3)\n    stride: (1, 1)",
+        "{input: (1, 1, 48, 48), weight: (1, 1, 3, 3), stride: (1, 1)}",
+        "{input: [1,1,48,48], weight: [1,1,3,3], stride: [1,1]}",
+    ],
+)
+def test_a_shape_as_python_prints_it(load, workload):
+    assert load(f"algorithms:\n  unfold: {workload}").algorithms.unfold.output_shape == (1, 1, 46, 46)
+
+
+def test_numbers_in_a_list_without_spaces(load):
+    assert load("gather: {widths: [16,100,256]}").gather.widths == (16, 100, 256)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_run_refuses_in_one_line_a_file_that_snakemake_cannot_decode(tmp_path, capsys, encoding):
+    (tmp_path / "mine.yaml").write_text("run: größe\n", encoding=encoding)
+    assert main(["run", "--configfile", str(tmp_path / "mine.yaml")]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert "mine.yaml: is not UTF-8" in line
+
+
+def test_without_a_baseline_the_first_build_is_it(load):
+    [group] = plan_for(load("flags: {baseline: null}")).job("flags").groups
+    assert group.baseline == group.cases[0].id
+
+
+def test_include_says_which_claims_it_costs_and_also_costs_none(load):
+    entry = "[{compiler: gcc, set: O2, source: avx-int-plain}]"
+    load(f"flags: {{include: {entry}}}")
+    [warning] = load.warnings
+    assert warning.startswith("mine.yaml: flags.include: ")
+    assert "flags-gap, flags-extra-ignored, flags-pragma, flags-more-flags" in warning
+    added = cells(load(f"flags: {{also: {entry}}}").flags, [])
+    assert load.warnings == []
+    assert [cell.label for cell in added if cell not in cells(load_config().flags, [])] == [
+        "gcc | O2 | avx-int-plain"
+    ]
+
+
+@pytest.mark.parametrize("name", ["config", "smoke", "paper"])
+def test_the_first_releases_configs_plan_the_same_builds_under_their_own_names(name):
+    def builds(folder):
+        [group] = plan_for(load_config([ROOT / folder / f"{name}.yaml"])).job("flags").groups
+        return group.baseline, {case.id: case.label for case in group.cases}
+
+    (baseline, before), (now_baseline, now) = builds("tests/fixtures/first-configs"), builds("config")
+    assert (baseline, set(before)) == (now_baseline, set(now))
+    assert before[baseline] == "gcc | thread-direct | rows-int-pragmas"

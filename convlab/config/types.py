@@ -1,7 +1,9 @@
 """Values as people type them: counts, names, flags and paths."""
 
+import re
 import shlex
 import unicodedata
+from collections.abc import Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,10 +12,18 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 T = TypeVar("T")
+_GROUPED = re.compile(r"[1-9]\d{0,2}((?P<separator>[.,'’ \xa0\u202f])\d{3})+")
+_SEPARATORS = {".": "a point", ",": "a comma", "'": "an apostrophe", "’": "an apostrophe"}
+_OFF_WORDS = ("none", "false", "off", "no", "nil")
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def enabled(entries: Mapping[str, T | None]) -> dict[str, T]:
+    """The entries that `null` has not switched off."""
+    return {name: entry for name, entry in entries.items() if entry is not None}
 
 
 def suggestion(name: str, valid: list[str]) -> str:
@@ -21,8 +31,23 @@ def suggestion(name: str, valid: list[str]) -> str:
     return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(valid) or 'nothing'}."
 
 
+def separator_message(typed: str, separator: str) -> str:
+    return (
+        f'"{typed}" has {_SEPARATORS.get(separator, "a space")} that may be a thousands separator. If it is '
+        f"one number, write {typed.replace(separator, '')} or {typed.replace(separator, '_')}."
+    )
+
+
+def _not_switched_off(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() in _OFF_WORDS:
+        raise ValueError(f'"{value}" would be taken as text. To switch this entry off, write null.')
+    return value
+
+
 def _whole(value: Any) -> Any:
     """Lets 1e6 and 1.2e6 stand for whole numbers."""
+    if isinstance(value, str) and (grouped := _GROUPED.fullmatch(value)):
+        raise ValueError(separator_message(value, grouped["separator"]))
     if isinstance(value, str) and "e" in value.lower():
         with suppress(ValueError):
             return float(value)
@@ -87,7 +112,8 @@ Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=10**12)]
 Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, Field(max_length=200), AfterValidator(_printable)]
-Flags = Annotated[tuple[str, ...], BeforeValidator(split_flags)]
+Flags = Annotated[tuple[str, ...], BeforeValidator(split_flags), BeforeValidator(_not_switched_off)]
+Program = Annotated[Name, BeforeValidator(_not_switched_off)]
 File = Annotated[Path, AfterValidator(_existing_file)]
 Folder = Annotated[Path, AfterValidator(_existing)]
 OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed)]
