@@ -21,10 +21,12 @@ def _say(text: str) -> None:
 
 
 def _config(arguments: argparse.Namespace) -> "Config":
-    from convlab.config.loading import load_config
+    from convlab.experiments import load_config
 
     overrides = {"budget": {"call_seconds": arguments.timeout}} if arguments.timeout else {}
-    return load_config(arguments.configfile, overrides, local=False)
+    return load_config(
+        arguments.configfile, overrides, local=False, warn=lambda text: _say(f"Warning: {text}")
+    )
 
 
 def _init(arguments: argparse.Namespace) -> int:
@@ -36,23 +38,27 @@ def _init(arguments: argparse.Namespace) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
+    from convlab.experiments import open_run
     from convlab.report.write import write_report
 
-    print(write_report(arguments.run), f"Report: {arguments.run / 'report.html'}", sep="\n")
+    print(
+        write_report(open_run(arguments.run), arguments.run),
+        f"Report: {arguments.run / 'report.html'}",
+        sep="\n",
+    )
     return 0
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    from convlab import store
     from convlab.analysis.compare import compare
-    from convlab.analysis.run import Run
+    from convlab.experiments import open_run
     from convlab.report.comparison import write_comparison
 
-    changes = compare(Run(store.load(arguments.first)), Run(store.load(arguments.second)))
+    changes = compare(open_run(arguments.first), open_run(arguments.second))
     print(write_comparison(changes, arguments.out))
     if arguments.fail_if_slower is None:
         return 0
-    if all(change.after.experiment == "limits" for change in changes.timed) and not changes.broken:
+    if not changes.judged and not changes.broken:
         raise UserError("the runs share no timed case, so nothing can be called slower or not.")
     slower = changes.slower_than(arguments.fail_if_slower)
     print(

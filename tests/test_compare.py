@@ -3,10 +3,9 @@ import shutil
 
 import pandas as pd
 import pytest
-from support import FIXTURE, synthetic_run
+from support import FIXTURE, run_of, synthetic_run
 
 from convlab.analysis.compare import compare
-from convlab.analysis.run import Run
 from convlab.cli import main
 
 
@@ -18,20 +17,20 @@ def gather_run(**changed):
 
 
 def test_only_the_case_that_changed_is_slower():
-    changes = compare(Run(gather_run()), Run(gather_run(embedding=1.3)))
+    changes = compare(run_of(gather_run()), run_of(gather_run(embedding=1.3)))
     assert {change.after.variant for change in changes.slower_than(10)} == {"embedding"}
     assert changes.slower_than(40) == []
 
 
 def test_a_machine_that_drifted_as_a_whole_is_no_regression():
-    assert compare(Run(gather_run()), Run(gather_run(everything=1.2))).slower_than(5) == []
+    assert compare(run_of(gather_run()), run_of(gather_run(everything=1.2))).slower_than(5) == []
 
 
 def test_a_change_within_the_machines_own_swing_is_no_regression():
     first, second = gather_run(), gather_run(embedding=1.3)
     disturbed = (first.samples["round"] == 0) & (first.samples.variant != "embedding")
     first.samples.loc[disturbed, "seconds"] *= 1.5
-    assert compare(Run(first), Run(second)).slower_than(10) == []
+    assert compare(run_of(first), run_of(second)).slower_than(10) == []
 
 
 def test_cases_that_cannot_be_compared_are_listed():
@@ -39,7 +38,7 @@ def test_cases_that_cannot_be_compared_are_listed():
     second.cases = second.cases[second.cases.variant != "np.take"].copy()
     second.cases.loc[second.cases.variant == "embedding", "status"] = "wrong"
     second.cases.loc[second.cases.variant == "feats[ids]", "parameters"] = json.dumps({"rows": 5})
-    changes = compare(Run(first), Run(second))
+    changes = compare(run_of(first), run_of(second))
     notes = {key[2]: note for key, note in changes.untimed}
     assert notes == {
         "np.take": "only in the first run",

@@ -1,42 +1,77 @@
-"""Imports point one way, and only measuring needs torch."""
+"""Imports point one way, the general layers name no experiment, and only measuring needs torch."""
 
 import ast
+import re
 import subprocess
 import sys
 
 from support import FIXTURE, ROOT
 
+from convlab.experiments import NAMES, registry
+
 # A module may import from its own layer and from those after it.
 LAYERS = [
-    "cli", "pipeline", "report", "diagnose", "analysis", "experiments", "measure", "ops", "toolchain",
-    "config", "machine", "store", "stats", "files", "units", "paths", "errors",
+    "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "measure", "ops",
+    "toolchain", "config", "machine", "store", "stats", "imports", "files", "units", "paths", "errors",
 ]  # fmt: skip
+PACKAGE = ROOT / "convlab"
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("convlab"):
+            yield from (f"{node.module}.{alias.name}".split(".")[1:] for alias in node.names)
 
 
 def test_imports_point_down():
     upward = []
-    for path in (ROOT / "convlab").rglob("*.py"):
-        own = path.relative_to(ROOT / "convlab").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if own != "__init__" and isinstance(node, ast.ImportFrom) and node.module.startswith("convlab"):
-                names = [f"{node.module}.{alias.name}".split(".")[1] for alias in node.names]
-                upward += [(path.name, name) for name in names if LAYERS.index(name) < LAYERS.index(own)]
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if own != "__init__":
+            upward += [
+                (path.name, name) for name, *_ in imports_of(path) if LAYERS.index(name) < LAYERS.index(own)
+            ]
     assert upward == []
 
 
-def test_planning_and_reporting_never_import_torch():
+def test_the_general_layers_name_no_experiment():
+    general = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] != "experiments"]
+    general += [ROOT / "Snakefile", *ROOT.glob("rules/*"), *ROOT.glob("scripts/*.py")]
+    general += PACKAGE.glob("report/templates/*")
+    # A build has "flags", a case has "threads" and an operator is "gather", so these count only as modules.
+    words = "|".join(set(NAMES) - {"flags", "threads", "gather"})
+    own_names = [claim.name for e in registry().values() for claim in e.claims]
+    own_names += [figure for e in registry().values() for figure in e.figures if "-" in figure]
+    pattern = rf"""experiments(\.| import )({"|".join(NAMES)})\b|["']({words})["']|{"|".join(own_names)}"""
+    assert [
+        (path.name, found[0]) for path in general if (found := re.search(pattern, path.read_text()))
+    ] == []
+
+
+def test_a_puzzle_imports_no_other_puzzle():
+    for name in NAMES:
+        used = {
+            parts[1]
+            for path in (PACKAGE / "experiments" / name).glob("*.py")
+            for parts in imports_of(path)
+            if parts[0] == "experiments"
+        }
+        assert not registry()[name].claims or used <= {name, *registry()[name].needs}
+
+
+def test_planning_and_reporting_never_import_torch(tmp_path):
     script = f"""
 import sys
 from pathlib import Path
-from convlab import cli, store
-from convlab.analysis.run import Run
-from convlab.config.loading import load_config
+from convlab import cli
+from convlab.experiments import load_config, open_run, registry
 from convlab.machine.host import describe
-from convlab.pipeline import jobs, plan, session
-from convlab.report import compose, write
-assert plan.Plan(load_config(), describe(), 2).jobs
-run = Run(store.load(Path({str(FIXTURE)!r})))
-compose.compose(run, compose.verdicts(run), lambda picture: None)
+from convlab.pipeline import plan, progress, session
+assert plan.Plan(load_config(), registry(), describe(), 2).jobs(registry())
+assert not {{"matplotlib", "pandas"}} & set(sys.modules)
+from convlab.report import compose, plots
+run = open_run(Path({str(FIXTURE)!r}))
+compose.compose(run, {{name: plots.plot(run, e, Path(), only=[]) for name, e in run.experiments.items()}})
 assert "torch" not in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

@@ -6,14 +6,13 @@ import subprocess
 
 import pandas as pd
 import pytest
-from support import FIXTURE, synthetic_run
+from support import FIXTURE, run_of, synthetic_run
 
-from convlab.analysis.run import Run
 from convlab.cli import main
-from convlab.config.loading import load_config
+from convlab.experiments import load_config
 from convlab.experiments.flags import figures as flags
+from convlab.report.drawing import figure_style
 from convlab.report.formats import markdown_text
-from convlab.report.write import figure_style
 
 ODD = r"=$(x) <script>alert(1)</script> _100% {a}\b^~# 快"
 
@@ -104,7 +103,7 @@ def test_the_page_in_a_browser(run, width, height):
 
 def test_a_large_matrix_is_drawn_in_legible_pages():
     config = load_config([], {"flags": {"sets": {f"set {n}": "-O2" for n in range(60)}}}, local=False)
-    run = Run(synthetic_run(lambda *case: 1e-3, config=config, experiments=["flags"]))
+    run = run_of(synthetic_run(lambda *case: 1e-3, config=config, experiments=["flags"]))
     with figure_style():
         panels = [part.figure.axes[0] for part in flags.matrix(run) if hasattr(part, "figure")]
     assert all(len(axes.get_yticklabels()) <= 40 for axes in panels)

@@ -1,20 +1,24 @@
 """Claims, the tests that judge them, and the form of an answer."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from convlab.analysis.run import NotMeasured, Run
 from convlab.stats import Interval
 
-REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_MEASURED = (
-    "reproduced",
-    "not reproduced",
-    "inconclusive",
-    "not measured",
-)
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str
+    undecided: tuple[Any, ...] = field(default=(), compare=False)  # the cases that leave it inconclusive
+
+
+REPRODUCED, NOT_REPRODUCED = Verdict("reproduced"), Verdict("not reproduced")
+INCONCLUSIVE, NOT_MEASURED = Verdict("inconclusive"), Verdict("not measured")
 GAP = 1.5
 EQUAL = 0.15
-Judgement = tuple[str, str]  # the verdict, and what was measured
+Judgement = tuple[Verdict, str]  # the verdict, and what was measured
 
 
 @dataclass(frozen=True)
@@ -41,32 +45,35 @@ class Answer:
     notes: list[str] = field(default_factory=list)
 
 
-def within(interval: Interval, low: float, high: float) -> str:
+def within(interval: Interval, low: float, high: float) -> Verdict:
     if low <= interval.low and interval.high <= high:
         return REPRODUCED
-    return NOT_REPRODUCED if interval.high < low or interval.low > high else INCONCLUSIVE
+    if interval.high < low or interval.low > high:
+        return NOT_REPRODUCED
+    return replace(INCONCLUSIVE, undecided=interval.cases)
 
 
-def gap(ratio: Interval) -> str:
+def gap(ratio: Interval) -> Verdict:
     return within(ratio, GAP, float("inf"))
 
 
-def equality(ratio: Interval) -> str:
+def equality(ratio: Interval) -> Verdict:
     return within(ratio, 1 - EQUAL, 1 + EQUAL)
 
 
-def all_of(verdicts: Iterable[str]) -> str:
-    found = set(verdicts)
-    return next(
-        verdict for verdict in (NOT_REPRODUCED, NOT_MEASURED, INCONCLUSIVE, REPRODUCED) if verdict in found
-    )
+def _foremost(verdicts: Iterable[Verdict], *order: Verdict) -> Verdict:
+    found = list(verdicts)
+    first = min(found, key=order.index)
+    undecided = tuple(case for verdict in found for case in verdict.undecided)
+    return replace(first, undecided=undecided) if first == INCONCLUSIVE else first
 
 
-def any_of(verdicts: Iterable[str]) -> str:
-    found = set(verdicts)
-    return next(
-        verdict for verdict in (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED) if verdict in found
-    )
+def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return _foremost(verdicts, NOT_REPRODUCED, NOT_MEASURED, INCONCLUSIVE, REPRODUCED)
+
+
+def any_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return _foremost(verdicts, REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED)
 
 
 def gain(before: str, after: str, ratio: Interval) -> str:

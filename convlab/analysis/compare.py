@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from convlab import stats
+from convlab.analysis.experiment import Role, named_with
 from convlab.analysis.run import Run, TimedCase
 from convlab.stats import Interval
 
@@ -31,13 +32,19 @@ class Change:
 class Changes:
     settings: list[tuple[str, Any, Any]]
     drift: float
+    yardsticks: list[str]  # the experiments that time the machine itself
+    outdated: list[str]
     timed: list[Change] = field(default_factory=list)
     untimed: list[tuple[Key, str]] = field(default_factory=list)
     broken: list[Key] = field(default_factory=list)
 
-    def slower_than(self, percent: float) -> list[Change]:
+    @property
+    def judged(self) -> list[Change]:
         """The machine's own limits are no regression of the user's."""
-        return [c for c in self.timed if c.ratio.low > 1 + percent / 100 and c.after.experiment != "limits"]
+        return [change for change in self.timed if change.after.experiment not in self.yardsticks]
+
+    def slower_than(self, percent: float) -> list[Change]:
+        return [change for change in self.judged if change.ratio.low > 1 + percent / 100]
 
 
 def _flat(value: Any, key: str) -> dict[str, Any]:
@@ -56,7 +63,8 @@ def _settings(run: Run) -> dict[str, Any]:
 
 def _cases(run: Run) -> dict[Key, TimedCase]:
     listed = (case for group in run.all_groups.values() for case in group.listed())
-    return {(c.experiment, c.group, c.variant, c.threads): c for c in listed if c.experiment != "calibrate"}
+    left_out = named_with(Role.SELF_TEST, run.experiments)
+    return {(c.experiment, c.group_id, c.id, c.threads): c for c in listed if c.experiment not in left_out}
 
 
 def _wander(case: TimedCase) -> float:
@@ -75,15 +83,19 @@ def compare(first: Run, second: Run) -> Changes:
     old, new = _settings(first), _settings(second)
     settings = [(key, old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)]
     before, after = _cases(first), _cases(second)
+    yardsticks = named_with(Role.YARDSTICK, second.experiments)
     drift = max(LEAST_DRIFT, _swing(before.values()), _swing(after.values()))
     if first.host["cpu_id"] == second.host["cpu_id"]:  # then its limits can only have drifted
-        limits = [(before[k], after[k]) for k in before.keys() & after.keys() if k[0] == "limits"]
+        limits = [(before[k], after[k]) for k in before.keys() & after.keys() if k[0] in yardsticks]
         drift = max(
             [drift, *(max(a.median / b.median, b.median / a.median) for a, b in limits if a.ok and b.ok)]
         )
-    changes = Changes(settings, drift)
-    for key in before | after:
-        a, b = before.get(key), after.get(key)
+    runs = {"first": first, "second": second}
+    outdated = [f"{job} in the {name} run" for name, run in runs.items() for job in sorted(run.outdated)]
+    changes = Changes(settings, drift, yardsticks, outdated)
+    for ids, case in (before | after).items():
+        a, b = before.get(ids), after.get(ids)
+        key = case.experiment, case.group, case.variant, case.threads
         if not a or not b:
             changes.untimed.append((key, f"only in the {'first' if a else 'second'} run"))
         elif any(a.parameters.get(name) != b.parameters.get(name) for name in WORKLOAD):
@@ -93,6 +105,7 @@ def compare(first: Run, second: Run) -> Changes:
             changes.timed.append(Change(a, b, ratio))
         elif a.status != b.status:
             changes.untimed.append((key, f"{a.status}, now {b.status} {b.reason}".strip()))
-            changes.broken += [key] * (a.ok and b.status in ("failed", "wrong"))
+            if a.ok and b.status in ("failed", "wrong"):
+                changes.broken.append(key)
     changes.timed.sort(key=lambda change: -change.ratio.value)
     return changes

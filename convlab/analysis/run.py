@@ -2,11 +2,11 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from convlab import stats, units
 from convlab.measure.model import TWIN
 from convlab.stats import Interval
 from convlab.store import KEY, SAMPLE_COLUMNS, Record
+
+if TYPE_CHECKING:
+    from convlab.analysis.experiment import Experiment
 
 EMPTY_MARGIN = 1.15
 T = TypeVar("T")
@@ -34,7 +37,7 @@ def where_measured(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U
 
 @dataclass(eq=False)
 class TimedCase:
-    """A case with its samples."""
+    """A case with its samples. `group`, `variant` and `baseline` are labels, which are for showing."""
 
     experiment: str
     group: str
@@ -50,7 +53,11 @@ class TimedCase:
     empty_call_s: float
     peak_bytes: float
     parameters: dict[str, Any]
+    group_id: str
+    id: str
+    looks: int
     job: str
+    is_outdated: bool
     samples: dict[str, np.ndarray]
 
     @property
@@ -58,7 +65,7 @@ class TimedCase:
         return self.status == "ok" and bool(self.samples)
 
     def series(self, column: str = "seconds") -> stats.Series:
-        return stats.Series(self.samples["round"], self.samples["order"], self.samples[column])
+        return stats.Series(self.samples["round"], self.samples["order"], self.samples[column], self.looks)
 
     def typical(self, column: str) -> float:
         return float(np.median(self.samples[column])) if self.ok else math.nan
@@ -74,7 +81,7 @@ class TimedCase:
     @cached_property
     def interval(self) -> Interval:
         """Of the time, as the geometric mean of its rounds' medians."""
-        return stats.mean_interval(np.log(stats.round_medians(self.series()))).exp()
+        return stats.mean_interval(np.log(stats.round_medians(self.series())), self.looks).exp()
 
     def percentile(self, percent: float) -> float:
         return float(np.percentile(self.samples["seconds"], percent)) if self.ok else math.nan
@@ -96,17 +103,19 @@ class TimedCase:
         """How many times as long as `other` this case takes."""
         if not np.intersect1d(self.samples["round"], other.samples["round"]).size:
             raise NotMeasured(f"{self.variant} and {other.variant} share no round")
-        return stats.ratio(self.series(column), other.series(column))
+        return stats.ratio(self.series(column), other.series(column)).of(self, other)
 
     def minus(self, other: "TimedCase") -> Interval:
-        return stats.difference(self.series(), other.series())
+        return stats.difference(self.series(), other.series()).of(self, other)
 
 
 @dataclass
 class TimedGroup:
     """A group with its cases."""
 
+    id: str
     name: str
+    label_of: Callable[[str], str]
     cases: dict[tuple[str, int], TimedCase] = field(default_factory=dict)
     _level_times: dict[TimedCase, float] = field(default_factory=dict)
 
@@ -120,9 +129,7 @@ class TimedGroup:
 
     def listed(self, threads: int | None = None) -> list[TimedCase]:
         """Every case but the baselines' second copies."""
-        return [
-            c for c in self.cases.values() if not c.variant.endswith(TWIN) and threads in (None, c.threads)
-        ]
+        return [c for c in self.cases.values() if not c.id.startswith(TWIN) and threads in (None, c.threads)]
 
     def ranked(self, threads: int | None = None) -> list[TimedCase]:
         return sorted((case for case in self.listed(threads) if case.ok), key=self.level_time)
@@ -132,40 +139,55 @@ class TimedGroup:
         if case not in self._level_times:
             self._level_times[case] = case.median
             with suppress(NotMeasured):
-                self._level_times[case] = (
-                    self.case(case.baseline, case.threads).median / self.speedup(case).value
-                )
+                self._level_times[case] = self.baseline(case).median / self.speedup(case).value
         return self._level_times[case]
 
-    def case(self, variant: str, threads: int | None = None) -> TimedCase:
-        case = self.cases.get((variant, threads or self.thread_counts[0]))
+    def has(self, id: str) -> bool:
+        self.label_of(id)
+        return any(variant == id for variant, _ in self.cases)
+
+    def case(self, id: str, threads: int | None = None) -> TimedCase:
+        case = self.cases.get((id, threads or self.thread_counts[0]))
         if not case:
-            raise NotMeasured(f"the config has no case {variant} in {self.name}")
+            raise NotMeasured(f"the config has no case {self.label_of(id.removeprefix(TWIN))} in {self.name}")
         if not case.ok:
-            raise NotMeasured(f"{variant}: {case.status}: {case.reason}")
+            raise NotMeasured(f"{case.variant}: {case.status}: {case.reason}")
         return case
 
+    def baseline(self, case: TimedCase) -> TimedCase:
+        found = next((other for other in self.cases.values() if other.variant == case.baseline), case)
+        return self.case(found.id, case.threads)
+
     def speedup(self, case: TimedCase) -> Interval:
-        return self.case(case.baseline, case.threads).over(self.case(case.variant, case.threads))
+        return self.baseline(case).over(self.case(case.id, case.threads))
 
     def noise_floor(self, threads: int) -> Interval:
-        baseline = self.listed(threads)[0].baseline
-        return self.speedup(self.case(baseline + TWIN, threads))
+        return self.speedup(self.case(TWIN + self.baseline(self.listed(threads)[0]).id, threads))
 
 
 class Run:
-    def __init__(self, record: Record) -> None:
-        self.config, self.jobs = record.config, record.jobs
+    def __init__(self, record: Record, experiments: Mapping[str, "Experiment"]) -> None:
+        self.config, self.jobs, self.outdated = record.config, record.jobs, record.outdated
+        self.experiments = experiments
         columns = {name: record.samples[name].to_numpy() for name in SAMPLE_COLUMNS if name not in KEY}
         positions: dict[Any, Any] = record.samples.groupby(KEY, sort=False).indices
         self.all_groups: dict[tuple[str, str], TimedGroup] = {}
         row: Any
         for row in record.cases.to_dict("records"):
             where = positions.get(tuple(row[column] for column in KEY))
-            samples = {} if where is None else {name: values[where] for name, values in columns.items()}
-            case = TimedCase(**row | {"parameters": json.loads(row["parameters"]), "samples": samples})
-            group = self.all_groups.setdefault((case.experiment, case.group), TimedGroup(case.group))
-            group.cases[case.variant, case.threads] = case
+            row["samples"] = (
+                {} if where is None else {name: values[where] for name, values in columns.items()}
+            )
+            row["parameters"] = json.loads(row["parameters"])
+            case = TimedCase(id=row.pop("variant_id"), is_outdated=row["job"] in self.outdated, **row)
+            key = case.experiment, case.group_id
+            if key not in self.all_groups:
+                self.all_groups[key] = TimedGroup(case.group_id, case.group, self._labels(case.experiment))
+            self.all_groups[key].cases[case.id, case.threads] = case
+
+    def _labels(self, experiment: str) -> Callable[[str], str]:
+        """A stored run opens whole even if one of its experiments has since been removed."""
+        return self.experiments[experiment].label if experiment in self.experiments else str
 
     @property
     def host(self) -> dict[str, Any]:
@@ -177,6 +199,9 @@ class Run:
 
     def has(self, experiment: str) -> bool:
         return any(name == experiment for name, _ in self.all_groups)
+
+    def is_outdated(self, experiment: str) -> bool:
+        return any(self.jobs[job]["experiment"] == experiment for job in self.outdated)
 
     def find(self, experiment: str, **parameters: Any) -> list[TimedGroup]:
         return [
@@ -191,10 +216,10 @@ class Run:
             raise self._absent(experiment, ", ".join(f"{key} {value}" for key, value in parameters.items()))
         return found
 
-    def group(self, experiment: str, name: str) -> TimedGroup:
-        if (experiment, name) not in self.all_groups:
-            raise self._absent(experiment, f'the name "{name}"')
-        return self.all_groups[experiment, name]
+    def group(self, experiment: str, id: str) -> TimedGroup:
+        if (experiment, id) not in self.all_groups:
+            raise self._absent(experiment, f'the name "{self.experiments[experiment].label(id)}"')
+        return self.all_groups[experiment, id]
 
     def _absent(self, experiment: str, what: str) -> NotMeasured:
         if self.has(experiment):

@@ -1,12 +1,11 @@
-"""summary.csv: a row a case."""
+"""summary.csv, with a row a case, and verdicts.csv, with a row a claim."""
 
 import math
 from typing import Any
 
 import pandas as pd
 
-from convlab.analysis.run import TimedGroup, Run, TimedCase, where_measured
-from convlab.experiments.limits.shares import share_of_bandwidth, share_of_peak
+from convlab.analysis.run import Run, TimedCase, TimedGroup, where_measured
 from convlab.stats import Interval
 from convlab.store import KEY
 
@@ -15,6 +14,10 @@ UNKNOWN = Interval(math.nan, math.nan, math.nan)
 
 def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
     speedup = next(where_measured(group.speedup, [case]), UNKNOWN)
+    added = {
+        k: v for experiment in run.experiments.values() for k, v in experiment.columns(run, case).items()
+    }
+    warnings = {"outdated": case.is_outdated, "no slower than an empty call": case.is_empty}
     return {
         **{column: getattr(case, column) for column in (*KEY, "status", "reason")},
         "median_s": case.median,
@@ -28,12 +31,13 @@ def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
         "inside_s": case.typical("inside_seconds"),
         "first_call_s": case.first_call_s,
         "gflops": case.flops / case.median / 1e9,
-        "share_of_peak": share_of_peak(run, case),
-        "share_of_bandwidth": share_of_bandwidth(run, case),
+        **added,
         "cores_used": case.cores_used,
         "page_faults": case.typical("page_faults"),
         "peak_bytes": case.peak_bytes,
-        "warning": "no slower than an empty call" if case.is_empty else "",
+        "warning": "; ".join(text for text, applies in warnings.items() if applies),
+        "group_id": case.group_id,
+        "variant_id": case.id,
     }
 
 
@@ -41,3 +45,14 @@ def summarise(run: Run) -> pd.DataFrame:
     return pd.DataFrame(
         _row(run, group, case) for group in run.all_groups.values() for case in group.cases.values()
     )
+
+
+def verdicts(run: Run) -> pd.DataFrame:
+    rows = []
+    for name, experiment in run.experiments.items():
+        for claim in experiment.claims:
+            verdict, measured = claim.on(run)
+            if run.is_outdated(name):
+                measured += " (outdated samples)"
+            rows.append((claim.name, verdict.word, claim.reported, measured, claim.test, name))
+    return pd.DataFrame(rows, columns=["claim", "verdict", "reported", "measured", "test", "experiment"])

@@ -1,1 +1,1 @@
-"""What workers run: each function makes a group's data, or sets a case up and says how to check it."""
+"""Convolutions to time: `cases` plans them as plain data, and workers run the other modules."""

@@ -1,51 +1,35 @@
-"""What the experiments share: the setting, the builds, and the convolution variants."""
+"""The convolution variants that several experiments time."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from convlab.config.schema import Config, Kernel
+from convlab.config.types import enabled
 from convlab.config.workload import ITEM_BYTES, Workload
-from convlab.experiments.flags.matrix import enabled
 from convlab.files import content_fingerprint
-from convlab.machine.host import Host
-from convlab.measure.model import Call, Case, Group
-from convlab.paths import CSRC, PACKAGE
-from convlab.toolchain.flags import default_compiler
+from convlab.measure.model import Call, Case, Group, calls_in
+from convlab.measure.setting import Setting
+from convlab.paths import CSRC
+from convlab.toolchain.own_builds import COMPILER, TUNED
 from convlab.toolchain.spec import STUDY, Build
 
-TORCH, NO_ONEDNN, GEMM = "F.conv2d", "F.conv2d, oneDNN off", "im2col + GEMM"
-FFT_PYTHON, FFT_CPP, OURS = "FFT, Python", "FFT, C++", "convlab"
+TORCH, NO_ONEDNN, GEMM = "torch", "no-onednn", "gemm"
+FFT_PYTHON, FFT_CPP, OURS = "fft-python", "fft-cpp", "convlab"
+LABELS = {
+    TORCH: "F.conv2d",
+    NO_ONEDNN: "F.conv2d, oneDNN off",
+    GEMM: "im2col + GEMM",
+    FFT_PYTHON: "FFT, Python",
+    FFT_CPP: "FFT, C++",
+    OURS: "convlab",
+    "kernel": "kernel: {}",
+    "workload": "workload {}",
+}
 
-CLAIM_ROUNDS = 6  # for slow cases whose verdict needs a narrow interval
-
-COMPILER = default_compiler()
-TUNED = Build("convlab", "tuned", COMPILER)
-PROBES = Build(
-    "probes",
-    "library",
-    COMPILER,
-    ("-O2", "-march=native", "-ffp-contract=fast", "-pthread"),
-    (STUDY / "probes.cpp",),
-)
+subject = calls_in(__package__)
 FFT_EXTENSION = Build("FFT extension", "library", COMPILER, ("-O1",), (CSRC / "bindings/fft_extension.cpp",))
-
-
-@dataclass(frozen=True)
-class Setting:
-    config: Config
-    host: Host
-    cores: int  # what "all" threads means
-
-    def thread_counts(self, counts: Iterable[int | str]) -> list[int]:
-        words = {"all": self.cores, "half": max(1, self.cores // 2)}
-        return sorted({words[count] if isinstance(count, str) else count for count in counts})
-
-
-def subject(function: str, **arguments: Any) -> Call:
-    [path] = PACKAGE.rglob(f"{function.partition(':')[0]}.py")
-    return Call(".".join(["convlab", *path.relative_to(PACKAGE).parts[:-1], function]), arguments)
 
 
 def on_workload(index: int, setup: Call) -> Call:
@@ -66,9 +50,7 @@ def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]
 
 def user_cases(config: Config) -> list[Case]:
     return [
-        replace(
-            kernel_case(name, kernel, kernel.compiler or COMPILER, kernel.flags), variant=f"kernel: {name}"
-        )
+        replace(kernel_case(name, kernel, kernel.compiler or COMPILER, kernel.flags), id=f"kernel:{name}")
         for name, kernel in enabled(config.kernels).items()
     ]
 
@@ -99,13 +81,13 @@ def library_cases(workload: Workload) -> dict[str, Case]:
         Case(FFT_CPP, subject("torch_fft:plain"), build=FFT_EXTENSION, **fft),
         Case(OURS, subject("tuned:one_shot"), build=TUNED),
     ]
-    return {case.variant: case for case in cases}
+    return {case.id: case for case in cases}
 
 
 def conv_group(
     setting: Setting,
     experiment: str,
-    name: str,
+    id: str,
     workload: Workload,
     cases: Iterable[Case],
     baseline: str = TORCH,
@@ -125,4 +107,4 @@ def conv_group(
     if workload.files:
         described["content"] = content_fingerprint(workload.files)
     data = subject("conv_data:make", workload=workload, seed=setting.config.seed)
-    return Group(experiment, name, baseline, data, tuple(sized), parameters=described | parameters)
+    return Group(experiment, id, baseline, data, tuple(sized), parameters=described | parameters)

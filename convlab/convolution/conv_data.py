@@ -12,6 +12,7 @@ import numpy as np
 from convlab.config.workload import Workload
 from convlab.convolution import reference
 from convlab.errors import UserError
+from convlab.measure import checking
 from convlab.measure.model import Call, Context, Subject
 
 
@@ -37,11 +38,9 @@ class ConvData:
     def subject(self, call: Callable[[], Any], least_tolerance: float = 0.0, **extras: Any) -> Subject:
         """`least_tolerance` is what an algorithm states for float32, where that exceeds a direct sum's."""
         dtype = self.workload.dtype
-        stated = least_tolerance * min(1.0, reference.EPSILON[dtype] / reference.EPSILON["float32"])
-        tolerance = max(reference.tolerance(dtype, self.workload.terms), stated)
-        return Subject(
-            call, lambda result: reference.relative_error(result, self.answer), tolerance, **extras
-        )
+        stated = least_tolerance * min(1.0, checking.EPSILON[dtype] / checking.EPSILON["float32"])
+        tolerance = max(checking.tolerance(dtype, self.workload.terms), stated)
+        return Subject(call, lambda result: checking.relative_error(result, self.answer), tolerance, **extras)
 
 
 def _values(source: Any, shape: tuple[int, ...], dtype: str, generator: np.random.Generator) -> np.ndarray:

@@ -84,7 +84,7 @@ def functional(data: ConvData, context: Context, onednn: bool = True, layout: st
         context.notes["capability"] = torch.backends.cpu.get_cpu_capability()
         refuse_large_unfold(data, context, given)
     function: Callable[..., Tensor] = F.conv1d if data.workload.dimensions == 1 else F.conv2d
-    return data.subject(partial(function, *given), least_tolerance=1e-5)
+    return data.subject(partial(function, *given), least_tolerance=1e-5, foreign=True)
 
 
 def im2col(data: ConvData, context: Context) -> Subject:

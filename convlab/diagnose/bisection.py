@@ -13,13 +13,14 @@ import numpy as np
 from convlab import stats
 from convlab.diagnose.differences import COMPILER, Change, Differences, Line
 from convlab.diagnose.search import LEAST_GAP, find_causes
+from convlab.diagnose.variants import APPENDED, FAST, REVERTED, SLOW, label, with_cause
 from convlab.machine.host import Host
-from convlab.measure.harness import Harness, Result
+from convlab.measure.harness import Harness
 from convlab.measure.model import Group
+from convlab.measure.trial import Result
 from convlab.toolchain import flags
 from convlab.toolchain.build import cached_build
 
-FAST, SLOW, APPENDED, REVERTED = "fast", "slow", "slow + fix", "slow − culprits"
 MOST_PROBES = 8
 CLEAR_MARGIN = 1.25  # a first probe this far from the threshold needs no second
 
@@ -36,10 +37,6 @@ class Outcome:
     def as_json(self) -> dict[str, Any]:
         causes = [[{"culprit": c.culprit, "change": str(c)} for c in cause] for cause in self.causes]
         return {"causes": causes, "fix": self.fix, "steps": self.steps}
-
-
-def cause_variant(index: int) -> str:
-    return f"fast + cause {index + 1}"
 
 
 class Bisection:
@@ -72,7 +69,7 @@ class Bisection:
         remedies = [change.remedy for change in culprits if change.remedy]
         if len(remedies) == len(culprits):
             fixes[APPENDED] = Line(self._slow.compiler, (*self._slow.flags, *flags.words(remedies)))
-        alone = {cause_variant(index): self._differences.line(cause) for index, cause in enumerate(causes)}
+        alone = {with_cause(index): self._differences.line(cause) for index, cause in enumerate(causes)}
         outcome = self._compare(ends | fixes | alone, twin=self._group.twin)
         outcome.steps = self._steps
         # A cause is named only if changing it alone shows in this independent measurement too.
@@ -128,13 +125,13 @@ class Bisection:
 
     def _compare(self, lines: Mapping[str, Line], twin: bool) -> Outcome:
         self._build(list(lines.values()))
-        template = replace(self._group.cases[0], essential=True)
+        template = replace(self._group.cases[0], essential=True, decides=False)
         cases = tuple(
-            replace(template, variant=name, parameters=asdict(line)).built(*self._built[line])
+            replace(template, id=name, label=label(name), parameters=asdict(line)).built(*self._built[line])
             for name, line in lines.items()
         )
         result = self._harness.measure(replace(self._group, cases=cases, twin=twin))
-        return Outcome(result, {name: self._built[line][0] for name, line in lines.items()})
+        return Outcome(result, {label(name): self._built[line][0] for name, line in lines.items()})
 
 
 def _verified_fix(
@@ -145,7 +142,7 @@ def _verified_fix(
     if APPENDED in gains and not (
         REVERTED in gains and gains[REVERTED].low > LEAST_GAP * gains[APPENDED].high
     ):
-        return {"variant": APPENDED, "append": flags.words(remedies), "line": _text(fixes[APPENDED])}
+        return {"variant": label(APPENDED), "append": flags.words(remedies), "line": _text(fixes[APPENDED])}
     if REVERTED not in gains:
         return None
     edits = [
@@ -154,7 +151,7 @@ def _verified_fix(
         for c in culprits
     ]  # fmt: skip
     compiler = fixes[REVERTED].compiler if any(c.family == COMPILER for c in culprits) else None
-    return {"variant": REVERTED, "edits": edits, "compiler": compiler, "line": _text(fixes[REVERTED])}
+    return {"variant": label(REVERTED), "edits": edits, "compiler": compiler, "line": _text(fixes[REVERTED])}
 
 
 def _text(line: Line) -> str:

@@ -5,7 +5,6 @@ import pickle
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,19 +14,23 @@ import numpy as np
 
 from convlab.config.schema import Config
 from convlab.config.types import split_flags
-from convlab.convolution.cases import subject
-from convlab.diagnose.bisection import FAST, SLOW, Bisection, Outcome
+from convlab.diagnose.bisection import Bisection, Outcome
 from convlab.diagnose.differences import Line
+from convlab.diagnose.variants import FAST, SLOW
 from convlab.errors import UserError
+from convlab.files import scratch_folder
 from convlab.machine.host import describe
 from convlab.machine.lock import machine_lock
 from convlab.measure.harness import Harness
-from convlab.measure.model import Case, Group, modules_of
+from convlab.measure.model import Case, Group, calls_in, modules_of
 from convlab.toolchain import flags
 from convlab.toolchain.command_lines import commands_in, parse_command
-from convlab.toolchain.spec import Build, scan
+from convlab.toolchain.dependencies import files_of
+from convlab.toolchain.spec import Build
 
 _NEEDED_WHEN_LINKING = re.compile(r"-(l|Wl,|pthread|f(no-)?(openmp|sanitize|lto|fast-math))")
+
+subject = calls_in(__package__)
 
 
 @dataclass
@@ -128,10 +131,23 @@ def blame(
         )
         for name, line in lines.items()
     )
-    uses_torch = driver and (scan(template)[1] or b"torch" in driver.read_bytes())
-    with tempfile.TemporaryDirectory(prefix="convlab-") as folder, machine_lock(timing=True):
-        group = Group("blame", "blame", FAST, subject("program:make", folder=Path(folder)), cases, twin=False)
-        modules = modules_of([group]) + ["torch"] * bool(uses_torch)
+    uses_torch = driver and (
+        files_of(replace(template, compiler=lines[FAST].compiler)).needs_torch
+        or b"torch" in driver.read_bytes()
+    )
+    with scratch_folder() as folder, machine_lock(timing=True):
+        group = Group(
+            "blame",
+            "blame",
+            FAST,
+            subject("program:make", folder=Path(folder)),
+            cases,
+            twin=False,
+            stops_early=False,
+        )
+        modules = modules_of([group])
+        if uses_torch:
+            modules.append("torch")
         with Harness(config.timing, config.budget, config.seed, modules, host.usable_cores) as harness:
             outcome = Bisection(harness, group, host, say).run()
         for name in lines:
@@ -139,7 +155,7 @@ def blame(
                 hint = " Code without main needs --driver." if "`main'" in case["reason"] else ""
                 raise UserError(f"the {name} build: {case['reason']}.{hint}")
         kept = {
-            case["variant"]: pickle.loads(Path(json.loads(case["parameters"])["output"]).read_bytes())
+            case["variant_id"]: pickle.loads(Path(json.loads(case["parameters"])["output"]).read_bytes())
             for case in outcome.result.cases
             if case["status"] == "ok"
         }

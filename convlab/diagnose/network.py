@@ -20,6 +20,7 @@ from convlab.config.workload import Workload
 from convlab.convolution import reference
 from convlab.convolution.torch_conv import backend, window
 from convlab.errors import UserError
+from convlab.measure import checking
 from convlab.measure.model import CaseFailed, CaseSkipped, Context, Subject
 from convlab.measure.user_code import blamed_on, import_file
 from convlab.ops.conv import conv1d, conv2d
@@ -191,7 +192,7 @@ def load_layer(target: str, index: int) -> tuple[Layer, np.ndarray]:
 
 
 def _error(result: Any, answer: np.ndarray) -> float:
-    return reference.relative_error(result, answer) * min(
+    return checking.relative_error(result, answer) * min(
         1.0, float(np.abs(answer).max(initial=0)) / NEGLIGIBLE
     )
 
@@ -204,8 +205,10 @@ def one_layer(data: tuple[Layer, np.ndarray], context: Context, change: str) -> 
     given = tree_map_only(Tensor, _converter(change), layer.arguments)
     function = OURS[layer.function] if change == "convlab" else layer.function
     dtype = "float32" if change == "float32" and workload.dtype == "float64" else workload.dtype
-    tolerance = max(reference.tolerance(dtype, workload.terms), 1e-4 * (dtype == "float32"))
-    return Subject(partial(function, *given), partial(_error, answer=answer), tolerance)
+    tolerance = max(checking.tolerance(dtype, workload.terms), 1e-4 * (dtype == "float32"))
+    return Subject(
+        partial(function, *given), partial(_error, answer=answer), tolerance, foreign=change != "convlab"
+    )
 
 
 def whole(model: Model, context: Context, change: str) -> Subject:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from convlab import units
-from convlab.diagnose.bisection import FAST, SLOW
 from convlab.diagnose.blame import Blame
 from convlab.diagnose.search import LEAST_GAP
+from convlab.diagnose.variants import FAST, SLOW, fixed_by
 from convlab.diagnose.why import Diagnosis, Finding, Trial
 from convlab.report.evidence import differing_remarks, vector_width
 from convlab.stats import Interval
@@ -58,7 +58,7 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "causes": [list(map(str, cause)) for cause in outcome.causes],
         "fix": next(iter(blame.fix_lines), None),
         "fixed_command": outcome.fix and outcome.fix["line"],
-        "fix_speedup": outcome.fix and _ratio(blame, SLOW, outcome.fix["variant"]).value,
+        "fix_speedup": outcome.fix and _ratio(blame, SLOW, fixed_by(outcome.fix)).value,
         "output": blame.outputs[SLOW],
         "remarks": [dict(zip(("place", "source", "fast", "slow"), row, strict=True)) for row in remarks],
     }
@@ -94,7 +94,7 @@ def blame_text(blame: Blame) -> str:
         lines += [f"{place}: {source}", f"  fast: {in_fast}", f"  slow: {in_slow}"]
     if not outcome.fix:
         return "\n".join([*lines, "", "No fix could be verified."])
-    fixed = outcome.fix["variant"]
+    fixed = fixed_by(outcome.fix)
     lines += [
         "",
         f"Fix, verified at {units.duration(_median(blame, fixed))}: {_ratio(blame, SLOW, fixed)} faster, and "

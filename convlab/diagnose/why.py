@@ -2,27 +2,29 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convlab.config.schema import Config
-from convlab.convolution.cases import COMPILER, PROBES, TUNED, Setting, subject
 from convlab.errors import UserError
-from convlab.experiments.limits import cases as limits
 from convlab.machine.host import describe
 from convlab.machine.lock import machine_lock
-from convlab.measure.harness import Harness, Result
-from convlab.measure.model import Call, Case, Group
+from convlab.measure.harness import Harness
+from convlab.measure.model import Call, Case, Group, calls_in
+from convlab.measure.trial import Result
 from convlab.stats import Interval
-from convlab.toolchain.build import cached_build, run_build
+from convlab.toolchain.build import cached_build
+from convlab.toolchain.own_builds import COMPILER, PROBES, TUNED
 
 AS_IS = "as it is"
 # Many changes are tried on many layers, so an interval that merely clears 1 would often be luck.
 LEAST_LAYER_GAIN = 1.1
 LEAST_SHARE = 0.02
+
+subject, probe = calls_in(__package__), calls_in("convlab.measure")
 
 
 @dataclass
@@ -67,7 +69,7 @@ def _changes(facts: dict[str, Any], threads: int) -> list[str]:
 
 
 class _Investigation:
-    def __init__(self, harness: Harness, threads: int, tuned: dict[str, Any]) -> None:
+    def __init__(self, harness: Harness, threads: int, tuned: tuple[dict[str, Any], Path]) -> None:
         self._harness, self._threads, self._tuned = harness, threads, tuned
 
     def compare(
@@ -77,8 +79,10 @@ class _Investigation:
         for change in [AS_IS, *changes]:
             threads = int(change.removeprefix("threads=")) if change.startswith("threads=") else self._threads
             case = Case(change, subject(setup, change=change), threads, essential=True)
-            cases.append(case.built(self._tuned, None) if change == "convlab" else case)
-        result = self._harness.measure(Group("why", "why", AS_IS, data, tuple(cases), twin=False))
+            cases.append(replace(case, build=TUNED).built(*self._tuned) if change == "convlab" else case)
+        result = self._harness.measure(
+            Group("why", "why", AS_IS, data, tuple(cases), twin=False, stops_early=False)
+        )
         if (seconds := _median(result, AS_IS)) is None:
             raise UserError(f"{facts['name']}: {result.case(AS_IS)['reason']}.")
         trials = [
@@ -93,7 +97,7 @@ def why(target: str, top: int, config: Config, say: Callable[[str], object]) -> 
         raise UserError(f'"{target}": name a function as MODULE:FUNCTION or FILE.py:FUNCTION.')
     host, patience = describe([COMPILER]), config.budget.compile_seconds
     threads, model = host.usable_cores, subject("network:load", target=target)
-    modules = [*model.modules, *subject("probes:make").modules]
+    modules = [*model.modules, *probe("probes:make").modules]
     with (
         machine_lock(timing=True),
         Harness(config.timing, config.budget, config.seed, modules, threads) as harness,
@@ -112,17 +116,18 @@ def why(target: str, top: int, config: Config, say: Callable[[str], object]) -> 
                 f"{target}: the model calls no conv1d or conv2d from Python, so there is nothing to examine."
             )
 
-        fma = limits.jobs(Setting(config, host, threads))["limits"][0]
-        probe = fma.cases[-1].built(*cached_build(PROBES, host, patience))
-        result = harness.measure(Group("why", "peak", probe.variant, fma.data, (probe,), twin=False))
-        seconds = _median(result, probe.variant)
+        fma = Case("fma", probe("probes:fma"), threads).built(*cached_build(PROBES, host, patience))
+        result = harness.measure(
+            Group("why", "peak", fma.id, probe("probes:make", copied_bytes=0), (fma,), twin=False)
+        )
+        seconds = _median(result, fma.id)
         diagnosis = Diagnosis(
             threads,
             seconds and result.cases[0]["flops"] / seconds,
             sorted(found, key=lambda f: -f["seconds"]),
         )
 
-        investigation = _Investigation(harness, threads, run_build(TUNED, host, Path(), patience))
+        investigation = _Investigation(harness, threads, cached_build(TUNED, host, patience))
         total = sum(facts["seconds"] for facts in found)
         for facts in [f for f in diagnosis.convolutions if f["seconds"] >= LEAST_SHARE * total][
             :top

@@ -11,7 +11,6 @@ from convlab.files import write_text
 from convlab.report import drawing
 from convlab.report.document import Table
 from convlab.report.formats import plain_table
-from convlab.report.write import figure_style
 
 MOST_SHOWN = 30
 
@@ -31,7 +30,7 @@ def _draw(changes: Changes, stem: Path) -> None:
     ]
     shown.sort(key=lambda change: -change.ratio.value)
     colours = {"slower": drawing.RED, "faster": drawing.BLUE}
-    with figure_style():
+    with drawing.figure_style():
         figure, [axes] = drawing.canvas(0.7 + 0.24 * len(shown))
         for row, change in enumerate(shown):
             colour = colours.get(_verdict(change), drawing.GREY)
@@ -105,12 +104,9 @@ def write_comparison(changes: Changes, folder: Path) -> str:
         parts.append(table.caption)
         if table.rows:
             limit = len(table.rows) if table is tables[0] else MOST_SHOWN
-            more = f"\n… and {len(table.rows) - limit} more" * (len(table.rows) > limit)
+            more = f"\n… and {len(table.rows) - limit} more" if len(table.rows) > limit else ""
             parts.append(plain_table(Table("", "", table.columns, table.rows[:limit])) + more)
-    return "\n\n".join(
-        [
-            *parts,
-            f"Every case: {folder / 'comparison.csv'}"
-            + f"\nFigure: {folder / 'comparison.png'}" * bool(changes.timed),
-        ]
-    )
+    if changes.outdated:
+        parts.append(f"Warning: these jobs' samples are outdated: {', '.join(changes.outdated)}.")
+    figure = f"\nFigure: {folder / 'comparison.png'}" if changes.timed else ""
+    return "\n\n".join([*parts, f"Every case: {folder / 'comparison.csv'}{figure}"])

@@ -1,16 +1,17 @@
 """A report's content, apart from how each format shows it. All text here is plain text."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
-
-from matplotlib.figure import Figure
+from typing import TYPE_CHECKING, Any, Self
 
 from convlab import units
 from convlab.analysis.claims import Answer
-from convlab.analysis.run import TimedGroup, TimedCase, where_measured
+from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
 from convlab.stats import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 NOT_MEASURED = "not measured"
 
@@ -22,7 +23,7 @@ class Quantity(str):
 
     def __new__(cls, value: float, show: Callable[[float], str] = units.number) -> Self:
         cell = super().__new__(cls, NOT_MEASURED if math.isnan(value) else show(value))
-        cell.value = value
+        cell.value = float(value)
         return cell
 
 
@@ -55,7 +56,7 @@ class Table:
 class Picture:
     name: str
     caption: str
-    figure: Figure
+    figure: "Figure | None" = None  # until it is saved
 
 
 Parts = Iterator[Picture | Table | str]
@@ -70,6 +71,47 @@ class Section:
     pictures: list[Picture] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 
+    def as_json(self) -> dict[str, Any]:
+        """What a plotting job hands to the report: all but the answer."""
+        tables = [
+            vars(table)
+            | {"rows": [[(cell, getattr(cell, "value", None)) for cell in row] for row in table.rows]}
+            for table in self.tables
+        ]
+        pictures = [(picture.name, picture.caption) for picture in self.pictures]
+        return vars(self) | {"pictures": pictures, "tables": tables}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        def cell(text: str, value: float | None) -> str:
+            return text if value is None else Quantity(value, lambda _: text)
+
+        tables = [
+            Table(**table | {"rows": [[cell(*pair) for pair in row] for row in table["rows"]]})
+            for table in stored["tables"]
+        ]
+        pictures = [Picture(*pair) for pair in stored["pictures"]]
+        return cls(stored["name"], stored["title"], None, stored["paragraphs"], pictures, tables)
+
+    def fill(
+        self, run: Run, parts: Iterable[Callable[[Run], Parts]], draw: Callable[[Picture], None]
+    ) -> None:
+        """`draw` gets each picture as it is made, so that a large run's figures are never all in memory."""
+        for part in parts:
+            try:
+                for item in part(run):
+                    if isinstance(item, Picture):
+                        draw(item)
+                        self.pictures.append(Picture(item.name, item.caption))
+                    elif isinstance(item, str):
+                        self.paragraphs.append(item)
+                    elif item.rows:
+                        self.tables.append(item)
+            except NotMeasured as reason:
+                self.paragraphs.append(
+                    f"{part.__name__.replace('_', ' ').capitalize()}: not measured: {reason}."
+                )
+
 
 @dataclass
 class Document:
@@ -78,3 +120,4 @@ class Document:
     verdicts: list[tuple[str, list[tuple[str, str]]]]  # a puzzle's name, and its claims' names and verdicts
     warnings: list[str]
     sections: list[Section]
+    printed: list[str]  # the tables that a terminal shows

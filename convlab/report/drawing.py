@@ -1,11 +1,14 @@
 """The look of every figure, and the shapes of figure that several sections share."""
 
 import textwrap
+import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import matplotlib
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -15,14 +18,18 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 
 from convlab import units
 from convlab.analysis.run import TimedCase
-from convlab.convolution import cases as common
-from convlab.experiments.algorithms import cases as algorithms
-from convlab.experiments.gather import cases as gather
-from convlab.experiments.overhead import cases as overhead
+from convlab.convolution.cases import FFT_CPP, FFT_PYTHON, GEMM, NO_ONEDNN, OURS, TORCH
 from convlab.stats import Interval
 
 WIDTH = 3.5  # inches: one column
+DPI = 200
 ROWS_A_FIGURE = 40
+# Each format, with the metadata that would make one drawing of a figure differ from the next.
+UNDATED: dict[str, dict[str, Any]] = {
+    "png": {"Software": None},
+    "pdf": {"CreationDate": None},
+    "svg": {"Date": None},
+}
 T = TypeVar("T")
 STYLE: dict[Any, Any] = sns.axes_style("whitegrid") | {
     "font.size": 7,
@@ -42,37 +49,29 @@ STYLE: dict[Any, Any] = sns.axes_style("whitegrid") | {
     "text.parse_math": False,  # a name with $ in it is text
 }
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind")
+Looks = Mapping[str, tuple[Any, str]]  # a variant's colour and marker, by its id
 LOOKS = {
-    common.TORCH: (BLUE, "o"),
-    common.NO_ONEDNN: (SKY, "o"),
-    common.GEMM: (BROWN, "s"),
-    common.FFT_PYTHON: (PURPLE, "^"),
-    common.FFT_CPP: (PINK, "v"),
-    algorithms.TEXTBOOK: (GREY, "X"),
-    algorithms.REORDERED: (ORANGE, "P"),
-    common.OURS: (GREEN, "D"),
-    f"{common.OURS} direct": (GREEN, "<"),
-    f"{common.OURS} fft": (GREEN, ">"),
-    f"{common.OURS} winograd": (GREEN, "*"),
-    overhead.NUMPY: (ORANGE, "o"),
-    overhead.TORCH: (BLUE, "o"),
-    "NumPy float32": (BROWN, "s"),
-    "torch float64": (SKY, "s"),
-    gather.INDEXING: (BLUE, "o"),
-    gather.SELECT: (SKY, "o"),
-    gather.SELECT_OUT: (PURPLE, "o"),
-    "embedding": (PINK, "o"),
-    "np.take": (ORANGE, "o"),
-    gather.OURS: (GREEN, "D"),
-    gather.OURS_OUT: (GREEN, "D"),
+    TORCH: (BLUE, "o"),
+    NO_ONEDNN: (SKY, "o"),
+    GEMM: (BROWN, "s"),
+    FFT_PYTHON: (PURPLE, "^"),
+    FFT_CPP: (PINK, "v"),
+    OURS: (GREEN, "D"),
 }
 
 
-def look(variant: str) -> dict[str, Any]:
+def look(id: str, looks: Looks = LOOKS) -> dict[str, Any]:
     """A variant's colour and marker, the same in every figure."""
-    users = (RED, "oshpd8"[zlib.crc32(variant.encode()) % 6])
-    colour, marker = LOOKS.get(variant, users if variant.startswith("kernel: ") else (GREY, "o"))
+    users = (RED, "oshpd8"[zlib.crc32(id.encode()) % 6])
+    colour, marker = looks.get(id, users if id.startswith("kernel:") else (GREY, "o"))
     return {"color": colour, "marker": marker}
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a box in a label, as the docs say
+        yield
 
 
 def canvas(height: float, rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, list[Axes]]:
@@ -130,10 +129,10 @@ def whiskers(intervals: Sequence[Interval]) -> np.ndarray:
     ).T
 
 
-def curve(axes: Axes, variant: str, points: Mapping[Any, Interval], **options: Any) -> None:
+def curve(axes: Axes, name: str, points: Mapping[Any, Interval], **options: Any) -> None:
     if points:
         values = list(points.values())
-        style: dict[str, Any] = look(variant) | {"label": label(variant, 24), "elinewidth": 0.6} | options
+        style: dict[str, Any] = {"label": label(name, 24), "elinewidth": 0.6} | options
         axes.errorbar(list(points), [value.value for value in values], whiskers(values), **style)
 
 
@@ -152,11 +151,11 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
-def time_dots(cases: Sequence[TimedCase]) -> Figure:
+def time_dots(cases: Sequence[TimedCase], looks: Looks = LOOKS) -> Figure:
     """A row a case: its time, interval and figure."""
     figure, [axes] = canvas(0.55 + 0.17 * len(cases))
     for row, case in enumerate(cases):
-        axes.errorbar(case.interval.value, row, xerr=whiskers([case.interval]), **look(case.variant))
+        axes.errorbar(case.interval.value, row, xerr=whiskers([case.interval]), **look(case.id, looks))
         axes.text(1.02, row, case.time, transform=axes.get_yaxis_transform(), va="center", fontsize=6.5)
     name_rows(axes, [case.variant for case in cases])
     log_scale(axes.xaxis)
@@ -165,9 +164,17 @@ def time_dots(cases: Sequence[TimedCase]) -> Figure:
     return figure
 
 
-def save(figure: Figure, stem: Path) -> None:
-    figure.savefig(f"{stem}.png", dpi=200, metadata={"Software": None})
+def notice(text: str) -> Figure:
+    figure = Figure((WIDTH, 0.8), layout="constrained")
+    figure.text(0.5, 0.5, textwrap.fill(text, 60), ha="center", va="center")
+    return figure
+
+
+def save(figure: Figure, stem: Path, suffixes: Collection[str] = tuple(UNDATED)) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    figure.set_dpi(DPI)
+    figure.draw_without_rendering()
     figure.set_layout_engine("none")  # laid out once is enough
-    figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
-    figure.savefig(f"{stem}.svg", metadata={"Date": None})
+    for suffix in suffixes:
+        figure.savefig(f"{stem}.{suffix}", dpi=DPI, metadata=UNDATED[suffix])
     figure.clear()

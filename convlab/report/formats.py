@@ -19,7 +19,6 @@ _LATEX = {
 }  # fmt: skip
 _IN_EVERY_FONT = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝ")
 WRAPPED_FROM = 30  # characters
-SHOWN_IN_TERMINAL = ("peers-shapes", "peers-targets", "calibration")
 
 
 def latex_text(text: str) -> str:
@@ -95,5 +94,9 @@ def terminal(document: Document) -> str:
         lines += [f"  {claim:26}{verdict}" for claim, verdict in claims]
         lines += [f"  fix: {line}" for line, _ in (answer.fixes[:1] if answer else ())]
     tables = {table.name: table for section in document.sections for table in section.tables}
-    lines += [f"\n{plain_table(tables[name])}" for name in SHOWN_IN_TERMINAL if name in tables]
+    lines += [
+        f"\n{tables[name].caption}\n{plain_table(tables[name])}"
+        for name in document.printed
+        if name in tables
+    ]
     return "\n".join([*lines, *(f"\nWarning: {warning}" for warning in document.warnings), ""])

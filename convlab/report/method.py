@@ -2,8 +2,8 @@
 
 from convlab import stats, units
 from convlab.analysis.claims import EQUAL, GAP
+from convlab.analysis.experiment import Role, named_with
 from convlab.analysis.run import Run, where_measured
-from convlab.experiments.limits import shares as limits
 from convlab.report.document import NOT_MEASURED, Parts, Quantity, Table, percent, seconds, times
 
 TITLE = "Method and machine"
@@ -18,6 +18,14 @@ def method(run: Run) -> Parts:
             "call. Slow cases get fewer. Each worker's result is checked against float64 before and after "
             "timing."
         )
+    if any(case.looks > 1 for case in run.cases):
+        yield (
+            "A case stops early once its speed-up is known well enough, and goes on for longer while a "
+            "verdict "
+            "that rests on it is inconclusive. It can stop only at round counts that were fixed beforehand, "
+            "and "
+            "its intervals share their chance of a miss among those, so they hold wherever it stopped."
+        )
     yield (
         "A time is the median of a case's samples. A ratio is the geometric mean over rounds of the median "
         f"ratio of neighbouring samples, with its {stats.CONFIDENCE:.0%} t-interval in brackets, so it can "
@@ -26,23 +34,10 @@ def method(run: Run) -> Parts:
         f"±{EQUAL:.0%}; either is not reproduced when the interval lies wholly on the other side, and "
         "inconclusive otherwise."
     )
-    if not run.has("calibrate"):
-        yield (
-            "The harness's error rates on this machine: not measured. `snakemake --cores all calibrate` "
-            "measures them."
-        )
 
 
 def machine(run: Run) -> Parts:
     host = run.host
-    counts = sorted({1, *(job["threads"] for job in run.jobs.values())})
-
-    def rate(value: float, unit: str, threads: int) -> str:
-        return (
-            f"{Quantity(value / 1e9, lambda giga: f'{units.number(giga)} {unit}')} on "
-            f"{units.plural(threads, 'thread')}"
-        )
-
     facts = {
         "CPU": f"{host['cpu']} ({host['architecture']})",
         "instruction sets": " ".join(host["features"]) or NOT_MEASURED,
@@ -52,8 +47,7 @@ def machine(run: Run) -> Parts:
             f"{units.size(host['memory_bytes'])}; transparent huge pages: "
             f"{host['huge_pages'] or NOT_MEASURED}"
         ),
-        "FMA peak": ", ".join(rate(limits.fma_peak(run, n), "GFLOP/s", n) for n in counts),
-        "copy bandwidth": ", ".join(rate(limits.bandwidth(run, n), "GB/s", n) for n in counts),
+        **{key: text for e in run.experiments.values() for key, text in e.facts(run).items()},
         "system": host["system"],
         "versions": ", ".join(f"{name} {version}" for name, version in host["versions"].items() if version),
         **{program: version or "not installed" for program, version in host["compilers"].items()},
@@ -84,13 +78,13 @@ def noise(run: Run) -> Parts:
     rows = [
         [
             experiment,
-            name,
+            group.name,
             Quantity(threads),
             times(floor),
             percent(max(floor.high, 1 / max(floor.low, 1e-9)) - 1),
         ]
-        for (experiment, name), group in run.all_groups.items()
-        if experiment != "calibrate"
+        for (experiment, _), group in run.all_groups.items()
+        if experiment not in named_with(Role.SELF_TEST, run.experiments)
         for threads in group.thread_counts
         for floor in where_measured(group.noise_floor, [threads])
     ]

@@ -1,59 +1,51 @@
-"""Writes all that is derived from a run's record."""
+"""Writes what is derived from a run's record."""
 
-import shutil
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-import matplotlib
 from filelock import FileLock
 
 from convlab import store
 from convlab.analysis.run import Run
-from convlab.analysis.summary import summarise
+from convlab.analysis.summary import summarise, verdicts
 from convlab.files import write_text
-from convlab.report import drawing, formats
-from convlab.report.compose import compose, verdicts
+from convlab.report import formats
+from convlab.report.compose import compose
+from convlab.report.document import Section
 
 
-@contextmanager
-def figure_style() -> Iterator[None]:
-    with matplotlib.rc_context(drawing.STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a box in a label, as the docs say
-        yield
+def write_summaries(run: Run, folder: Path) -> None:
+    write_text(folder / "summary.csv", store.to_csv(summarise(run)))
+    write_text(folder / "verdicts.csv", store.to_csv(verdicts(run)))
 
 
-@contextmanager
-def _replacing(folder: Path) -> Iterator[Path]:
-    """A fresh folder that takes the old one's place once it is complete."""
-    part = folder.with_name(f".{folder.name}.part")
-    shutil.rmtree(part, ignore_errors=True)
-    part.mkdir()
-    try:
-        yield part
-        shutil.rmtree(folder, ignore_errors=True)
-        part.rename(folder)
-    finally:
-        shutil.rmtree(part, ignore_errors=True)
+def _keep_only(names: Collection[str], folder: Path) -> None:
+    for path in folder.glob("[!.]*.*"):
+        if path.stem not in names:
+            path.unlink()
 
 
-def write_report(folder: Path) -> str:
-    """Returns the summary for a terminal."""
-    run = Run(store.load(folder))
-    judged = verdicts(run)
-    with FileLock(folder / ".report.lock"):
-        with _replacing(folder / "figures") as figures, figure_style():
-            document = compose(
-                run, judged, lambda picture: drawing.save(picture.figure, figures / picture.name)
-            )
-        with _replacing(folder / "tables") as tables:
-            for name, text in formats.latex_tables(document).items():
-                (tables / f"{name}.tex").write_text(text, encoding="utf-8")
-        summary = formats.terminal(document)
-        write_text(folder / "summary.csv", store.to_csv(summarise(run)))
-        write_text(folder / "verdicts.csv", store.to_csv(judged))
-        write_text(folder / "summary.txt", summary)
-        write_text(folder / "report.md", formats.markdown(document))
-        write_text(folder / "report.html", formats.page(document, folder / "figures"))
+def write_pages(run: Run, folder: Path, plotted: Mapping[str, Section]) -> str:
+    """Writes the LaTeX tables and the report in each format. Returns the summary for a terminal."""
+    document = compose(run, plotted)
+    tables, summary = formats.latex_tables(document), formats.terminal(document)
+    for name, text in tables.items():
+        write_text(folder / "tables" / f"{name}.tex", text)
+    write_text(folder / "summary.txt", summary)
+    write_text(folder / "report.md", formats.markdown(document))
+    write_text(folder / "report.html", formats.page(document, folder / "figures"))
+    figures = [picture.name for section in plotted.values() for picture in section.pictures]
+    figures += [figure for name in plotted for figure in run.experiments[name].figures]
+    _keep_only(figures, folder / "figures")
+    _keep_only(tables, folder / "tables")
     return summary
+
+
+def write_report(run: Run, folder: Path) -> str:
+    """All that the workflow's last rules write, in one go."""
+    from convlab.report.plots import plot  # here, because the other callers need no Matplotlib
+
+    with FileLock(folder / ".report.lock"):
+        write_summaries(run, folder)
+        present = [e for name, e in run.experiments.items() if e.parts and run.has(name)]
+        return write_pages(run, folder, {e.name: plot(run, e, folder / "figures") for e in present})

@@ -1,0 +1,69 @@
+"""What an experiment tells the rest of convlab about itself."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any
+
+from convlab.analysis.claims import Answer, Claim
+from convlab.analysis.run import Run, TimedCase
+from convlab.config.loading import SectionRules
+from convlab.config.schema import Config
+from convlab.measure.model import Group, Search
+from convlab.measure.setting import Setting
+
+Jobs = Mapping[str, list[Group] | Search]
+
+
+class Role(Enum):
+    PUZZLE = auto()  # runs by default, and has claims and an answer
+    ON_REQUEST = auto()  # runs when its name is a target
+    SELF_TEST = auto()  # the same, but it times the harness, so its cases are never listed or compared
+    YARDSTICK = auto()  # times the machine itself, for the experiments that need it
+
+
+class UnknownId(LookupError):
+    """Code asked for a group or a variant that the experiment never defined."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    title: str
+    role: Role
+    jobs: Callable[[Any, Setting], Jobs]  # from its config section
+    # The id of each group and variant. An id may go on after a colon, and that part fills the label's {}.
+    labels: Mapping[str, str]
+    section: SectionRules | None = None
+    needs: tuple[str, ...] = ()  # the experiments whose samples its report reads
+    claims: Sequence[Claim] = ()
+    answer: Callable[[Run], Answer] | None = None
+    parts: str | None = None  # "module:LIST" of the functions that draw. By name, as they import Matplotlib
+    figures: tuple[str, ...] = ()  # those that it always has; `parts` may draw more
+    printed: tuple[str, ...] = ()  # its tables that the terminal shows
+    compilers: Callable[[Any], Iterable[str]] = lambda section: ()  # beyond the default one
+    open_cases: Callable[[Run], Iterable[TimedCase]] = lambda run: ()  # beyond those of its claims
+    columns: Callable[[Run, TimedCase], dict[str, float]] = lambda run, case: {}  # for summary.csv
+    facts: Callable[[Run], dict[str, str]] = lambda run: {}  # for the table that describes the machine
+
+    def section_of(self, config: Config) -> Any:
+        return getattr(config, self.name) if self.section else None
+
+    def label(self, id: str) -> str:
+        kind, colon, detail = id.partition(":")
+        if kind not in self.labels or bool(colon) != ("{}" in self.labels[kind]):
+            raise UnknownId(f'the {self.name} experiment defines no id "{id}"')
+        return self.labels[kind].format(detail)
+
+    def labelled(self, group: Group) -> Group:
+        cases = tuple(replace(case, label=case.label or self.label(case.id)) for case in group.cases)
+        return replace(group, cases=cases, label=self.label(group.id))
+
+    def undecided(self, run: Run) -> list[TimedCase]:
+        """The cases whose further rounds could settle something."""
+        found = [case for claim in self.claims for case in claim.on(run)[0].undecided]
+        return [*found, *self.open_cases(run)]
+
+
+def named_with(role: Role, experiments: Mapping[str, Experiment]) -> list[str]:
+    return [name for name, experiment in experiments.items() if experiment.role is role]
