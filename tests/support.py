@@ -1,6 +1,8 @@
 """What several test files share."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import asdict
@@ -11,13 +13,14 @@ import pandas as pd
 import yaml
 
 from convlab import store
+from convlab.analysis.experiment import Role, named_with
 from convlab.analysis.run import Run
-from convlab.config.loading import load_config
-from convlab.experiments import PUZZLES
+from convlab.experiments import load_config, registry
 from convlab.machine.host import describe
 from convlab.pipeline.plan import Plan
 
 ROOT = Path(__file__).parents[1]
+PUZZLES = named_with(Role.PUZZLE, registry())
 FIXTURE = ROOT / "tests/fixtures/format-1"
 QUICK = {"timing": {"rounds": 2, "threaded_rounds": 2, "samples": 2, "sample_seconds": 0.0005}}
 # A workflow of one small build, which needs no torch.
@@ -68,73 +71,69 @@ def snakemake(folder, *arguments, root=ROOT, check=True, env=None):
 
 def plan_for(config, **host_facts):
     facts = asdict(describe(["c++", "g++", "clang++"])) | {"affinity": 2, "quota": None} | host_facts
-    return Plan(config, type(describe())(**facts), None)
+    return Plan(config, registry(), type(describe())(**facts), None)
+
+
+def jobs_in(output):
+    """The count of each rule's jobs, from Snakemake's output."""
+    table = output.partition("Job stats:")[2].partition("total")[0]
+    return {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", table, re.M)}
+
+
+def record_of(run):
+    return {
+        path: path.read_bytes()
+        for folder in ("samples", "cases", "jobs")
+        for path in (run / folder).iterdir()
+    }
 
 
 def synthetic_run(seconds, noise=0.01, config=None, experiments=PUZZLES):
-    """The config's real cases, with seeded samples around `seconds(group, variant, threads)`."""
+    """A record of the config's real cases, with seeded samples around `seconds(group, variant, threads)`."""
     config = config or load_config(local=False)
-    plan = plan_for(config, features=["avx2", "sse4_1"])
+    jobs = [job for job in plan_for(config, features=["avx2", "sse4_1"]).jobs(experiments) if not job.after]
     generator, cases, samples = np.random.default_rng(0), [], []
-    jobs = [job for job in plan.jobs.values() if job.experiment in experiments and job.name != "flags-cause"]
-    for job in jobs:
-        for group in job.groups:
-            for slot, case in enumerate(group.cases):
-                key = {
-                    "experiment": group.experiment,
-                    "group": group.name,
-                    "variant": case.variant,
-                    "threads": case.threads,
+    for job, group in [(each, group) for each in jobs for group in each.groups]:
+        baseline = next((case.label for case in group.cases if case.id == group.baseline), "")
+        for slot, case in enumerate(group.cases):
+            key = dict(zip(store.KEY, (group.experiment, group.label, case.label, case.threads), strict=True))
+            notes = {"backend": "oneDNN", "device": "cpu", "fp_state": "unchanged"}
+            facts = {
+                "group_id": group.id,
+                "variant_id": case.id,
+                "looks": 1,
+                "baseline": baseline,
+                "status": "ok",
+                "reason": "",
+                "error": 0.0,
+                "flops": case.flops or np.nan,
+                "bytes": case.bytes or np.nan,
+                "first_call_s": 1.0,
+                "empty_call_s": 5e-8,
+                "peak_bytes": 0.0,
+                "job": job.name,
+                "parameters": json.dumps({**group.parameters, **case.parameters, **notes}),
+            }
+            cases.append(key | facts)
+            given = seconds(group.label, case.label, case.threads)
+            given = given if isinstance(given, dict) else {"seconds": given}
+            for round_index, step in np.ndindex(6, 4):
+                time = given["seconds"] * np.exp(generator.normal(0, noise))
+                time *= given.get("swing", 1) if step == 0 else 1
+                sample = {
+                    "round": round_index,
+                    "order": step * len(group.cases) + slot,
+                    "seconds": time,
+                    "calls": 1,
+                    "cpu_seconds": time,
+                    "page_faults": 0,
+                    "inside_seconds": time - given.get("outside", 0),
                 }
-                notes = {"backend": "oneDNN", "device": "cpu", "fp_state": "unchanged"}
-                cases.append(
-                    key
-                    | {
-                        "baseline": group.baseline,
-                        "status": "ok",
-                        "reason": "",
-                        "error": 0.0,
-                        "flops": case.flops or np.nan,
-                    }
-                    | {
-                        "bytes": case.bytes or np.nan,
-                        "first_call_s": 1.0,
-                        "empty_call_s": 5e-8,
-                        "peak_bytes": 0.0,
-                        "job": job.name,
-                    }
-                    | {
-                        "parameters": pd.Series(
-                            {**group.parameters, **case.parameters, **notes}, dtype=object
-                        ).to_json()
-                    }
-                )
-                given = seconds(group.name, case.variant, case.threads)
-                given = given if isinstance(given, dict) else {"seconds": given}
-                for round_index, step in np.ndindex(6, 4):
-                    time = (
-                        given["seconds"]
-                        * np.exp(generator.normal(0, noise))
-                        * (given.get("swing", 1) if step == 0 else 1)
-                    )
-                    samples.append(
-                        key
-                        | {
-                            "round": round_index,
-                            "order": step * len(group.cases) + slot,
-                            "seconds": time,
-                            "calls": 1,
-                        }
-                        | {
-                            "cpu_seconds": time,
-                            "page_faults": 0,
-                            "inside_seconds": time - given.get("outside", 0),
-                        }
-                    )
+                samples.append(key | sample)
     old = store.stored_jobs(FIXTURE)["limits"]
-    info = {job.name: old | {"builds": {}} for job in jobs}
+    info = {job.name: old | {"builds": {}, "experiment": job.experiment} for job in jobs}
     return store.Record(config.model_dump(mode="json"), info, pd.DataFrame(cases), pd.DataFrame(samples))
 
 
-def load_run(folder):
-    return Run(store.load(folder))
+def run_of(record):
+    return Run(record, registry())

@@ -1,22 +1,20 @@
 """Each verdict follows the samples."""
 
 import pytest
-from support import synthetic_run
+from support import PUZZLES, plan_for, run_of, synthetic_run
 
 from convlab.analysis import trust
-from convlab.analysis.run import Run
-from convlab.experiments.algorithms import claims as algorithms
-from convlab.experiments.gather import claims as gather
-from convlab.experiments.overhead import claims as overhead
-from convlab.experiments.threads import claims as threads
-from convlab.report.compose import verdicts
+from convlab.analysis.experiment import UnknownId
+from convlab.analysis.run import NotMeasured
+from convlab.analysis.summary import verdicts
+from convlab.experiments import load_config, registry
 
-DIRECT, EXTENSION = "gcc | thread-direct | rows-int-pragmas", "gcc | thread-extension | rows-int-pragmas"
+DIRECT, EXTENSION = "gcc | post-direct | rows-int-pragmas", "gcc | post-extension | rows-int-pragmas"
 # A machine on which everything is as the posts reported it.
 REPORTED = {
     DIRECT: 5e-3,
-    "gcc | thread-direct | rows-int-noO3": 35e-3,
-    "gcc | thread-direct-O1 | rows-int-noO3": 6.5e-3,
+    "gcc | post-direct | rows-int-noO3": 35e-3,
+    "gcc | post-direct-O1 | rows-int-noO3": 6.5e-3,
     "route | setuptools": {"seconds": 17e-3, "outside": 1.5e-3},
     "F.conv2d": 59.0,
     "reordered loops": 0.65,
@@ -37,9 +35,9 @@ REPORTED = {
 # For each claim, a change to the samples that refutes it.
 REFUTATIONS = {
     "flags-gap": {DIRECT: 15e-3},
-    "flags-extra-ignored": {"gcc | thread-extension-O1 | rows-int-pragmas": 30e-3},
-    "flags-pragma": {"gcc | thread-direct-O1 | rows-int-noO3": 34e-3},
-    "flags-more-flags": {"gcc | thread-more-flags | rows-int-pragmas": 5e-3},
+    "flags-extra-ignored": {"gcc | post-extension-O1 | rows-int-pragmas": 30e-3},
+    "flags-pragma": {"gcc | post-direct-O1 | rows-int-noO3": 34e-3},
+    "flags-more-flags": {"gcc | post-more-flags | rows-int-pragmas": 5e-3},
     "flags-call-cost": {"route | setuptools": {"seconds": 17e-3, "outside": 2e-5}},
     "threads-no-effect": {("F.conv2d", 2): 30.0},
     "threads-ranking": {"im2col + GEMM": 100.0},
@@ -68,7 +66,7 @@ def record_with(changes, **options):
 
 
 def judged(record):
-    return verdicts(Run(record)).set_index("claim")
+    return verdicts(run_of(record)).set_index("claim")
 
 
 def test_the_reported_figures_reproduce_every_claim():
@@ -84,6 +82,44 @@ def test_each_verdict_flips_with_its_samples(claim):
 def test_an_interval_across_the_threshold_is_inconclusive():
     record = record_with({EXTENSION: 7.5e-3}, noise=0.1, experiments=["flags"])
     assert judged(record).verdict["flags-gap"] == "inconclusive"
+
+
+def test_only_the_cases_behind_an_open_interval_ask_for_more_rounds():
+    flags = registry()["flags"]
+    assert flags.undecided(run_of(record_with({}, experiments=["flags"]))) == []
+    close = {"gcc | post-more-flags | rows-int-pragmas": 7.5e-3}
+    undecided = flags.undecided(run_of(record_with(close, experiments=["flags"])))
+    assert {case.variant for case in undecided} == {DIRECT, *close}
+
+
+def test_every_case_that_can_leave_a_verdict_open_may_go_on():
+    record = record_with({}, noise=3)
+    record.cases["looks"] = 10**9  # intervals so wide that every verdict is open
+    jobs = plan_for(load_config(local=False), features=["avx2", "sse4_1"]).jobs(PUZZLES)
+    deciding = {(g.experiment, g.id, c.id) for job in jobs for g in job.groups for c in g.cases if c.decides}
+    run = run_of(record)
+    undecided = {
+        (c.experiment, c.group_id, c.id) for name in PUZZLES for c in registry()[name].undecided(run)
+    }
+    assert {experiment for experiment, _, _ in undecided} == set(PUZZLES)
+    assert undecided <= deciding
+
+
+def test_verdicts_do_not_depend_on_labels():
+    record = record_with({})
+    for table in (record.cases, record.samples):
+        table["group"], table["variant"] = "a " + table.group, "a " + table.variant
+    assert set(judged(record).verdict) == {"reproduced"}
+
+
+def test_an_id_that_the_experiment_never_defined_raises():
+    run = run_of(record_with({}, experiments=["overhead"]))
+    with pytest.raises(UnknownId, match="torch-flaot32"):
+        run.group("overhead", "post").case("torch-flaot32")
+    with pytest.raises(UnknownId, match="the post's case"):
+        run.group("overhead", "the post's case")
+    with pytest.raises(NotMeasured):
+        run.group("overhead", "remedies").case("compiled")
 
 
 def test_a_failed_case_is_not_measured_and_says_why():
@@ -106,16 +142,15 @@ def test_a_threads_claim_says_at_which_size_it_holds():
     )
 
 
-@pytest.mark.parametrize("puzzle", [algorithms, threads, overhead, gather])
-def test_no_cause_is_named_where_the_effect_is_absent(puzzle):
-    name = puzzle.__name__.rpartition(".")[2]
-    assert puzzle.answer(Run(synthetic_run(lambda *case: 1e-3, experiments=[name]))).causes == []
+@pytest.mark.parametrize("name", ["algorithms", "threads", "overhead", "gather"])
+def test_no_cause_is_named_where_the_effect_is_absent(name):
+    assert registry()[name].answer(run_of(synthetic_run(lambda *case: 1e-3, experiments=[name]))).causes == []
 
 
 def test_only_the_change_that_helped_is_called_a_cause():
     times = {"feats[ids]": 0.09, "index_select": 0.09, "contiguous copy": 0.006}
     record = synthetic_run(lambda group, variant, count: times.get(variant, 0.012), experiments=["gather"])
-    assert {cause.partition(".")[0] for cause in gather.answer(Run(record)).causes} == {
+    assert {cause.partition(".")[0] for cause in registry()["gather"].answer(run_of(record)).causes} == {
         "Page faults on the fresh result"
     }
 
@@ -125,7 +160,9 @@ def test_the_recommended_threads_obey_the_quota():
     for quota, expected in ((None, 2), (1.5, 1)):
         for job in record.jobs.values():
             job["host"] = job["host"] | {"affinity": 2, "quota": quota}
-        assert threads.answer(Run(record)).fixes[0][0] == f"torch.set_num_threads({expected})"
+        assert (
+            registry()["threads"].answer(run_of(record)).fixes[0][0] == f"torch.set_num_threads({expected})"
+        )
 
 
 @pytest.mark.parametrize(
@@ -142,7 +179,7 @@ def test_what_spoils_a_run_is_named_with_its_remedy(reading, remedy):
     record = synthetic_run(lambda *case: 1e-3, experiments=["limits"])
     quiet = dict.fromkeys(trust.SPOILERS) | {"other_load_cores": 0.01, "governor": "performance"}
     record.jobs["limits"]["conditions"] = quiet
-    assert trust.warnings(Run(record)) == []
+    assert trust.warnings(run_of(record)) == []
     record.jobs["limits"]["conditions"] = quiet | reading
-    [warning] = trust.warnings(Run(record))
+    [warning] = trust.warnings(run_of(record))
     assert remedy in warning

@@ -5,10 +5,11 @@ import tomllib
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from support import ROOT, load_run
+from support import ROOT
 
 from convlab import store
-from convlab.report.compose import verdicts
+from convlab.analysis.summary import verdicts
+from convlab.experiments import open_run
 
 
 def test_the_pinned_versions_lie_in_the_packages_ranges():
@@ -32,4 +33,4 @@ def test_the_docs_link_to_files_that_exist():
 
 def test_the_reference_runs_verdicts_follow_from_its_samples():
     reference = ROOT / "results/reference"
-    assert store.to_csv(verdicts(load_run(reference))) == (reference / "verdicts.csv").read_text()
+    assert store.to_csv(verdicts(open_run(reference))) == (reference / "verdicts.csv").read_text()

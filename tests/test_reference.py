@@ -10,11 +10,12 @@ import torch
 import torch.nn.functional as F
 from support import QUICK, plan_for
 
-from convlab.config.loading import load_config
 from convlab.config.workload import Workload
-from convlab.convolution import conv_data, reference
+from convlab.convolution import conv_data
 from convlab.convolution.cases import GEMM, conv_group, library_cases
+from convlab.experiments import load_config
 from convlab.experiments.peers import cases as peers
+from convlab.measure import checking
 from convlab.measure.harness import Harness
 from convlab.measure.model import modules_of
 from convlab.ops.library import build_library
@@ -40,15 +41,15 @@ def test_the_reference_agrees_with_torch_in_float64(seed):
     data = conv_data.make(Workload(**shapes, **options, bias=True, dtype="float64"), seed)
     input, weight = (torch.from_numpy(getattr(data, name)).reshape(shape) for name, shape in shapes.items())
     expected = (F.conv1d, F.conv2d)[count - 1](input, weight, torch.from_numpy(data.bias), **options)
-    assert reference.relative_error(expected, data.answer) < 1e-13
+    assert checking.relative_error(expected, data.answer) < 1e-13
 
 
 def test_the_check_can_fail():
     answer = np.arange(1.0, 7).reshape(2, 3)
-    assert reference.relative_error(answer + 0.6, answer) == pytest.approx(0.1)
+    assert checking.relative_error(answer + 0.6, answer) == pytest.approx(0.1)
     for wrong in (answer.T, None, "text", np.where(answer > 5, np.nan, answer)):
-        assert reference.relative_error(wrong, answer) == math.inf
-    assert reference.tolerance("bfloat16", 10**6) < 0.1
+        assert checking.relative_error(wrong, answer) == math.inf
+    assert checking.tolerance("bfloat16", 10**6) < 0.1
 
 
 def test_every_peer_computes_the_same_convolution():
@@ -68,12 +69,12 @@ def test_every_peer_computes_the_same_convolution():
     ) as harness:
         cases = [case for group in groups for case in harness.measure(group).cases]
     if platform.machine() != "x86_64":  # torch vouches for packed weights only there
-        cases = [case for case in cases if case["variant"] != "oneDNN prepacked"]
+        cases = [case for case in cases if case["variant"] != "onednn-prepared"]
     else:
-        assert any(case["variant"] == "oneDNN prepacked" and case["error"] is not None for case in cases)
+        assert any(case["variant"] == "onednn-prepared" and case["error"] is not None for case in cases)
     assert [
         (case["variant"], case["reason"]) for case in cases if case["status"] in ("wrong", "failed")
     ] == []
     checked = {case["variant"] for case in cases if case["error"] is not None}
-    assert checked >= {"torch.fft", "SciPy oaconvolve", "convlab prepared", GEMM}
-    assert all(json.loads(case["parameters"])["size"] for case in cases if case["variant"] == "torch.fft")
+    assert checked >= {"torch-fft", "oaconvolve", "convlab-prepared", GEMM}
+    assert all(json.loads(case["parameters"])["size"] for case in cases if case["variant"] == "torch-fft")

@@ -4,9 +4,9 @@ import pytest
 from support import QUICK, ROOT, write_config
 
 from convlab.cli import main
-from convlab.config.loading import load_config
 from convlab.diagnose.printing import why_text
 from convlab.diagnose.why import Diagnosis, Finding, Trial, why
+from convlab.experiments import load_config
 from convlab.stats import Interval
 
 EXAMPLES = ROOT / "examples/slow_layers.py"

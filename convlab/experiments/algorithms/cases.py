@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
+from convlab.config.types import enabled
 from convlab.config.workload import Workload
 from convlab.convolution.cases import (
-    CLAIM_ROUNDS,
     FFT_CPP,
     NO_ONEDNN,
     OURS,
     TORCH,
-    TUNED,
-    Setting,
     conv_group,
     library_cases,
     loops,
@@ -18,32 +16,45 @@ from convlab.convolution.cases import (
     subject,
     user_cases,
 )
-from convlab.experiments.flags.matrix import enabled
+from convlab.convolution.cases import LABELS as CONVOLUTION_LABELS
+from convlab.experiments.algorithms.config import AlgorithmsSection
 from convlab.measure.model import Case, Group
+from convlab.measure.setting import Setting
+from convlab.toolchain.own_builds import TUNED
 
-TEXTBOOK, REORDERED = "textbook loops", "reordered loops"
-UNFOLD = {dtype: f"unfold {dtype}" for dtype in ("float32", "float64")}
+TEXTBOOK, REORDERED = "textbook", "reordered"
+FORCED = {algorithm: f"convlab-{algorithm}" for algorithm in ("direct", "fft", "winograd")}
+UNFOLD = {dtype: f"unfold-{dtype}" for dtype in ("float32", "float64")}
 POSTS_CASE = Workload(input=(1, 1, 512, 512), weight=(1, 1, 256, 256))
 # The post used Clang, which vectorises loops at -O2. GCC needs the last flag to do the same.
 POSTS_FLAGS = "-O2 -ffast-math -ftree-vectorize"
-FILTERS, MANY_FILTERS, FILTER_COUNT = "filters", "F.conv2d, 16 times the filters", 16
+FILTERS, MANY_FILTERS, FILTER_COUNT = "filters", "many-filters", 16
+LABELS = CONVOLUTION_LABELS | {
+    "sweep": "sweep {}",
+    "map": "map {}",
+    FILTERS: "filters",
+    **{id: f"unfold {dtype}" for dtype, id in UNFOLD.items()},
+    TEXTBOOK: "textbook loops",
+    REORDERED: "reordered loops",
+    **{id: f"convlab {algorithm}" for algorithm, id in FORCED.items()},
+    MANY_FILTERS: f"F.conv2d, {FILTER_COUNT} times the filters",
+}
 
 
 def _variants(workload: Workload) -> dict[str, Case]:
     cases = list(library_cases(workload).values())
     cases += [
-        Case(TEXTBOOK, subject("native:kernel"), build=loops(TEXTBOOK, POSTS_FLAGS)),
-        Case(REORDERED, subject("native:kernel"), build=loops(REORDERED, POSTS_FLAGS, "-DREORDERED")),
+        Case(TEXTBOOK, subject("native:kernel"), build=loops(LABELS[TEXTBOOK], POSTS_FLAGS)),
+        Case(REORDERED, subject("native:kernel"), build=loops(LABELS[REORDERED], POSTS_FLAGS, "-DREORDERED")),
     ]
-    forced = ["direct", "fft"] + ["winograd"] * (workload.weight_shape[2:] == (3, 3) and workload.groups == 1)
-    cases += [
-        Case(f"{OURS} {name}", subject("tuned:one_shot", algorithm=name), build=TUNED) for name in forced
-    ]
-    for_claim = (TORCH, REORDERED, OURS) if workload == POSTS_CASE else ()
-    return {
-        c.variant: replace(c, essential=True, least_rounds=CLAIM_ROUNDS) if c.variant in for_claim else c
-        for c in cases
-    }
+    for algorithm, id in FORCED.items():
+        if algorithm != "winograd" or (workload.weight_shape[2:] == (3, 3) and workload.groups == 1):
+            cases.append(Case(id, subject("tuned:one_shot", algorithm=algorithm), build=TUNED))
+    variants = {case.id: case for case in cases}
+    if workload == POSTS_CASE:
+        variants |= {id: replace(variants[id], decides=True) for id in (TORCH, REORDERED)}
+        variants[OURS] = replace(variants[OURS], essential=True)
+    return variants
 
 
 def _filters(setting: Setting, workload: Workload) -> Group:
@@ -61,9 +72,8 @@ def _filters(setting: Setting, workload: Workload) -> Group:
     return Group("algorithms", FILTERS, TORCH, data, cases)
 
 
-def jobs(setting: Setting) -> dict[str, list[Group]]:
-    section, users = setting.config.algorithms, user_cases(setting.config)
-    assert section
+def jobs(section: AlgorithmsSection, setting: Setting) -> dict[str, list[Group]]:
+    users = user_cases(setting.config)
 
     def group(name: str, workload: Workload, cases: list[Case], **parameters: object) -> Group:
         return conv_group(setting, "algorithms", name, workload, cases, TORCH, **parameters)
@@ -72,18 +82,18 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
         return group(name, workload, [*_variants(workload).values(), *users], **parameters)
 
     sweep = [
-        every_variant(f"sweep c{c} k{k}", workload, part="sweep", channels=c, kernel=k)
+        every_variant(f"sweep:c{c} k{k}", workload, part="sweep", channels=c, kernel=k)
         for (c, k), workload in (section.sweep.workloads() if section.sweep else {}).items()
     ]
     layers = [
-        every_variant(f"workload {name}", workload, part="workload", name_given=name)
+        every_variant(f"workload:{name}", workload, part="workload", name_given=name)
         for name, workload in enabled(section.workloads).items()
     ]
     causes = []
     for (c, k), workload in (section.map.workloads() if section.map else {}).items():
         left_out = (NO_ONEDNN, TEXTBOOK, REORDERED, FFT_CPP, OURS)
         cases = [case for name, case in _variants(workload).items() if name not in left_out]
-        causes.append(group(f"map c{c} k{k}", workload, cases, part="map", channels=c, kernel=k))
+        causes.append(group(f"map:c{c} k{k}", workload, cases, part="map", channels=c, kernel=k))
     if section.unfold:
         causes.append(_filters(setting, section.unfold))
         for dtype, name in UNFOLD.items():

@@ -1,22 +1,21 @@
-"""The algorithms puzzle."""
+"""The claims and the answer of the algorithms puzzle."""
 
+import math
 from contextlib import suppress
 
 from convlab import units
 from convlab.analysis.claims import REPRODUCED, Answer, Claim, Judgement, gain, gap
-from convlab.analysis.run import TimedGroup, NotMeasured, Run
+from convlab.analysis.run import NotMeasured, Run, TimedGroup
 from convlab.convolution.cases import NO_ONEDNN, OURS, TORCH
 from convlab.experiments.algorithms.cases import (
     FILTER_COUNT,
     FILTERS,
     MANY_FILTERS,
-    REORDERED,
     POSTS_CASE,
+    REORDERED,
     UNFOLD,
 )
 from convlab.experiments.limits.shares import against_peak
-
-TITLE = "Four plain loops beat torch.conv2d"
 
 
 def posts_case(run: Run) -> TimedGroup:
@@ -59,11 +58,7 @@ def _unfolding(run: Run) -> tuple[bool, str]:
     """Whether the unfolding path is clearly slower than plain loops, and the evidence."""
     group = run.group("algorithms", UNFOLD["float32"])
     unfolded, loops = group.case(NO_ONEDNN), group.case(REORDERED)
-    peak = (
-        "was not measured"
-        if unfolded.peak_bytes != unfolded.peak_bytes
-        else f"is {units.size(unfolded.peak_bytes)}"
-    )
+    peak = "was not measured" if math.isnan(unfolded.peak_bytes) else f"is {units.size(unfolded.peak_bytes)}"
     return gap(unfolded.over(loops)) == REPRODUCED, (
         f"With oneDNN off, torch runs {unfolded.parameters['backend']}. On a size that fits it takes "
         f"{unfolded.time}, {unfolded.over(loops)} the loops' time, and its peak memory {peak}, where the "
@@ -80,12 +75,16 @@ def answer(run: Run) -> Answer:
     result = Answer(
         f"F.conv2d runs {torch.parameters['backend']} and takes {ratio} the time of the plain loops."
     )
-    with suppress(NotMeasured):
-        result.causes += _idle_lanes(run) if is_present else []
+    if is_present:
+        with suppress(NotMeasured):
+            result.causes += _idle_lanes(run)
     with suppress(NotMeasured):
         is_slow, evidence = _unfolding(run)
         explains = is_present and is_slow and torch.parameters["backend"].startswith("Slow")
-        (result.causes if explains else result.notes).append(evidence)
+        if explains:
+            result.causes.append(evidence)
+        else:
+            result.notes.append(evidence)
         double = run.group("algorithms", UNFOLD["float64"]).case(TORCH)
         result.notes.append(
             f"In float64 torch runs {double.parameters['backend']} unasked, in {double.time}."

@@ -6,19 +6,25 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from convlab import units
-from convlab.analysis.run import TimedGroup, NotMeasured, Run, TimedCase
-from convlab.convolution.cases import OURS, TORCH
-from convlab.experiments.algorithms.cases import REORDERED
+from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
+from convlab.convolution.cases import TORCH
+from convlab.experiments.algorithms.cases import FORCED, REORDERED, TEXTBOOK
 from convlab.experiments.limits import shares as limits
 from convlab.files import fingerprint, slug
 from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table, percent, seconds, speedup
 
+LOOKS = drawing.LOOKS | {
+    TEXTBOOK: (drawing.GREY, "X"),
+    REORDERED: (drawing.ORANGE, "P"),
+    **{id: (drawing.GREEN, marker) for id, marker in zip(FORCED.values(), "<>*", strict=True)},
+}
+
 
 def _winners(groups: list[TimedGroup]) -> str:
     sizes: dict[str, list[str]] = {}
     for group in groups:
-        if ranked := [case for case in group.ranked() if not case.variant.startswith(f"{OURS} ")]:
+        if ranked := [case for case in group.ranked() if case.id not in FORCED.values()]:
             sizes.setdefault(ranked[0].variant, []).append(str(group.parameters["kernel"]))
     return "; ".join(f"{variant} at k = {', '.join(kernels)}" for variant, kernels in sizes.items())
 
@@ -30,12 +36,10 @@ def crossover(run: Run) -> Parts:
             (g for g in every if g.parameters["channels"] == channels), key=lambda g: g.parameters["kernel"]
         )
         figure, [axes] = drawing.canvas(3.4)
-        for variant in dict.fromkeys(case.variant for group in groups for case in group.listed()):
-            points = {
-                g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.variant == variant
-            }
-            forced = {"linestyle": ":", "markerfacecolor": "none"} if variant.startswith(f"{OURS} ") else {}
-            drawing.curve(axes, variant, points, **forced)
+        for id, name in {case.id: case.variant for group in groups for case in group.listed()}.items():
+            points = {g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.id == id}
+            forced = {"linestyle": ":", "markerfacecolor": "none"} if id in FORCED.values() else {}
+            drawing.curve(axes, name, points, **drawing.look(id, LOOKS), **forced)
         drawing.log_scale(axes.yaxis)
         drawing.log_ticks(axes, [group.parameters["kernel"] for group in groups])
         axes.set(xlabel="kernel size (pixels a side)", ylabel="time a call")
@@ -55,18 +59,18 @@ def roofline(run: Run) -> Parts:
     if math.isnan(peak * bandwidth):
         raise NotMeasured("the machine's limits were not measured")
     # Only direct algorithms do the operations that are counted.
-    variants = (TORCH, REORDERED, f"{OURS} direct")
-    cases = [c for g in run.groups("algorithms", part="sweep") for c in g.ranked() if c.variant in variants]
+    variants = (TORCH, REORDERED, FORCED["direct"])
+    cases = [c for g in run.groups("algorithms", part="sweep") for c in g.ranked() if c.id in variants]
     if not cases:
         return
     figure, [axes] = drawing.canvas(2.6)
     intensities = [case.flops / case.bytes for case in cases]
     grid = np.geomspace(min(*intensities, peak / bandwidth) / 2, max(intensities) * 2, 200)
     axes.plot(grid, np.minimum(peak, grid * bandwidth) / 1e9, color="black", label="machine's limit")
-    for variant in variants:
-        own = [case for case in cases if case.variant == variant]
+    for id, name in {case.id: case.variant for case in cases}.items():
+        own = [case for case in cases if case.id == id]
         rates = {c.flops / c.bytes: c.interval.inverse().scaled(c.flops / 1e9) for c in own}
-        drawing.curve(axes, variant, rates, linestyle="none")
+        drawing.curve(axes, name, rates, **drawing.look(id, LOOKS), linestyle="none")
     for axis in (axes.xaxis, axes.yaxis):
         drawing.log_scale(axis, lambda value: f"{value:g}")
     axes.set(xlabel="FLOP a byte of input, weights and output", ylabel="GFLOP/s")
@@ -96,7 +100,7 @@ def winner_map(run: Run) -> Parts:
                 (x - 0.48, y - 0.47),
                 0.96,
                 0.94,
-                color=drawing.look(best.variant)["color"],
+                color=drawing.look(best.id, LOOKS)["color"],
                 alpha=0.3,
                 linewidth=0,
             )
@@ -135,7 +139,9 @@ def workloads(run: Run) -> Parts:
                 f"On {name}, {best.variant} is fastest at {best.time}: {speedup(group, best)} the speed of "
                 f"{best.baseline}."
             )
-            yield Picture(picture_name("algorithms-workload", name), caption, drawing.time_dots(ranked))
+            yield Picture(
+                picture_name("algorithms-workload", name), caption, drawing.time_dots(ranked, LOOKS)
+            )
 
 
 def _ran(case: TimedCase) -> str:

@@ -1,0 +1,21 @@
+"""How often is the harness wrong on this machine?"""
+
+from convlab.analysis.experiment import Experiment, Role
+from convlab.config.loading import SectionRules
+from convlab.experiments.calibrate import cases, rates
+from convlab.experiments.calibrate.config import CalibrateSection
+
+EXPERIMENT = Experiment(
+    name="calibrate",
+    title="How often the harness is wrong on this machine",
+    role=Role.SELF_TEST,
+    section=SectionRules(CalibrateSection),
+    jobs=cases.jobs,
+    labels=cases.LABELS,
+    needs=("limits",),
+    parts=f"{__name__}.figures:PARTS",
+    figures=("calibration",),
+    printed=("calibration",),
+    open_cases=rates.open_cases,
+    facts=rates.facts,
+)

@@ -2,11 +2,9 @@
 
 from convlab import units
 from convlab.analysis.run import Run
-from convlab.analysis.trust import LEAST_CAUGHT, MOST_FALSE_ALARMS, calibrations
+from convlab.experiments.calibrate.rates import LEAST_CAUGHT, MOST_FALSE_ALARMS, calibrations
 from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table
-
-TITLE = "How often the harness is wrong on this machine"
 
 
 def rates(run: Run) -> Parts:
@@ -33,7 +31,9 @@ def rates(run: Run) -> Parts:
             ("10% more work", calibration.more, drawing.RED),
         ):
             points = dict(enumerate(sorted(ratios, key=lambda ratio: ratio.value), 1))
-            drawing.curve(axes, name, points, color=colour, linestyle="none", markersize=1.5, elinewidth=0.4)
+            drawing.curve(
+                axes, name, points, color=colour, marker="o", linestyle="none", markersize=1.5, elinewidth=0.4
+            )
         axes.axhline(1, color="black", linewidth=0.6)
         axes.set(title=units.plural(calibration.threads, "thread"), ylabel="time ratio")
     panels[-1].set_xlabel("comparison, by measured ratio")

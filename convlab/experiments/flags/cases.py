@@ -3,14 +3,41 @@
 from dataclasses import replace
 from typing import Literal
 
-from convlab.config.schema import FORMS, INDICES, PRAGMAS, Cell, Config
-from convlab.convolution.cases import CLAIM_ROUNDS, COMPILER, Setting, conv_group, kernel_case, subject
-from convlab.experiments.flags.matrix import cells, enabled
-from convlab.measure.model import Case, Group
+from convlab.config.schema import Config
+from convlab.config.types import enabled
+from convlab.convolution.cases import conv_group, kernel_case, subject
+from convlab.diagnose import variants
+from convlab.experiments.flags.config import (
+    DIRECT,
+    DIRECT_O1,
+    EXTENSION,
+    EXTENSION_NO_O,
+    EXTENSION_O1,
+    FORMS,
+    INDICES,
+    MORE_FLAGS,
+    PRAGMAS,
+    Cell,
+    FlagsSection,
+    Route,
+    build_id,
+)
+from convlab.experiments.flags.matrix import cells
+from convlab.measure.model import Case, Group, Search
+from convlab.measure.setting import Setting
 from convlab.paths import CSRC
+from convlab.toolchain.own_builds import COMPILER
 from convlab.toolchain.spec import STUDY, Build
 
 MATRIX, CAUSE, CAUSE_JOB = "matrix", "cause", "flags-cause"
+LABELS = variants.LABELS | {MATRIX: "matrix", CAUSE: "cause", "build": "{}", "route": "route | {}"}
+# The builds that the claims rest on.
+POST = {
+    name: build_id("gcc", name, "rows-int-pragmas")
+    for name in (DIRECT, EXTENSION, EXTENSION_O1, EXTENSION_NO_O, MORE_FLAGS)
+}
+WITHOUT_PRAGMA = {name: build_id("gcc", name, "rows-int-noO3") for name in (DIRECT, DIRECT_O1)}
+SETUPTOOLS = "route:setuptools"
 
 
 def _study_build(
@@ -34,41 +61,54 @@ def _study_build(
     )
 
 
-def cell_case(config: Config, cell: Cell) -> Case | None:
+def cell_case(section: FlagsSection, config: Config, cell: Cell) -> Case | None:
     """None if a part of the cell is switched off."""
-    assert config.flags
-    compiler, flags = config.flags.compilers[cell.compiler], config.flags.sets[cell.set]
+    compiler, flags = section.compilers[cell.compiler], section.sets[cell.set]
     kernel = config.kernels.get(cell.source)
     if compiler is None or flags is None or (cell.source in config.kernels and not kernel):
         return None
     if kernel:
-        case = kernel_case(cell.variant, kernel, compiler, flags)
+        case = kernel_case(cell.label, kernel, compiler, flags)
     else:
-        build = _study_build(cell.variant, "library", compiler, flags, cell.source)
-        case = Case(cell.variant, subject("native:kernel"), build=build)
-    for_claim = cell.set.startswith("thread-") and cell.source in ("rows-int-pragmas", "rows-int-noO3")
-    if for_claim and cell.source == "rows-int-pragmas":  # the claims of equality
-        case = replace(case, least_samples=8, least_rounds=CLAIM_ROUNDS)
-    return replace(case, parameters={**case.parameters, **cell.model_dump()}, essential=for_claim)
+        build = _study_build(cell.label, "library", compiler, flags, cell.source)
+        case = Case(cell.id, subject("native:kernel"), build=build)
+    return replace(
+        case,
+        id=cell.id,
+        label=cell.label,
+        decides=cell.id in (*POST.values(), *WITHOUT_PRAGMA.values()),
+        least_samples=8 if cell.id in POST.values() else 1,  # a claim of equality needs a narrow interval
+        parameters={**case.parameters, **cell.model_dump()},
+    )
 
 
-def jobs(setting: Setting) -> dict[str, list[Group]]:
-    config, section = setting.config, setting.config.flags
-    assert section
-    cases = [case for cell in cells(section, enabled(config.kernels)) if (case := cell_case(config, cell))]
-    for name, route in enabled(section.routes).items():
-        variant = f"route | {name}"
-        build = _study_build(variant, route.tool, COMPILER, route.flags, route.source)
-        parameters = {"route": name, "tool": route.tool, "source": route.source}
-        cases.append(
-            Case(variant, subject("torch_conv:extension"), build=build, essential=True, parameters=parameters)
-        )
-    found = {
-        "flags": [conv_group(setting, "flags", MATRIX, section.workload, cases, section.baseline.variant)]
+def _route_case(name: str, route: Route) -> Case:
+    id = f"route:{name}"
+    return Case(
+        id,
+        subject("torch_conv:extension"),
+        build=_study_build(LABELS["route"].format(name), route.tool, COMPILER, route.flags, route.source),
+        essential=True,
+        decides=id == SETUPTOOLS,
+        parameters={"route": name, "tool": route.tool, "source": route.source},
+    )
+
+
+def jobs(section: FlagsSection, setting: Setting) -> dict[str, list[Group] | Search]:
+    config, workload = setting.config, section.workload
+    cases = [
+        case for cell in cells(section, enabled(config.kernels)) if (case := cell_case(section, config, cell))
+    ]
+    cases += [_route_case(name, route) for name, route in enabled(section.routes).items()]
+    baseline = section.baseline.id if section.baseline else cases[0].id
+    found: dict[str, list[Group] | Search] = {
+        "flags": [conv_group(setting, "flags", MATRIX, workload, cases, baseline)]
     }
     if section.bisect:
-        fast, slow = cell_case(config, section.bisect.fast), cell_case(config, section.bisect.slow)
+        fast, slow = (cell_case(section, config, cell) for cell in (section.bisect.fast, section.bisect.slow))
         if fast and slow:
-            ends = [replace(fast, variant="fast"), replace(slow, variant="slow")]
-            found[CAUSE_JOB] = [conv_group(setting, "flags", CAUSE, section.workload, ends, "slow")]
+            ends = [replace(fast, id=variants.FAST, label=""), replace(slow, id=variants.SLOW, label="")]
+            found[CAUSE_JOB] = Search(
+                conv_group(setting, "flags", CAUSE, workload, ends, variants.SLOW), "flags"
+            )
     return found

@@ -1,22 +1,44 @@
-"""The flags puzzle: verdicts from the matrix, and the cause from the bisection."""
+"""The claims of the flags puzzle, judged from the matrix, and its answer, from the bisection."""
 
 import math
 from contextlib import suppress
 from typing import Any
 
 from convlab import stats, units
-from convlab.analysis.claims import GAP, Answer, Claim, Judgement, all_of, equality, gain, gap, within
+from convlab.analysis.claims import (
+    GAP,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    all_of,
+    equality,
+    gain,
+    gap,
+    within,
+)
 from convlab.analysis.run import NotMeasured, Run, TimedCase
-from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX
+from convlab.config.loading import Findings
+from convlab.diagnose.variants import FAST, SLOW, fixed_by, with_cause
+from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX, POST, SETUPTOOLS, WITHOUT_PRAGMA
+from convlab.experiments.flags.config import (
+    DIRECT,
+    DIRECT_O1,
+    EXTENSION,
+    EXTENSION_NO_O,
+    EXTENSION_O1,
+    MORE_FLAGS,
+    FlagsSection,
+    build_id,
+)
+from convlab.experiments.flags.matrix import cells
 from convlab.experiments.limits.shares import against_peak
 
-TITLE = "The same C++ is slower when setuptools builds it"
 INSIDE = "inside_seconds"
-DIRECT, EXTENSION = "thread-direct", "thread-extension"
 
 
-def _build(run: Run, flag_set: str, source: str = "rows-int-pragmas") -> TimedCase:
-    return run.group("flags", MATRIX).case(f"gcc | {flag_set} | {source}")
+def _build(run: Run, id: str) -> TimedCase:
+    return run.group("flags", MATRIX).case(id)
 
 
 def _inside(case: TimedCase) -> str:
@@ -29,18 +51,16 @@ def _slower(slow: TimedCase, fast: TimedCase) -> Judgement:
 
 
 def _extra_ignored(run: Run) -> Judgement:
-    ratios = {
-        name: _build(run, f"{EXTENSION}-{name}").over(_build(run, EXTENSION), INSIDE)
-        for name in ("O1", "no-O")
-    }
-    return all_of(
-        map(equality, ratios.values())
-    ), f"against -O3: -O1 {ratios['O1']}, nothing {ratios['no-O']}"
+    with_o1, without = (
+        _build(run, POST[name]).over(_build(run, POST[EXTENSION]), INSIDE)
+        for name in (EXTENSION_O1, EXTENSION_NO_O)
+    )
+    return all_of([equality(with_o1), equality(without)]), f"against -O3: -O1 {with_o1}, nothing {without}"
 
 
 def _pragma(run: Run) -> Judgement:
-    without, with_o1 = _build(run, DIRECT, "rows-int-noO3"), _build(run, f"{DIRECT}-O1", "rows-int-noO3")
-    loss, recovery = without.over(_build(run, DIRECT), INSIDE), without.over(with_o1, INSIDE)
+    without, with_o1 = _build(run, WITHOUT_PRAGMA[DIRECT]), _build(run, WITHOUT_PRAGMA[DIRECT_O1])
+    loss, recovery = without.over(_build(run, POST[DIRECT]), INSIDE), without.over(with_o1, INSIDE)
     measured = (
         f"without it {_inside(without)}, {loss} slower; adding -O1, {_inside(with_o1)}, {recovery} faster"
     )
@@ -48,8 +68,8 @@ def _pragma(run: Run) -> Judgement:
 
 
 def _call_cost(run: Run) -> Judgement:
-    case = run.group("flags", MATRIX).case("route | setuptools")
-    cost = stats.difference(case.series(), case.series(INSIDE))
+    case = _build(run, SETUPTOOLS)
+    cost = stats.difference(case.series(), case.series(INSIDE)).of(case)
     measured = f"{units.duration(cost.value)} [{units.duration(cost.low)}, {units.duration(cost.high)}]"
     return within(cost, 1e-3 / GAP, 2e-3 * GAP), measured
 
@@ -59,7 +79,7 @@ CLAIMS = [
         "flags-gap",
         "extension 16 ms, direct 5 ms",
         "the post's extension line over its direct line, timed inside C++, is a gap",
-        lambda run: _slower(_build(run, EXTENSION), _build(run, DIRECT)),
+        lambda run: _slower(_build(run, POST[EXTENSION]), _build(run, POST[DIRECT])),
     ),
     Claim(
         "flags-extra-ignored",
@@ -77,7 +97,7 @@ CLAIMS = [
         "flags-more-flags",
         "more optimisation flags did not close the gap",
         "the extension line with those flags over the direct line is still a gap",
-        lambda run: _slower(_build(run, "thread-more-flags"), _build(run, DIRECT)),
+        lambda run: _slower(_build(run, POST[MORE_FLAGS]), _build(run, POST[DIRECT])),
     ),
     Claim(
         "flags-call-cost",
@@ -88,6 +108,24 @@ CLAIMS = [
 ]
 
 
+NEEDED_BUILDS = {
+    "flags-gap": (POST[EXTENSION], POST[DIRECT]),
+    "flags-extra-ignored": (POST[EXTENSION], POST[EXTENSION_O1], POST[EXTENSION_NO_O]),
+    "flags-pragma": (POST[DIRECT], *WITHOUT_PRAGMA.values()),
+    "flags-more-flags": (POST[MORE_FLAGS], POST[DIRECT]),
+}
+
+
+def claims_left_out(section: FlagsSection) -> Findings:
+    built = {cell.id for cell in cells(section, ())}
+    lost = [claim for claim, needed in NEEDED_BUILDS.items() if not built.issuperset(needed)]
+    text = (
+        f'lacks the builds behind {", ".join(lost)}, which will read "not measured". A list replaces the '
+        "default one. To add builds and keep these, list yours under flags.also."
+    )
+    return [(("flags", "include"), text)] if lost else []
+
+
 def bisection(run: Run) -> dict[str, Any]:
     run.group("flags", CAUSE)
     return dict(run.jobs[CAUSE_JOB]["bisection"])
@@ -96,26 +134,24 @@ def bisection(run: Run) -> dict[str, Any]:
 def _other_sources(run: Run) -> list[str]:
     notes = []
     for case in run.group("flags", MATRIX).ranked():
-        source = case.parameters.get("source")
-        if case.variant == f"gcc | {EXTENSION} | {source}" and not math.isnan(case.typical(INSIDE)):
+        source = case.parameters.get("source", "")
+        if case.id == build_id("gcc", EXTENSION, source) and not math.isnan(case.typical(INSIDE)):
             with suppress(NotMeasured):
-                notes.append(f"{source} {case.over(_build(run, DIRECT, str(source)), INSIDE)}")
+                notes.append(f"{source} {case.over(_build(run, build_id('gcc', DIRECT, source)), INSIDE)}")
     return [f"The extension line over the direct line, by source: {'; '.join(notes)}."] if notes else []
 
 
 def answer(run: Run) -> Answer:
     group, found = run.group("flags", CAUSE), bisection(run)
-    fast, slow = group.case("fast"), group.case("slow")
+    fast, slow = group.case(FAST), group.case(SLOW)
     ratio = slow.over(fast)
     if not found["causes"]:
-        reason = (
-            "but no flag explained it on its own" if gap(ratio) == "reproduced" else "so no cause is named"
-        )
+        reason = "but no flag explained it on its own" if gap(ratio) == REPRODUCED else "so no cause is named"
         return Answer(f"The slow line takes {ratio} the time of the fast one here, {reason}.")
     changes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
     result = Answer(f"The build is {ratio} slower because of {', and also '.join(changes)}.")
     for index, change in enumerate(changes):
-        alone = group.case(f"fast + cause {index + 1}")
+        alone = group.case(with_cause(index))
         result.causes.append(
             f"{change}: with only that changed, the fast build goes "
             f"{gain(fast.time, alone.time, alone.over(fast))}. The search took "
@@ -123,7 +159,7 @@ def answer(run: Run) -> Answer:
             "in our kernel, and need not be the post's cause."
         )
     if fix := found["fix"]:
-        fixed = group.case(fix["variant"])
+        fixed = group.case(fixed_by(fix))
         line = (
             f"extra_compile_args=[..., {', '.join(map(repr, fix['append']))}]"
             if "append" in fix
@@ -133,7 +169,7 @@ def answer(run: Run) -> Answer:
     with suppress(NotMeasured):
         matrix = run.group("flags", MATRIX)
         result.notes += _other_sources(run)
-        before, after = matrix.case("route | setuptools"), matrix.case("route | setuptools-no-wrapv")
+        before, after = matrix.case(SETUPTOOLS), matrix.case("route:setuptools-no-wrapv")
         result.notes.append(
             f"A real CppExtension, given -fno-wrapv: {gain(before.time, after.time, before.over(after))}."
         )

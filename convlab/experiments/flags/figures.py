@@ -8,7 +8,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from convlab import units
-from convlab.analysis.run import TimedGroup, Run, TimedCase
+from convlab.analysis.run import Run, TimedCase, TimedGroup
+from convlab.diagnose.variants import FAST, SLOW, fixed_by
 from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX
 from convlab.experiments.flags.claims import INSIDE, bisection
 from convlab.experiments.limits.shares import share_of_peak
@@ -147,10 +148,10 @@ def origins(run: Run) -> Parts:
 
 def cause(run: Run) -> Parts:
     group, found, builds = run.group("flags", CAUSE), bisection(run), run.jobs[CAUSE_JOB]["builds"]
-    fast, slow = group.case("fast"), group.case("slow")
+    fast, slow = group.case(FAST), group.case(SLOW)
     caption = f"The slow line takes {slow.over(fast)} the time of the fast one."
     if found["fix"]:
-        caption += f" The fix makes it {slow.over(group.case(found['fix']['variant']))} faster."
+        caption += f" The fix makes it {slow.over(group.case(fixed_by(found['fix'])))} faster."
     yield Picture("flags-cause", caption, drawing.time_dots([case for case in group.listed() if case.ok]))
     widths = (
         f"Widest arithmetic in the machine code: fast {vector_width(builds['fast'])}, slow "

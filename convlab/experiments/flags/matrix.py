@@ -1,28 +1,26 @@
-"""The flags matrix: compilers × flag sets × sources, less `exclude`, plus `include`."""
+"""The flags matrix: compilers × flag sets × sources, less `exclude`, plus `include` and `also`."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import product
-from typing import TypeVar
+from typing import Any
+
+from pydantic import ValidationError
 
 from convlab.config.reading import Key
-from convlab.config.schema import STUDY_SOURCES, Cell, Choice, FlagsSection
-from convlab.config.types import suggestion
+from convlab.config.types import enabled, suggestion
+from convlab.experiments.flags.config import STUDY_SOURCES, Cell, Choice, FlagsSection
 
 MAX_BUILDS = 5000
 AXES = ("compiler", "set", "source")
-T = TypeVar("T")
-
-
-def enabled(entries: Mapping[str, T | None]) -> dict[str, T]:
-    """The entries that `null` has not switched off."""
-    return {name: entry for name, entry in entries.items() if entry is not None}
 
 
 def _blocks(flags: FlagsSection, kernels: Iterable[str]) -> list[list[list[str]]]:
-    """The names along each axis, for the matrix itself and then for each `include`."""
+    """The names along each axis, for the matrix itself and then for each entry of `include` and `also`."""
     whole = [list(enabled(flags.compilers)), list(enabled(flags.sets)), [*flags.sources, *kernels]]
-    included = [[list(getattr(c, axis) or whole[i]) for i, axis in enumerate(AXES)] for c in flags.include]
+    added = (*flags.include, *flags.also)
+    included = [[list(getattr(choice, axis) or whole[i]) for i, axis in enumerate(AXES)] for choice in added]
     return [whole, *included]
 
 
@@ -47,17 +45,17 @@ def cells(flags: FlagsSection, kernels: Iterable[str]) -> list[Cell]:
 def _references(flags: FlagsSection) -> Iterator[tuple[Key, str, str]]:
     for source in flags.sources:
         yield ("sources",), "source", source
-    for rule in ("include", "exclude"):
+    for rule in ("include", "also", "exclude"):
         for (index, choice), axis in product(enumerate(getattr(flags, rule)), AXES):
             yield from (((rule, index, axis), axis, name) for name in getattr(choice, axis))
-    named: dict[Key, Cell] = {("baseline",): flags.baseline}
+    named: dict[Key, Cell] = {("baseline",): flags.baseline} if flags.baseline else {}
     if flags.bisect:
         named |= {("bisect", "fast"): flags.bisect.fast, ("bisect", "slow"): flags.bisect.slow}
     for (key, cell), axis in product(named.items(), AXES):
         yield (*key, axis), axis, getattr(cell, axis)
 
 
-def matrix_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
+def _name_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
     known: dict[str, Mapping[str, object]] = {
         "compiler": flags.compilers,
         "set": flags.sets,
@@ -92,3 +90,16 @@ def matrix_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[
     elif not problems and not cells(flags, enabled(kernels)):
         problems.append((("flags",), "the matrix is empty. It needs a compiler, a flag set and a source."))
     return problems
+
+
+def matrix_problems(values: dict[str, Any]) -> list[tuple[Key, str]]:
+    """Checks the matrix's names even while its other keys are wrong, so that all problems show at once."""
+    flags, kernels = values.get("flags"), values.get("kernels") or {}
+    if isinstance(flags, dict) and isinstance(flags.get("sets"), dict) and isinstance(kernels, dict):
+        names_only = {key: value for key, value in flags.items() if key in FlagsSection.model_fields} | {
+            "sets": {name: None if given is None else [] for name, given in flags["sets"].items()},
+            "workload": {"input": [1, 1, 1], "weight": [1, 1, 1]},
+        }
+        with suppress(ValidationError):
+            return _name_problems(FlagsSection.model_validate(names_only), kernels)
+    return []

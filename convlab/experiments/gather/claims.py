@@ -1,4 +1,4 @@
-"""The gather puzzle."""
+"""The claims and the answer of the gather puzzle."""
 
 from contextlib import suppress
 
@@ -6,35 +6,38 @@ import numpy as np
 
 from convlab import stats, units
 from convlab.analysis.claims import EQUAL, REPRODUCED, Answer, Claim, Judgement, all_of, gain, gap, within
-from convlab.analysis.run import TimedGroup, NotMeasured, Run, TimedCase
+from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
 from convlab.experiments.gather.cases import (
     ALLOCATING,
-    CHANGES,
+    BUSY,
     COPY,
     COPY_IDS,
     HUGE_OUTPUT,
+    HUGE_TABLE,
     INDEXING,
     KEPT_HEAP,
+    LABELS,
     OURS,
     OURS_OUT,
     SELECT,
     SELECT_OUT,
+    SMALL_TABLE,
+    SORTED_IDS,
     STAGE_ROWS,
     SYNCHRONISED,
     UNSYNCHRONISED,
     WHOLE,
 )
 
-TITLE = "A feature look-up is slow and unsteady"
 # What each intervention shows: the case before, the case after, and the one thing changed.
 INTERVENTIONS = [
     ("The indexing kernel", INDEXING, SELECT, "index_select in its place"),
     ("Page faults on the fresh result", SELECT, SELECT_OUT, "a reused output"),
     ("Page faults on the fresh result", SELECT, KEPT_HEAP, "malloc keeping freed memory"),
     ("Page faults on the fresh result", SELECT, HUGE_OUTPUT, "huge pages for the result"),
-    ("TLB misses", SELECT_OUT, CHANGES["huge pages"], "the table on huge pages"),
-    ("Cache and TLB misses", SELECT_OUT, CHANGES["sorted ids"], "ids already sorted"),
-    ("Cache and TLB misses", SELECT_OUT, CHANGES["small table"], "a table that fits the cache"),
+    ("TLB misses", SELECT_OUT, HUGE_TABLE, "the table on huge pages"),
+    ("Cache and TLB misses", SELECT_OUT, SORTED_IDS, "ids already sorted"),
+    ("Cache and TLB misses", SELECT_OUT, SMALL_TABLE, "a table that fits the cache"),
 ]
 
 
@@ -46,7 +49,11 @@ def swing(case: TimedCase) -> stats.Interval:
     """The slowest call of a round over its fastest."""
     series = case.series()
     rounds = (series.value[series.round == index] for index in np.unique(series.round))
-    return stats.mean_interval([np.log(times.max() / times.min()) for times in rounds]).exp()
+    return (
+        stats.mean_interval([np.log(times.max() / times.min()) for times in rounds], case.looks)
+        .exp()
+        .of(case)
+    )
 
 
 def _jitter(run: Run) -> Judgement:
@@ -60,7 +67,7 @@ def _bottleneck(run: Run) -> Judgement:
     group = cause_group(run)
     lookup, ids, rows = (group.case(variant) for variant in (INDEXING, COPY_IDS, STAGE_ROWS))
     others = rows.series()._replace(value=rows.series().value + ids.median)
-    ratio = stats.ratio(lookup.series(), others)
+    ratio = stats.ratio(lookup.series(), others).of(lookup, rows)
     return gap(
         ratio
     ), f"feats[ids] {lookup.time}, the other stages {units.duration(rows.median + ids.median)}, {ratio}"
@@ -71,7 +78,7 @@ def _indexing_is_best(run: Run) -> Judgement:
     ratios = {way: group.case(INDEXING).over(group.case(way)) for way in (*ALLOCATING[1:], SELECT_OUT)}
     best = max(ratios, key=lambda way: ratios[way].value)
     verdict = all_of(within(ratio, 0, 1 + EQUAL) for ratio in ratios.values())
-    return verdict, f"feats[ids] takes {ratios[best]} the time of {best}"
+    return verdict, f"feats[ids] takes {ratios[best]} the time of {LABELS[best]}"
 
 
 def _unsynchronised(run: Run) -> Judgement:
@@ -140,7 +147,7 @@ def answer(run: Run) -> Answer:
                 after_text = f"{ours.time} (a copy takes {copy.time})"
                 result.fixes.append((line, gain(indexing.time, after_text, indexing.over(ours))))
     with suppress(NotMeasured):
-        quiet, busy = group.case(SELECT_OUT), group.case(CHANGES["busy neighbour"])
+        quiet, busy = group.case(SELECT_OUT), group.case(BUSY)
         result.notes.append(
             f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long, and its slowest "
             f"call of a round over its fastest is {swing(busy)}, against {swing(quiet)} alone."

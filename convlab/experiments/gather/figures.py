@@ -11,6 +11,15 @@ from convlab.report.document import Parts, Picture, Quantity, Table, percent, se
 
 WAYS = (*gather.ALLOCATING, gather.SELECT_OUT, gather.OURS, gather.OURS_OUT, gather.COPY)
 STAGES = (gather.COPY_IDS, gather.INDEXING, gather.STAGE_ROWS, gather.WHOLE)
+LOOKS = {
+    gather.INDEXING: (drawing.BLUE, "o"),
+    gather.SELECT: (drawing.SKY, "o"),
+    gather.SELECT_OUT: (drawing.PURPLE, "o"),
+    "embedding": (drawing.PINK, "o"),
+    "take": (drawing.ORANGE, "o"),
+    gather.OURS: (drawing.GREEN, "D"),
+    gather.OURS_OUT: (drawing.GREEN, "D"),
+}
 
 
 def distribution(run: Run) -> Parts:
@@ -20,9 +29,9 @@ def distribution(run: Run) -> Parts:
         figure, panels = drawing.canvas(0.4 + 1.3 * len(groups), len(groups), sharex=True)
         facts = []
         for axes, group in zip(panels, groups, strict=True):
-            cases = [case for case in group.listed() if case.ok and case.variant in WAYS]
+            cases = [case for case in group.listed() if case.ok and case.id in WAYS]
             for row, case in enumerate(cases):
-                colour, times = drawing.look(case.variant)["color"], case.samples["seconds"]
+                colour, times = drawing.look(case.id, LOOKS)["color"], case.samples["seconds"]
                 sns.scatterplot(
                     x=times,
                     y=row + (case.samples["round"] % 5 - 2) / 10,
@@ -35,17 +44,12 @@ def distribution(run: Run) -> Parts:
                 axes.plot(case.median, row, "|", color="black", markersize=7)
             drawing.name_rows(axes, [case.variant for case in cases])
             axes.set_title(group.name)
-            ways = sorted(
-                (case for case in cases if case.variant != gather.COPY), key=lambda case: case.median
-            )
-            facts += (
-                [
+            ways = sorted((case for case in cases if case.id != gather.COPY), key=lambda case: case.median)
+            if ways:
+                facts.append(
                     f"at {group.name}, from {ways[0].time} ({ways[0].variant}) to {ways[-1].time} "
                     f"({ways[-1].variant})"
-                ]
-                if ways
-                else []
-            )
+                )
         drawing.log_scale(panels[-1].xaxis)
         panels[-1].set_xlabel("time a call")
         yield Picture(name, f"Every sample, with its case's median: {'; '.join(facts)}.", figure)
@@ -59,16 +63,16 @@ def causes(run: Run) -> Parts:
         gather.HUGE_OUTPUT,
         gather.KEPT_HEAP,
         gather.SELECT_OUT,
-        *gather.CHANGES.values(),
+        *gather.CHANGES,
         gather.COPY,
     )
-    shown = [case for name in names for case in group.ranked() if case.variant == name]
+    shown = [case for name in names for case in group.ranked() if case.id == name]
     indexing, reused = group.case(gather.INDEXING), group.case(gather.SELECT_OUT)
     caption = (
         f"One change at a time, at {group.name}. index_select into a reused output runs at "
         f"{indexing.over(reused)} the speed of feats[ids]."
     )
-    yield Picture("gather-causes", caption, drawing.time_dots(shown))
+    yield Picture("gather-causes", caption, drawing.time_dots(shown, LOOKS))
     rows = [
         [c.variant, seconds(c.median), seconds(c.percentile(0)), seconds(c.percentile(100))]
         for c in map(group.case, STAGES)
@@ -95,7 +99,7 @@ def cases(run: Run) -> Parts:
                 Quantity(len(case.samples["round"])),
                 Quantity(case.typical("page_faults")),
                 speedup(group, case),
-                percent(share_of_bandwidth(run, case)) if case.variant in WAYS else "",
+                percent(share_of_bandwidth(run, case)) if case.id in WAYS else "",
             ]
             for group in run.groups("gather")
             for case in group.ranked()

@@ -1,13 +1,17 @@
 """The machine's FMA peak and copy bandwidth, which other experiments' speeds are set against."""
 
-from convlab.convolution.cases import PROBES, Setting, subject
-from convlab.measure.model import Case, Group
+from convlab.measure.model import Case, Group, calls_in
+from convlab.measure.setting import Setting
+from convlab.toolchain.own_builds import PROBES
 
-FMA, COPY = "FMA peak", "copy"
+FMA, COPY = "fma", "copy"
+LABELS = {FMA: "FMA peak", COPY: "copy"}
 COPIED_BYTES = 100_000_000
 
+subject = calls_in("convlab.measure")
 
-def jobs(setting: Setting) -> dict[str, list[Group]]:
+
+def jobs(section: None, setting: Setting) -> dict[str, list[Group]]:
     counts = setting.thread_counts([1, "all"])
     data = subject("probes:make", copied_bytes=COPIED_BYTES)
     fma = [Case(FMA, subject("probes:fma"), threads, build=PROBES) for threads in counts]
@@ -17,7 +21,6 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
     ]
     return {
         "limits": [
-            Group("limits", cases[0].variant, cases[0].variant, data, tuple(cases), twin=False)
-            for cases in (fma, copy)
+            Group("limits", cases[0].id, cases[0].id, data, tuple(cases), twin=False) for cases in (fma, copy)
         ]
     }

@@ -1,6 +1,7 @@
 """Speeds as shares of what the machine can do."""
 
 import math
+from collections.abc import Callable
 
 from convlab import units
 from convlab.analysis.run import NotMeasured, Run, TimedCase
@@ -49,3 +50,17 @@ def against_peak(run: Run, case: TimedCase) -> str:
     if share > 1:
         return f"{case.time} (a direct sum at FMA peak would take {units.duration(case.median * share)})"
     return f"{case.time} ({share:.0%} of FMA peak)"
+
+
+def columns(run: Run, case: TimedCase) -> dict[str, float]:
+    return {"share_of_peak": share_of_peak(run, case), "share_of_bandwidth": share_of_bandwidth(run, case)}
+
+
+def facts(run: Run) -> dict[str, str]:
+    def rates(rate: Callable[[Run, int], float], unit: str) -> str:
+        counts = sorted({1, *(job["threads"] for job in run.jobs.values())})
+        found = {count: value for count in counts if not math.isnan(value := rate(run, count))}
+        texts = [f"{units.number(v / 1e9)} {unit} on {units.plural(n, 'thread')}" for n, v in found.items()]
+        return ", ".join(texts) or "not measured"
+
+    return {"FMA peak": rates(fma_peak, "GFLOP/s"), "copy bandwidth": rates(bandwidth, "GB/s")}

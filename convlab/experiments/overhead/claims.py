@@ -1,4 +1,4 @@
-"""The overhead puzzle."""
+"""The claims and the answer of the overhead puzzle."""
 
 import math
 from contextlib import suppress
@@ -18,25 +18,24 @@ from convlab.analysis.claims import (
     gap,
     within,
 )
-from convlab.analysis.run import TimedGroup, NotMeasured, Run
+from convlab.analysis.run import NotMeasured, Run, TimedGroup
 from convlab.experiments.overhead.cases import (
     COMPILED,
     LARGER_SIDE,
     NUMPY,
     PLAIN,
+    POSTS_CASE,
     REMEDIES,
     STEPS,
-    POSTS_CASE,
     TORCH,
 )
 from convlab.stats import Interval
 
-TITLE = "Tiny tensors are many times slower than NumPy"
 LINES = {
-    "tensor scalars": "two = torch.tensor(2.0)  # once; then p * two",
-    "in place": "torch.mul(p, 2, out=scratch).add_(1)",
-    "inference_mode": "with torch.inference_mode(): ...",
-    "NumPy view": "torch.from_numpy(f(p.numpy()))",
+    "tensor-scalars": "two = torch.tensor(2.0)  # once; then p * two",
+    "in-place": "torch.mul(p, 2, out=scratch).add_(1)",
+    "inference-mode": "with torch.inference_mode(): ...",
+    "numpy-view": "torch.from_numpy(f(p.numpy()))",
     "batched": "f(torch.stack(points)).unbind()",
     COMPILED: "f = torch.compile(f)",
 }
@@ -68,7 +67,7 @@ def _ratio(run: Run) -> Judgement:
 def _size_free(run: Run) -> Judgement:
     group, largest = run.group("overhead", POSTS_CASE), sizes(run, "x + 1")[-1]
     same, large = (
-        group.case(f"{TORCH}, 1×1").over(group.case(TORCH)),
+        group.case(f"{TORCH}-single").over(group.case(TORCH)),
         largest.case(TORCH).over(largest.case(NUMPY)),
     )
     side = largest.parameters["side"]
@@ -79,7 +78,7 @@ def _size_free(run: Run) -> Judgement:
 
 def _timeit_trap(run: Run) -> Judgement:
     group = run.group("overhead", POSTS_CASE)
-    quoted = {library: group.case(f"{library}, quoted") for library in (NUMPY, TORCH)}
+    quoted = {library: group.case(f"{library}-quoted") for library in (NUMPY, TORCH)}
     verdicts = [gap(group.case(library).over(case)) for library, case in quoted.items()]
     verdicts += [REPRODUCED if case.is_empty else NOT_REPRODUCED for case in quoted.values()]
     empty = units.duration(quoted[TORCH].empty_call_s)
@@ -151,13 +150,13 @@ def answer(run: Run) -> Answer:
         parts = split(run)
         shown = sorted((name for name in parts if parts[name].low > 0), key=lambda name: -parts[name].value)
         largest = max(parts, key=lambda name: parts[name].value)
-        result.headline += f" The largest part is {largest}." if largest in shown else ""
+        if largest in shown:
+            result.headline += f" The largest part is {largest}."
         listed = ", ".join(f"{name} {units.duration(parts[name].value)}" for name in shown)
-        result.causes += (
-            [f"A fixed cost for each call. Taking away one thing at a time: {listed}."] if shown else []
-        )
+        if shown:
+            result.causes.append(f"A fixed cost for each call. Taking away one thing at a time: {listed}.")
     with suppress(NotMeasured):
-        recording = group.case("x.add(one), requires_grad").minus(group.case("x.add(one)"))
+        recording = group.case("recording").minus(group.case("tensor-operand"))
         result.notes.append(
             f"Recording a graph for requires_grad adds {units.duration(recording.value)} more."
         )
@@ -172,13 +171,13 @@ def answer(run: Run) -> Answer:
         plain, items = remedies.case(PLAIN), remedies.parameters["items"]
         result.fixes += [
             (
-                LINES[case.variant],
+                LINES[case.id],
                 gain(f"{items} small transforms: {plain.time}", case.time, plain.over(case)),
             )
             for case in remedies.ranked()
             if plain.over(case).above_one
         ]
-        asked = (COMPILED, 1) in remedies.cases
+        asked = remedies.has(COMPILED)
         result.notes.append(
             _compilation(remedies) if asked else "torch.compile: not measured, as overhead.compile is off."
         )

@@ -4,10 +4,26 @@ from matplotlib.ticker import EngFormatter
 
 from convlab import units
 from convlab.analysis.run import Run
-from convlab.experiments.overhead.cases import LIBRARIES, NUMPY, PLAIN, REMEDIES, TORCH
+from convlab.experiments.overhead.cases import (
+    LABELS,
+    LIBRARIES,
+    NUMPY,
+    NUMPY_32,
+    PLAIN,
+    REMEDIES,
+    TORCH,
+    TORCH_64,
+)
 from convlab.experiments.overhead.claims import crossover, sizes, split
 from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table, seconds
+
+LOOKS = {
+    NUMPY: (drawing.ORANGE, "o"),
+    TORCH: (drawing.BLUE, "o"),
+    NUMPY_32: (drawing.BROWN, "s"),
+    TORCH_64: (drawing.SKY, "s"),
+}
 
 
 def against_size(run: Run) -> Parts:
@@ -20,11 +36,14 @@ def against_size(run: Run) -> Parts:
         groups = sizes(run, statement)
         for library in LIBRARIES:
             drawing.curve(
-                axes, library, {g.parameters["side"] ** 2: g.case(library).interval for g in groups}
+                axes,
+                LABELS[library],
+                {g.parameters["side"] ** 2: g.case(library).interval for g in groups},
+                **drawing.look(library, LOOKS),
             )
         drawing.log_scale(axes.yaxis)
         axes.set_title(statement)
-        for numpy, torch in ((NUMPY, TORCH), ("NumPy float32", TORCH), (NUMPY, "torch float64")):
+        for numpy, torch in ((NUMPY, TORCH), (NUMPY_32, TORCH), (NUMPY, TORCH_64)):
             elements = crossover(groups, numpy, torch)
             closes = (
                 Quantity(float(f"{elements:.2g}"), "{:,.0f}".format)
@@ -32,15 +51,16 @@ def against_size(run: Run) -> Parts:
                 else "not within the sizes tried"
             )
             fixed = (seconds(groups[0].case(library).median) for library in (numpy, torch))
-            rows.append([statement, f"{numpy}, {torch}", *fixed, closes])
+            rows.append([statement, f"{LABELS[numpy]}, {LABELS[torch]}", *fixed, closes])
     drawing.log_scale(panels[-1].xaxis, EngFormatter(sep=""))
     panels[-1].set_xlabel("elements")
     figure.supylabel("time a call", fontsize=7)
     drawing.legend(figure)
-    first, *_, last = [group.case(TORCH).over(group.case(NUMPY)) for group in sizes(run, statements[0])] * 2
+    ratios = [group.case(TORCH).over(group.case(NUMPY)) for group in sizes(run, statements[0])]
+    first, last = ratios[0], ratios[-1]
     caption = (
-        f"For {statements[0]}, {TORCH} takes {first} the time of {NUMPY} on the smallest array, and {last} "
-        "on the largest."
+        f"For {statements[0]}, {LABELS[TORCH]} takes {first} the time of {LABELS[NUMPY]} on the smallest "
+        f"array, and {last} on the largest."
     )
     yield Picture("overhead-size", caption, figure)
     columns = ["operation", "dtypes", "NumPy", "torch", "gap under 1.5× from (elements)"]

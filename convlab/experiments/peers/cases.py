@@ -1,24 +1,45 @@
 """Our operators against every alternative that a PyTorch user has, each in its best layout."""
 
 from dataclasses import replace
-from typing import Any
 
+from convlab.config.types import enabled
 from convlab.config.workload import Workload
-from convlab.convolution.cases import OURS, TORCH, TUNED, Setting, conv_group, fft_bytes, subject
-from convlab.experiments.flags.matrix import enabled
+from convlab.convolution.cases import OURS, TORCH, conv_group, fft_bytes, subject
 from convlab.experiments.gather import cases as gather
+from convlab.experiments.peers.config import PeersSection
 from convlab.files import fingerprint, slug
-from convlab.measure.model import Case, Group
+from convlab.measure.model import Call, Case, Group, calls_in
+from convlab.measure.setting import Setting
+from convlab.toolchain.own_builds import TUNED
 
 ONE_SHOT, PREPARED = "one-shot", "prepared"
 PREPARED_FAMILY = "dense"
-LAYOUTS = {"contiguous": "", "channels_last": ", channels-last"}
+LAYOUTS = {"contiguous": "", "channels_last": "-last"}
 GATHER_SAMPLES = 16  # a round: p99 needs many
+LABELS = gather.WAY_LABELS | {
+    "shape": "{}",
+    "gather": "gather, width {}",
+    TORCH: "F.conv2d",
+    f"{TORCH}-last": "F.conv2d, channels-last",
+    OURS: "convlab",
+    f"{OURS}-last": "convlab, channels-last",
+    f"{OURS}-prepared": "convlab prepared",
+    f"{OURS}-prepared-last": "convlab prepared, channels-last",
+    "torch-fft": "torch.fft",
+    "fftconvolve": "SciPy fftconvolve",
+    "oaconvolve": "SciPy oaconvolve",
+    "opencv": "OpenCV",
+    "onnx": "ONNX Runtime",
+    "onnx-prepared": "ONNX Runtime prepared",
+    "onednn-prepared": "oneDNN prepacked",
+}
+
+own = calls_in(__package__)
 
 
-def _peer(name: str, function: str, race: str = ONE_SHOT, memory: int = 0, **arguments: Any) -> Case:
+def _peer(id: str, setup: Call, race: str = ONE_SHOT, memory: int = 0) -> Case:
     parameters = {"side": "peer", "weights": race}
-    return Case(name, subject(function, **arguments), memory=memory, race=race, parameters=parameters)
+    return Case(id, setup, memory=memory, race=race, parameters=parameters)
 
 
 def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
@@ -26,10 +47,10 @@ def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
     for layout, suffix in LAYOUTS.items():
         if layout == "channels_last" and (workload.dimensions == 1 or workload.input_shape[1] == 1):
             continue  # with one channel the two layouts are the same bytes
-        torch = _peer(TORCH + suffix, "torch_conv:functional", layout=layout)
+        torch = _peer(TORCH + suffix, subject("torch_conv:functional", layout=layout))
         cases.append(replace(torch, essential=True, parameters={**torch.parameters, "layout": layout}))
-        ours = {ONE_SHOT: (OURS, "tuned:one_shot"), PREPARED: (f"{OURS} prepared", "tuned:prepared")}
-        for weights in (ONE_SHOT, PREPARED)[: 1 + (family == PREPARED_FAMILY)]:
+        ours = {ONE_SHOT: (OURS, "tuned:one_shot"), PREPARED: (f"{OURS}-prepared", "tuned:prepared")}
+        for weights in (ONE_SHOT, PREPARED) if family == PREPARED_FAMILY else (ONE_SHOT,):
             name, function = ours[weights]
             parameters = {"side": "ours", "weights": weights, "layout": layout}
             cases.append(
@@ -43,18 +64,18 @@ def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
             )
     spectra = fft_bytes(workload)
     cases += [
-        _peer("torch.fft", "torch_fft:best", memory=4 * spectra),
-        _peer("SciPy fftconvolve", "scipy_conv:signal", memory=4 * spectra, function_name="fftconvolve"),
-        _peer("SciPy oaconvolve", "scipy_conv:signal", memory=4 * spectra, function_name="oaconvolve"),
+        _peer("torch-fft", subject("torch_fft:best"), memory=4 * spectra),
+        _peer("fftconvolve", own("scipy_conv:signal", function_name="fftconvolve"), memory=4 * spectra),
+        _peer("oaconvolve", own("scipy_conv:signal", function_name="oaconvolve"), memory=4 * spectra),
     ]
     optional = {
-        "opencv-python-headless": [_peer("OpenCV", "opencv_conv:filter2d")],
-        "onnxruntime": [_peer("ONNX Runtime", "onnx_conv:session", constant_weights=False)],
+        "opencv-python-headless": [_peer("opencv", own("opencv_conv:filter2d"))],
+        "onnxruntime": [_peer("onnx", own("onnx_conv:session", constant_weights=False))],
     }
     if family == PREPARED_FAMILY:
-        cases.append(_peer("oneDNN prepacked", "torch_prepared:prepacked", PREPARED))
+        cases.append(_peer("onednn-prepared", own("torch_prepared:prepacked"), PREPARED))
         optional["onnxruntime"].append(
-            _peer("ONNX Runtime prepared", "onnx_conv:session", PREPARED, constant_weights=True)
+            _peer("onnx-prepared", own("onnx_conv:session", constant_weights=True), PREPARED)
         )
     for package, extras in optional.items():
         missing = f"{package} is not installed (the `peers` extra has it)"
@@ -66,9 +87,7 @@ def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
     return cases
 
 
-def jobs(setting: Setting) -> dict[str, list[Group]]:
-    section = setting.config.peers
-    assert section
+def jobs(section: PeersSection, setting: Setting) -> dict[str, list[Group]]:
     counts = setting.thread_counts(section.threads)
     found: dict[str, list[Group]] = {}
     for family, shapes in section.shapes.items():
@@ -77,7 +96,7 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
             conv_group(
                 setting,
                 "peers",
-                f"{family}: {name}",
+                f"shape:{family}: {name}",
                 workload,
                 [replace(case, threads=count) for case in _cases(setting, workload, family)],
                 OURS,  # the baseline is timed twice and in every round, and torch can take seconds a call
@@ -93,11 +112,11 @@ def jobs(setting: Setting) -> dict[str, list[Group]]:
             gather.table_group(
                 setting,
                 "peers",
-                f"gather, width {width}",
+                f"gather:{width}",
                 table,
                 width,
                 [
-                    replace(c, threads=count, least_samples=GATHER_SAMPLES if c.variant in steady else 2)
+                    replace(c, threads=count, least_samples=GATHER_SAMPLES if c.id in steady else 2)
                     for c in gather.ways()
                 ],
             )

@@ -7,8 +7,6 @@ from convlab.experiments.peers.standings import Contest, against_torch, contests
 from convlab.report import drawing
 from convlab.report.document import NOT_MEASURED, Parts, Picture, Quantity, Table, percent, seconds, times
 
-TITLE = "Our operators against the fastest peers"
-
 
 def targets(run: Run) -> Parts:
     outcome = {True: "met", False: "missed", None: NOT_MEASURED}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from convlab import stats
-from convlab.analysis.run import TimedGroup, Run, TimedCase, where_measured
+from convlab.analysis.run import Run, TimedCase, TimedGroup, where_measured
 from convlab.convolution.cases import OURS, TORCH
 from convlab.experiments.gather import cases as gather
 from convlab.experiments.peers.cases import LAYOUTS, ONE_SHOT, PREPARED, PREPARED_FAMILY
@@ -56,8 +56,8 @@ def _contests_in(group: TimedGroup, threads: int) -> Iterator[Contest]:
             (REUSED, gather.OURS_OUT, [gather.SELECT_OUT]),
         ):
             sides[name] = (
-                [c for c in ranked if c.variant == ours_name],
-                [c for c in ranked if c.variant in peer_names],
+                [c for c in ranked if c.id == ours_name],
+                [c for c in ranked if c.id in peer_names],
             )
     shape = parameters.get("name_given") or f"width {parameters['width']}"
     for name, (ours, peers) in sides.items():
@@ -76,7 +76,12 @@ def against_torch(run: Run) -> list[Contest]:
     def contest(place: tuple[TimedGroup, int, str]) -> Contest:
         group, threads, suffix = place
         ours, torch = group.case(OURS + suffix, threads), group.case(TORCH + suffix, threads)
-        return Contest(group.parameters["family"], group.parameters["name_given"] + suffix, ours, torch)
+        return Contest(
+            group.parameters["family"],
+            group.parameters["name_given"] + (", channels-last" if suffix else ""),
+            ours,
+            torch,
+        )
 
     places = [
         (g, n, suffix) for g in run.groups("peers") for n in g.thread_counts for suffix in LAYOUTS.values()

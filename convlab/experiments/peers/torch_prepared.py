@@ -23,5 +23,7 @@ def prepacked(data: ConvData, context: Context) -> Subject:
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *options, list(input.shape))
     convolution = torch.ops.mkldnn._convolution_pointwise.default
     return data.subject(
-        partial(convolution, input, packed, bias, *options, "none", [], ""), least_tolerance=1e-5
+        partial(convolution, input, packed, bias, *options, "none", [], ""),
+        least_tolerance=1e-5,
+        foreign=True,
     )

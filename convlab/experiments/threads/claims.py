@@ -1,4 +1,4 @@
-"""The threads puzzle. The post gave no shapes, so each claim is judged at each kernel size."""
+"""The claims and the answer of the threads puzzle. The post gave no shapes, so each size is judged."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,12 +17,10 @@ from convlab.analysis.claims import (
     gain,
     gap,
 )
-from convlab.analysis.run import TimedGroup, NotMeasured, Run, TimedCase, where_measured
+from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
 from convlab.convolution.cases import FFT_CPP, FFT_PYTHON, GEMM, TORCH
 from convlab.experiments.limits.shares import against_peak
 from convlab.experiments.threads.cases import ASKERS, LOADER, OVERSUBSCRIBED, SSE41, UNVECTORISED, VECTORISED
-
-TITLE = "One thread changes nothing, and FFT loses despite fewer operations"
 
 
 def size_label(group: TimedGroup) -> str:
@@ -160,8 +158,7 @@ def _recommendation(run: Run, result: Answer) -> None:
     )
     loader = run.group("threads", LOADER)
     few, many = (
-        loader.case(loader.listed()[0].variant, n)
-        for n in (loader.thread_counts[0], loader.thread_counts[-1])
+        loader.case(loader.listed()[0].id, n) for n in (loader.thread_counts[0], loader.thread_counts[-1])
     )
     if many.over(few).above_one:
         line = f"torch.set_num_threads({few.threads})  # in each of {few.variant}"
@@ -189,7 +186,8 @@ def answer(run: Run) -> Answer:
     with suppress(NotMeasured):
         ladders = run.groups("threads", part="vectors")
         for group, (_, (verdict, _)) in zip(ladders, by_size(run, "threads-vectorised"), strict=True):
-            result.causes += [_vector_evidence(group)] if verdict == REPRODUCED else []
+            if verdict == REPRODUCED:
+                result.causes.append(_vector_evidence(group))
         group = ladders[len(ladders) // 2]
         plain, vector, fft = (group.case(variant) for variant in (UNVECTORISED, VECTORISED, FFT_PYTHON))
         result.notes.append(

@@ -2,9 +2,9 @@
 
 from matplotlib.figure import Figure
 
-from convlab.analysis.run import TimedGroup, Run
+from convlab.analysis.run import Run, TimedGroup
 from convlab.convolution.cases import TORCH
-from convlab.experiments.threads.cases import LADDER, LOADER, OVERSUBSCRIBED
+from convlab.experiments.threads.cases import LABELS, LADDER
 from convlab.experiments.threads.claims import BY_SIZE, by_size, operations, size_label
 from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table, seconds, speedup
@@ -15,11 +15,12 @@ def _panels(groups: list[TimedGroup]) -> Figure:
     rows = -(-len(groups) // columns)
     figure, panels = drawing.canvas(0.9 + 1.25 * rows, rows, columns)
     for axes, group in zip(panels, groups, strict=False):
-        for variant in dict.fromkeys(case.variant for case in group.listed()):
+        for id, name in {case.id: case.variant for case in group.listed()}.items():
             drawing.curve(
                 axes,
-                variant,
-                {c.threads: c.interval for c in group.listed() if c.ok and c.variant == variant},
+                name,
+                {c.threads: c.interval for c in group.listed() if c.ok and c.id == id},
+                **drawing.look(id),
             )
         drawing.log_scale(axes.yaxis)
         drawing.log_ticks(axes, group.thread_counts)
@@ -43,7 +44,7 @@ def scaling(run: Run) -> Parts:
             for group in groups
             for one in group.ranked(counts[0])
             for many in group.ranked(counts[-1])
-            if one.variant == many.variant
+            if one.id == many.id
         ]
         caption = "Only one thread count was run."
         if len(counts) > 1 and gains:
@@ -55,7 +56,11 @@ def scaling(run: Run) -> Parts:
 
 
 def verdicts_by_size(run: Run) -> Parts:
-    rows = [[claim, size, *judgement] for claim in BY_SIZE for size, judgement in by_size(run, claim)]
+    rows = [
+        [claim, size, verdict.word, measured]
+        for claim in BY_SIZE
+        for size, (verdict, measured) in by_size(run, claim)
+    ]
     yield Table(
         "threads-by-size",
         "Each claim at each kernel size.",
@@ -71,7 +76,7 @@ def vectors(run: Run) -> Parts:
     slowest = []
     for index, group in enumerate(groups):
         torch = group.case(TORCH)
-        points = {LADDER.index(case.variant): case.over(torch) for case in group.ranked()}
+        points = {LADDER.index(case.id): case.over(torch) for case in group.ranked()}
         slowest.append(max(ratio.value for ratio in points.values()))
         offset = 0.6 * ((index + 0.5) / len(groups) - 0.5)
         ratios = list(points.values())
@@ -84,7 +89,7 @@ def vectors(run: Run) -> Parts:
             linestyle="none",
             label=f"{size_label(group)} ({torch.time})",
         )
-    drawing.name_rows(axes, LADDER)
+    drawing.name_rows(axes, [LABELS[id] for id in LADDER])
     drawing.log_scale(axes.xaxis, drawing.factor)
     axes.set_xlabel("time over F.conv2d's")
     drawing.legend(figure)
@@ -98,8 +103,7 @@ def vectors(run: Run) -> Parts:
 def cases(run: Run) -> Parts:
     yield Table(
         "threads-cases",
-        f"Every case, with the {OVERSUBSCRIBED} and {LOADER} groups. Cores used is CPU time over wall time "
-        "in one process, spinning included.",
+        "Every case. Cores used is CPU time over wall time in one process, spinning included.",
         ["group", "variant", "threads", "time", "speed-up", "cores used", "MFLOP"],
         [
             [

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convlab.convolution.reference import relative_error, tolerance
+from convlab.measure.checking import relative_error, tolerance
 from convlab.measure.model import Context, Subject
 
 
@@ -50,7 +50,7 @@ def chain(seed: int, context: Context, remedy: str, items: int) -> Subject:
     """Scales, shifts, rotates and shifts again each of `items` 3×3 tensors, which stay separate tensors."""
     exact = _operands(seed, items + 1, 3, 3)
     answer = (exact[1:] * 2 + 1) @ exact[0] - 0.5
-    if remedy == "inference_mode":
+    if remedy == "inference-mode":
         context.stack.enter_context(torch.inference_mode())
     rotation, *points = (torch.tensor(matrix, dtype=torch.float32) for matrix in exact)
     two, one, half = torch.tensor(2.0), torch.tensor(1.0), torch.tensor(0.5)
@@ -60,12 +60,12 @@ def chain(seed: int, context: Context, remedy: str, items: int) -> Subject:
         return (p * 2 + 1) @ rotation - 0.5
 
     ways: dict[str, Callable[[Tensor], Tensor]] = {
-        "tensor scalars": lambda p: (p * two + one) @ rotation - half,
-        "in place": lambda p: (torch.mul(p, 2, out=scratch).add_(1) @ rotation).sub_(0.5),
-        "NumPy view": lambda p: torch.from_numpy((p.numpy() * 2 + 1) @ turn - 0.5),
+        "tensor-scalars": lambda p: (p * two + one) @ rotation - half,
+        "in-place": lambda p: (torch.mul(p, 2, out=scratch).add_(1) @ rotation).sub_(0.5),
+        "numpy-view": lambda p: torch.from_numpy((p.numpy() * 2 + 1) @ turn - 0.5),
     }
-    step = torch.compile(plain) if remedy == "torch.compile" else ways.get(remedy, plain)
-    if remedy == "torch.compile":  # compiled here, where the harness allows a compiler's time
+    step = torch.compile(plain) if remedy == "compiled" else ways.get(remedy, plain)
+    if remedy == "compiled":  # compiled here, where the harness allows a compiler's time
         context.notes.setdefault("compile_seconds", timeit.timeit(lambda: step(points[0]), number=1))
 
     def call() -> Any:

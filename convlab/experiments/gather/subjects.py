@@ -44,7 +44,7 @@ def _table(rows: int, width: int, huge_pages: bool) -> np.ndarray:
 def make(rows: int, count: int, width: int, seed: int, with_huge_pages: bool) -> Tables:
     tables = {"plain": _table(rows, width, huge_pages=False)}
     if with_huge_pages:
-        tables["huge pages"] = _table(rows, width, huge_pages=True)
+        tables["huge-table"] = _table(rows, width, huge_pages=True)
     return Tables(tables, np.random.default_rng(seed).integers(rows, size=(ID_SETS, count)))
 
 
@@ -90,27 +90,27 @@ def _start_busy_neighbour() -> None:
 
 
 def look_up(data: Tables, context: Context, way: str, change: str = "") -> Subject:
-    if change == "busy neighbour":
+    if change == "busy-neighbour":
         _start_busy_neighbour()
     array, ids = _visited(data.tables.get(change, data.tables["plain"])), data.ids
     width = array.shape[1]
-    if change == "sorted ids":
+    if change == "sorted-ids":
         ids = np.sort(ids)
-    elif change == "small table":
+    elif change == "small-table":
         ids = ids % max(1, CACHED_TABLE_BYTES // (4 * width))
     feats, feed, out = (
         torch.from_numpy(array),
         _Feed(ids, width, context),
-        torch.empty(ids.shape[1], width) if "out=" in way else None,
+        torch.empty(ids.shape[1], width) if way.endswith("-out") else None,
     )
     ways: dict[str, Callable[[], Any]] = {
-        "feats[ids]": lambda: feats[feed()],
-        "index_select": lambda: torch.index_select(feats, 0, feed()),
-        "index_select(out=)": lambda: torch.index_select(feats, 0, feed(), out=out),
+        "indexing": lambda: feats[feed()],
+        "select": lambda: torch.index_select(feats, 0, feed()),
+        "select-out": lambda: torch.index_select(feats, 0, feed(), out=out),
         "embedding": lambda: F.embedding(feed(), feats),
-        "np.take": lambda: np.take(array, feed().numpy(), axis=0),
-        "gather_rows": lambda: gather_rows(feats, feed()),
-        "gather_rows(out=)": lambda: gather_rows(feats, feed(), out=out),
+        "take": lambda: np.take(array, feed().numpy(), axis=0),
+        "gather-rows": lambda: gather_rows(feats, feed()),
+        "gather-rows-out": lambda: gather_rows(feats, feed(), out=out),
     }
     return Subject(ways[way], feed.error, 0)
 
@@ -143,9 +143,9 @@ def stage(data: Tables, context: Context, name: str) -> Subject:
     def copy_ids() -> Tensor:
         return buffer.copy_(on_device[feed().data_ptr()])
 
-    if name == "copy ids":
+    if name == "copy-ids":
         return Subject(copy_ids, lambda result: float(not torch.equal(result, feed.last)), 0)
-    if name == "stage rows":
+    if name == "stage-rows":
         rows = feats[feed()]
         return Subject(lambda: staging.copy_(rows), feed.error, 0)
     return Subject(lambda: staging.copy_(feats[copy_ids()]), feed.error, 0)

@@ -1,0 +1,11 @@
+"""The config section `calibrate`. config/config.yaml explains each key."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from convlab.config.types import Count, Section
+
+
+class CalibrateSection(Section):
+    comparisons: Annotated[Count, Field(le=10_000)]
