@@ -1,27 +1,58 @@
+import signal
+
+# Ctrl-C while the workflow loads has nothing to clean up, and Snakemake would print a traceback for it.
+on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
+
 from snakemake.utils import min_version
 
 min_version("9.13")
 
-from convlab.experiments import ON_REQUEST, PUZZLES
+from convlab.pipeline.progress import Progress
 from convlab.pipeline.session import Session
 
 # Reads and validates config/config.yaml, any --configfile and any --config, before any job starts.
-session = Session(workflow, checkpoints)
+session = Session(workflow, checkpoints, config)
+progress = Progress(session, workflow)
 RUN = session.run
+
+
+include: "rules/machine.smk"
+include: "rules/build.smk"
+include: "rules/measure.smk"
+include: "rules/report.smk"
 
 
 rule all:
     default_target: True
     input:
-        RUN / "report.html",
+        rules.report.output,
+        session.all_figures,
     localrule: True
 
 
-include: "rules/machine.smk"
-include: "rules/build.smk"
-include: "rules/experiments.smk"
-include: "rules/report.smk"
+# These differ in what they have measured first, which the session works out from their names.
+for target in ["figures", *session.targets]:
+
+    rule:
+        name:
+            target
+        input:
+            rules.report.output,
+            session.all_figures,
+        localrule: True
+
+
+onstart:
+    progress.start()
 
 
 onsuccess:
+    progress.stop()
     session.print_outcome()
+
+
+onerror:
+    progress.stop()
+
+
+signal.signal(signal.SIGINT, on_interrupt)

@@ -1,13 +1,17 @@
 rule compile:
+    input:
+        session.build_files,
     output:
-        RUN / "builds/{build}/build.json",
+        directory(RUN / "builds/{build}"),
+    log:
+        RUN / "logs/compile/{build}.log",
     wildcard_constraints:
         build="[A-Za-z0-9-]+",
+    priority: 1  # a job that measures takes every core, and would leave some idle between builds
     resources:
         mem_mb=3000,
         runtime=int(session.config.budget.compile_seconds / 60) + 5,
     params:
-        build=lambda wildcards: session.plan.build(wildcards.build),
-        setting=lambda wildcards: session.plan.setting,
+        task=session.compilation,
     script:
         "../scripts/compile.py"

@@ -2,6 +2,8 @@
 checkpoint describe_machine:
     output:
         session.machine_file,
+    log:
+        RUN / "logs/describe_machine.log",
     resources:
         mem_mb=1000,
         runtime=5,

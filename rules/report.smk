@@ -1,47 +1,65 @@
-rule publish:
+rule summarise:
     input:
-        lambda wildcards: session.plan.stamps(*PUZZLES),
+        session.samples,
     output:
-        report(RUN / "report.html", category="Report"),
-        report(RUN / "verdicts.csv", category="Tables"),
-        report(RUN / "summary.csv", category="Tables"),
-        report(directory(RUN / "figures"), patterns=["{name}.svg"], category="Figures"),
-        RUN / "report.md",
+        summary=report(RUN / "summary.csv", category="Tables"),
+        verdicts=report(RUN / "verdicts.csv", category="Tables"),
+    log:
+        RUN / "logs/summarise.log",
     localrule: True
     params:
-        run=lambda wildcards: RUN,
-        planned=lambda wildcards: list(session.plan.jobs),
+        changes=session.update,
+        record=session.record_state,
         code=session.report_code,
     script:
-        "../scripts/publish.py"
+        "../scripts/summarise.py"
 
 
-rule publish_experiment:
-    input:
-        lambda wildcards: session.plan.stamps(wildcards.experiment),
-    output:
-        touch(RUN / "stamps/{experiment}.reported"),
-    wildcard_constraints:
-        experiment="|".join(PUZZLES + ON_REQUEST),
-    localrule: True
-    params:
-        run=lambda wildcards: RUN,
-        planned=lambda wildcards: list(session.plan.jobs),
-        code=session.report_code,
-    script:
-        "../scripts/publish.py"
+for experiment in session.targets:
+
+    rule:
+        name:
+            f"plot_{experiment}"
+        input:
+            rules.summarise.output.summary,
+        output:
+            [report(path, category="Figures") for path in session.figures(experiment, ["svg"])],
+            session.figures(experiment, ["pdf", "png"]),
+            section=session.section(experiment),
+        log:
+            RUN / f"logs/plot_{experiment}.log",
+        localrule: True
+        script:
+            "../scripts/plot.py"
 
 
-# With no output it always runs, and with no input it cannot set off a build or a timing.
 rule report:
     input:
-        session.stamps_unless_stored,
+        rules.summarise.output,
+        session.all_figures,
+        sections=session.sections,
+    output:
+        RUN / "report.md",
+        RUN / "summary.txt",
+        RUN / "tables/machine.tex",
+        RUN / "jobs.csv",
+        page=report(RUN / "report.html", category="Report"),
+    log:
+        RUN / "logs/report.log",
     localrule: True
-    params:
-        run=lambda wildcards: RUN,
-        planned=None,
     script:
-        "../scripts/publish.py"
+        "../scripts/report.py"
 
 
-use rule report as figures
+# Further pages of a figure, the figures of your own shapes and most tables have names that depend on the run.
+rule figure_or_table:
+    input:
+        rules.summarise.output.summary,
+        sections=session.sections_of_product,
+    output:
+        RUN / "{folder,figures|tables}/{name,[^/]+}.{suffix,pdf|svg|png|tex}",
+    log:
+        RUN / "logs/{folder}/{name}.{suffix}.log",
+    localrule: True
+    script:
+        "../scripts/figure_or_table.py"

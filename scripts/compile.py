@@ -1,8 +1,10 @@
+from pathlib import Path
 from typing import Any
 
-from convlab.pipeline import jobs
+from convlab.pipeline import building
+from convlab.pipeline.script import rule_script
 
 snakemake: Any  # put here by Snakemake
 
-with jobs.rule_script():
-    jobs.compile_build(snakemake.params.build, snakemake.params.setting, snakemake.output[0])
+with rule_script(snakemake, snakemake.params.task.build.name):
+    building.compile_build(snakemake.params.task, Path(snakemake.output[0]))

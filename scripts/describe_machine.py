@@ -1,8 +1,10 @@
+from pathlib import Path
 from typing import Any
 
-from convlab.pipeline import jobs
+from convlab.pipeline import building
+from convlab.pipeline.script import rule_script
 
 snakemake: Any  # put here by Snakemake
 
-with jobs.rule_script():
-    jobs.describe_machine(snakemake.params.compilers, snakemake.output[0])
+with rule_script(snakemake):
+    building.describe_machine(snakemake.params.compilers, Path(snakemake.output[0]))

@@ -8,7 +8,9 @@ import tempfile
 import time
 
 import pytest
-from support import ROOT, TINY, load_run, snakemake, write_config
+from support import ROOT, TINY, snakemake, write_config
+
+from convlab.experiments import open_run
 
 SEARCH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
 
@@ -54,10 +56,11 @@ def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
         "--slurm-status-command=squeue",
         "--slurm-init-seconds-before-status-checks=1",
         "--seconds-between-status-checks=1",
+        *("--set-resources", "time:runtime=30", "measure_limits:runtime=40"),
     ]
     snakemake(tmp_path, *arguments, env=cluster)
-    run = load_run(tmp_path / "results/tiny")
-    assert run.group("flags", "matrix").case("gcc | O2 | rows-int-plain").ok
+    run = open_run(tmp_path / "results/tiny")
+    assert run.group("flags", "matrix").case("build:gcc | O2 | rows-int-plain").ok
     cores = len(os.sched_getaffinity(0))
     assert run.host["affinity"] == cores
 
@@ -68,8 +71,8 @@ def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
         (comment.split("_wildcards")[0], int(cpus), *rest)
         for comment, cpus, *rest in (line.split("|") for line in lines)
     )
-    assert [job[:2] for job in jobs] == [("rule_compile", 1)] * 2 + [("rule_describe_machine", cores)] + [
-        ("rule_time", cores)
-    ] * 2
-    assert jobs[-1][2:] == ("2:00:00", "10000M")
+    assert [job[:2] for job in jobs] == [("rule_compile", 1)] * 2 + [
+        (f"rule_{name}", cores) for name in ("describe_machine", "measure_flags", "measure_limits")
+    ]
+    assert [job[2:] for job in jobs[-2:]] == [("30:00", "10000M"), ("40:00", "10000M")]
     assert "Nothing to be done" in snakemake(tmp_path, *arguments, env=cluster)

@@ -12,32 +12,26 @@ from types import SimpleNamespace
 import pandas as pd
 import psutil
 import pytest
-from support import ROOT, TINY, load_run, plan_for, snakemake, snakemake_command, write_config
+from support import (
+    FIXTURE,
+    PUZZLES,
+    ROOT,
+    TINY,
+    jobs_in,
+    record_of,
+    snakemake,
+    snakemake_command,
+    write_config,
+)
 
 from convlab import store
 from convlab.cli import main
-from convlab.config.loading import load_config
-from convlab.convolution.cases import TUNED
 from convlab.errors import UserError
-from convlab.experiments import PUZZLES
-from convlab.machine.host import describe
-from convlab.pipeline.session import check_run_folder
+from convlab.experiments import open_run
+from convlab.pipeline.invocation import check_run_folder
 
 SMOKE = ["--cores", "2", "--configfile", "config/smoke.yaml", "examples/kernel/config.yaml"]
 ODD = "$(touch pwned); {x} <script>_100% é"
-
-
-def record_of(run):
-    return {
-        path: path.read_bytes()
-        for folder in ("samples", "cases", "jobs")
-        for path in (run / folder).iterdir()
-    }
-
-
-def jobs_in(output):
-    table = output.partition("Job stats:")[2].partition("total")[0]
-    return {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", table, re.M)}
 
 
 def assert_apart(*runs):
@@ -86,19 +80,60 @@ def test_a_second_run_has_no_job(checkout):
 
 
 def test_snakemakes_own_report(checkout):
-    snakemake(checkout, "--report", "workflow.html", *SMOKE[2:], root=checkout)
+    snakemake(checkout, "flags", "--report", "workflow.html", *SMOKE[2:], root=checkout)
     assert "flags-matrix" in (checkout / "workflow.html").read_text()
+
+
+def test_the_rule_graph_shows_the_work(checkout):
+    graph = snakemake(checkout, "--rulegraph", *SMOKE, root=checkout)
+    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
+    edges = {(names[first], names[second]) for first, second in re.findall(r"(\d+) -> (\d+)", graph)}
+    assert {("compile", "measure_flags"), ("measure_flags", "bisect"), ("bisect", "summarise")} <= edges
+    for name in PUZZLES:
+        assert set(pairwise([f"measure_{name}", "summarise", f"plot_{name}", "report"])) <= edges
+
+
+def test_lint_finds_only_the_missing_conda_environments(checkout):
+    findings = re.findall(r"^ +\* (.*)", snakemake(checkout, "--lint", root=checkout, check=False), re.M)
+    assert set(findings) == {"Specify a conda environment or container for each rule.:"}
+
+
+def test_each_job_reports_what_it_used(checkout):
+    jobs = pd.read_csv(checkout / "results/my-kernels/jobs.csv")
+    assert {"compile", "bisect", "measure_gather", "summarise", "plot_flags", "report"} <= set(jobs.rule)
+    assert (jobs[["wall_s", "cpu_s", "peak_bytes"]] > 0).all(axis=None)
+    assert jobs.set_index("job").peak_bytes["gather"] > 2 * 50_000 * 100 * 4  # its two tables
+
+
+def test_a_dry_run_changes_nothing(checkout):
+    def listing():
+        return {path: path.stat().st_mtime_ns for path in (checkout / "results").rglob("*")}
+
+    before = listing()
+    assert (
+        jobs_in(snakemake(checkout, "-n", *SMOKE, "--config", "seed=5", root=checkout))["measure_gather"] == 1
+    )
+    assert listing() == before
+
+
+def test_workers_use_the_runs_own_copy_of_the_operators(checkout, tmp_path):
+    before = store.stored_jobs(checkout / "results/my-kernels")
+    env = {"CONVLAB_CACHE": str(tmp_path)}
+    snakemake(checkout, "gather", "--forcerun", "measure_gather", *SMOKE, root=checkout, env=env)
+    after = store.stored_jobs(checkout / "results/my-kernels")
+    assert [job for job in after if after[job] != before[job]] == ["gather"]
+    assert not (tmp_path / "ops").exists()
 
 
 def test_figures_never_cost_a_sample(checkout):
     run = checkout / "results/my-kernels"
     before, figures = record_of(run), sorted(run.glob("figures/[!.]*"))
-    for folder in (run / "figures", run / "builds", run / "stamps", checkout / ".snakemake"):
+    for folder in (run / "figures", run / "builds", run / "measured", checkout / ".snakemake"):
         shutil.rmtree(folder)
     for script in (checkout / "scripts").iterdir():
         script.touch()
     output = snakemake(checkout, "figures", "--cores", "2", "--config", "run=my-kernels", root=checkout)
-    assert jobs_in(output) == {"figures": 1}
+    assert set(jobs_in(output)) <= {"figures", "report", "summarise", *(f"plot_{name}" for name in PUZZLES)}
     assert sorted(run.glob("figures/[!.]*")) == figures
     assert record_of(run) == before
 
@@ -113,10 +148,15 @@ def test_a_new_flag_set_costs_only_its_builds_and_odd_names_stay_text(tmp_path):
     [run] = (tmp_path / "results").iterdir()
     before = store.stored_jobs(run)
     write_config(tmp_path, TINY, base, {"flags": {"sets": {f"={ODD}": "-O1 '-DA=$(touch pwned);{}'"}}})
-    assert jobs_in(snakemake(tmp_path, *arguments)) == {"compile": 2, "time": 1, "publish": 1, "all": 1}
+    assert jobs_in(snakemake(tmp_path, *arguments)) == {"compile": 2} | dict.fromkeys(
+        ("measure_flags", "summarise", "plot_flags", "report", "all"), 1
+    )
     assert [job for job, info in store.stored_jobs(run).items() if info != before[job]] == ["flags"]
-    statuses = {case.variant: case.status for case in load_run(run).group("flags", "matrix").listed()}
+    statuses = {case.variant: case.status for case in open_run(run).group("flags", "matrix").listed()}
     assert (statuses[f"gcc | ={ODD} | rows-int-plain"], statuses["gcc | O2 | broken"]) == ("ok", "failed")
+    log = next(run.glob("logs/compile/gcc-O2-broken-*.log")).read_text()
+    assert "$ g++ -O2" in log
+    assert "    1 | #error planted" in log
     assert "touch pwned" in (run / "figures/flags-matrix.svg").read_text()
     assert not list(tmp_path.rglob("pwned"))
     [kept] = (run / "replaced").iterdir()
@@ -144,7 +184,7 @@ def test_an_interrupted_run_carries_on(tmp_path, stop):
     arguments = ["--cores", "2", "--configfile", write_config(tmp_path, TINY, {"timing": {"rounds": 10}})]
     run = tmp_path / "results/tiny"
     with subprocess.Popen(snakemake_command(*arguments), cwd=tmp_path, start_new_session=True) as process:
-        wait_until(lambda: list(run.glob("stamps/*")) and len(workers_in(tmp_path)) > 2)
+        wait_until(lambda: list(run.glob("jobs/*.json")) and len(workers_in(tmp_path)) > 2)
         if stop == "kill -9":
             process.kill()  # Snakemake alone: its jobs must notice by themselves
         else:
@@ -154,7 +194,11 @@ def test_an_interrupted_run_carries_on(tmp_path, stop):
     if stop == "kill -9":
         assert "--unlock" in snakemake(tmp_path, *arguments, check=False)
         snakemake(tmp_path, *arguments, "--unlock")
-    snakemake(tmp_path, *arguments)
+    for leftover in (run / "samples/.flags.csv.4194305.part", tmp_path / ".convlab-abc.4194305.part/a.o"):
+        leftover.parent.mkdir(exist_ok=True)
+        leftover.touch()
+    snakemake(tmp_path, *arguments, env={"TMPDIR": str(tmp_path)})
+    assert not list(tmp_path.rglob("*.part"))
     assert finished.items() <= store.stored_jobs(run).items()
     assert set(store.stored_jobs(run)) == {"limits", "flags"}
 
@@ -191,35 +235,75 @@ def test_a_full_disk_or_read_only_folder_stops_before_any_job(tmp_path, monkeypa
         check_run_folder(tmp_path / "results/new")
 
 
-def outdated(before, after):
-    """The jobs and the builds whose fingerprints differ."""
-    jobs = {name for name, job in after.jobs.items() if job.fingerprint != before.jobs[name].fingerprint}
-    return jobs, {build.name for folder, build in after.builds.items() if folder not in before.builds}
+def test_ctrl_c_while_the_workflow_loads_is_quiet(tmp_path):
+    compiler = tmp_path / "interrupting-cc"
+    compiler.write_text("#!/bin/sh\nkill -INT $PPID\n")
+    compiler.chmod(0o755)
+    output = snakemake(tmp_path, "-n", check=False, env={"CXX": str(compiler)})
+    assert "Traceback" not in output
 
 
-def test_a_new_compiler_torch_or_cpu_outdates_what_depends_on_it():
-    config, host = load_config(local=False), describe(["c++", "g++", "clang++"])
-    before = plan_for(config)
-    jobs, builds = outdated(before, plan_for(config, compilers=host.compilers | {"clang++": "clang 99"}))
-    assert jobs == {"flags"}
-    assert {name.split(" | ")[0] for name in builds} == {"clang"}
-    jobs, builds = outdated(before, plan_for(config, versions=host.versions | {"torch": "9"}))
-    assert set(before.jobs) - jobs == {"limits", "flags-cause", "calibrate"}
-    assert {name for name in builds if not name.startswith("route")} == {TUNED.name, "FFT extension"}
-    jobs, builds = outdated(before, plan_for(config, cpu_id="another"))
-    assert jobs == set(before.jobs)
-    assert "gcc | native | rows-int-plain" in builds
-    assert "gcc | O2 | rows-int-plain" not in builds
+def test_samples_are_timed_again_only_for_a_reason(tmp_path):
+    run = tmp_path / "results/tiny"
+    arguments = [
+        "--cores",
+        "1",
+        "--configfile",
+        write_config(tmp_path, TINY, {"calibrate": {"comparisons": 1}}),
+    ]
+    snakemake(tmp_path, "all", "calibrate", *arguments)
+    before = record_of(run)
+    shutil.rmtree(run / "measured")
+    snakemake(tmp_path, *arguments)
+    assert record_of(run) == before
+
+    # A job that was not asked for stays, marked, when what it depends on changes.
+    write_config(tmp_path, TINY, {"calibrate": {"comparisons": 2}})
+    output = snakemake(tmp_path, *arguments)
+    assert record_of(run) == before
+    summary = pd.read_csv(run / "summary.csv")
+    assert set(summary[summary.warning == "outdated"].experiment) == {"calibrate"}
+    assert "calibrate: These samples are outdated" in output
+    for shown in ("report.html", "figures/calibration.svg", "tables/calibration.tex"):
+        assert "Outdated samples" in (run / shown).read_text()
+
+    snakemake(tmp_path, "--forcerun", "time", *arguments)
+    assert {path.stem for path, content in record_of(run).items() if content != before[path]} == {
+        "flags",
+        "limits",
+    }
 
 
-def test_editing_a_kernels_header_outdates_only_its_builds(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    config = load_config(["examples/kernel/config.yaml"])
-    before = plan_for(config)
-    assert before.jobs
-    with (tmp_path / "examples/kernel/include/axpy.h").open("a") as header:
-        header.write("// edited\n")
-    jobs, builds = outdated(before, plan_for(config))
-    assert jobs == {"flags", "threads-scaling", "algorithms-sweep", "algorithms-workloads"}
-    assert {name.split(" | ")[-1] for name in builds} == {"rows"}
+def test_any_figure_or_table_of_a_stored_run_by_its_path(tmp_path):
+    run = shutil.copytree(FIXTURE.with_name("skylake"), tmp_path / "results/theirs")
+    before = record_of(run)
+    products = ["figures/algorithms-map.pdf", "figures/algorithms-workload-resnet-56.png", "tables/noise.tex"]
+    output = snakemake(tmp_path, "--cores", "2", *(f"results/theirs/{product}" for product in products))
+    assert set(jobs_in(output)) == {"summarise", "plot_algorithms", "figure_or_table"}
+    assert all((run / product).stat().st_size for product in products)
+    assert record_of(run) == before
+    refusal = snakemake(tmp_path, "--cores", "2", "results/theirs/tables/algorithms-case.tex", check=False)
+    assert 'Did you mean "algorithms-cases"?' in refusal
+
+
+def test_another_workflow_uses_this_one_as_a_module(tmp_path):
+    (tmp_path / "config").mkdir()
+    write_config(tmp_path / "config", {"samples": ["a", "b"], "seed": "theirs"}, name="config.yaml")
+    (tmp_path / "Snakefile").write_text(f"""
+configfile: "config/config.yaml"
+
+module convlab:
+    snakefile: {str(ROOT / "Snakefile")!r}
+    config: {TINY | {"run": 7, "a_key_of_theirs": 1}!r}
+
+use rule * from convlab as convlab_*
+
+rule count:
+    default_target: True
+    input: "results/7/summary.csv"
+    output: "count.txt"
+    shell: "grep -c ^flags {{input}} > {{output}}"
+""")
+    jobs = jobs_in(snakemake(tmp_path, "--cores", "2", "--config", "theirs=1", root=tmp_path))
+    assert {name for name in jobs if "measure" in name} == {"convlab_measure_flags", "convlab_measure_limits"}
+    assert (tmp_path / "count.txt").read_text() == "2\n"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from convlab.config.loading import read_layer
+from convlab.config.reading import NOT_UTF_8
 from convlab.errors import UserError
 from convlab.paths import WORKFLOW
 
@@ -27,6 +28,10 @@ def run_workflow(arguments: list[str]) -> NoReturn:
     parser.add_argument("--configfile", "--configfiles", nargs="*", type=Path, default=[])
     for path in parser.parse_known_args(arguments)[0].configfile:
         read_layer(path)
+        try:
+            path.read_text(encoding="utf-8")  # as Snakemake will
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path}: {NOT_UTF_8}.") from error
     os.execv(
         sys.executable,
         [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile"), *arguments],

@@ -1,28 +1,40 @@
 """A config and a machine to jobs and builds, each named by a fingerprint of all that it depends on.
 
-Snakemake cannot see imported modules, headers, compilers or the CPU, and forgets parameters along with
-.snakemake/. A fingerprint in the output's name makes it rerun exactly what is out of date regardless.
+Snakemake cannot see imported modules, compilers or the CPU, and forgets parameters along with .snakemake/.
+A fingerprint in the output's name makes it rerun exactly what is out of date regardless.
 """
 
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from convlab import store
+from convlab.analysis.experiment import Experiment
 from convlab.config.schema import Config
-from convlab.convolution.cases import COMPILER, PROBES, TUNED, Setting
-from convlab.experiments import ON_REQUEST, PUZZLES, jobs_of
-from convlab.experiments.flags.cases import CAUSE_JOB
-from convlab.experiments.flags.matrix import enabled
-from convlab.files import content_fingerprint, fingerprint, slug
-from convlab.machine.host import Host
-from convlab.measure.model import Group, modules_of
-from convlab.paths import PACKAGE
-from convlab.toolchain.spec import Build, build_fingerprint
+from convlab.config.types import enabled
+from convlab.files import fingerprint, read_json, slug
+from convlab.imports import own_code
+from convlab.machine.host import PACKAGES, Host
+from convlab.measure.model import Group, Search, modules_of
+from convlab.measure.setting import Setting
+from convlab.toolchain.dependencies import build_fingerprint, files_of
+from convlab.toolchain.own_builds import COMPILER, PROBES
+from convlab.toolchain.spec import Build
 
-WITHOUT_TORCH = ("conv_data", "native", "probes")
-OPTIONAL_PACKAGES = {"opencv_conv": "opencv-python-headless", "onnx_conv": "onnxruntime"}
+HARNESS = ("convlab.measure.harness", "convlab.measure.server")
+BISECTION = "convlab.diagnose.bisection"
+CALLS_PROBES = "convlab.convolution.native"
+BISECT = "bisect"
+MEASURED_FILES = ("samples.csv", "cases.csv", "job.json")  # in the order of store.job_files
+
+
+@dataclass(frozen=True)
+class PlannedBuild:
+    build: Build
+    files: list[Path]
+    needs_torch: bool
+    folder: Path
 
 
 @dataclass(frozen=True)
@@ -30,86 +42,104 @@ class Job:
     name: str
     experiment: str
     groups: list[Group]
-    builds: dict[Build, Path]  # each build's record
+    builds: dict[Build, Path]  # each build's folder
     fingerprint: str
+    after: str | None  # for a bisection, the job whose gap it explains
+
+    @property
+    def folder(self) -> Path:
+        """Of its outputs, within the run."""
+        return Path("measured", BISECT if self.after else self.experiment, f"{self.name}.{self.fingerprint}")
 
 
-@cache
-def code_fingerprint(*folders: str) -> str:
-    files = (path for folder in folders for path in sorted((PACKAGE / folder).rglob("*")))
-    return content_fingerprint(path for path in files if path.is_file() and path.suffix != ".pyc")
-
-
-def run_folder(config: Config) -> Path:
+def run_folder(name: str) -> Path:
     # Snakemake would take braces for a wildcard, and angle brackets for a path variable.
-    return Path("results") / "".join(quote(c) if c in "{}<>" else c for c in config.run)
+    return Path("results") / "".join(quote(c) if c in "{}<>" else c for c in name)
 
 
-def compilers_of(config: Config) -> list[str]:
-    named = [kernel.compiler for kernel in enabled(config.kernels).values() if kernel.compiler]
-    return sorted({COMPILER, *named, *(enabled(config.flags.compilers).values() if config.flags else ())})
+def compilers_of(config: Config, experiments: Iterable[Experiment]) -> list[str]:
+    found = {COMPILER, *(kernel.compiler for kernel in enabled(config.kernels).values() if kernel.compiler)}
+    for experiment in experiments:
+        if section := experiment.section_of(config):
+            found.update(experiment.compilers(section))
+    return sorted(found)
 
 
 class Plan:
-    def __init__(self, config: Config, host: Host, cores: int | None) -> None:
+    """An experiment is planned when it is first asked for."""
+
+    def __init__(
+        self, config: Config, experiments: Mapping[str, Experiment], host: Host, cores: int | None
+    ) -> None:
         threads = config.timing.threads or min(cores or host.usable_cores, host.usable_cores)
-        self.setting = Setting(config, host, threads)
-        self.run = run_folder(config)
-        self.builds: dict[str, Build] = {}
+        self.setting, self.experiments = Setting(config, host, threads), experiments
+        self.run = run_folder(config.run)
+        self._jobs: dict[str, list[Job]] = {}
+        self._builds: dict[Build, PlannedBuild] = {}
+        self._builds_by_folder: dict[str, PlannedBuild] = {}
 
-    @cached_property
-    def jobs(self) -> dict[str, Job]:
-        return {
-            name: self._job(name, experiment, groups)
-            for experiment in ("limits", *PUZZLES, *ON_REQUEST)
-            for name, groups in jobs_of(experiment, self.setting).items()
-        }
+    def jobs(self, experiments: Iterable[str]) -> list[Job]:
+        return [job for name in experiments for job in self._jobs_of(name)]
 
-    def build(self, folder: str) -> Build:
-        assert self.jobs  # planning them registers the builds
-        return self.builds[folder]
+    def job(self, name: str) -> Job:
+        return next(
+            job
+            for experiment in self._likeliest(name)
+            for job in self._jobs_of(experiment)
+            if job.name == name
+        )
 
-    def stamps(self, *experiments: str) -> list[Path]:
-        """The files that stand for these experiments' jobs being done and up to date.
+    def build(self, folder: str) -> PlannedBuild:
+        for experiment in self.experiments:
+            if folder not in self._builds_by_folder:
+                self._jobs_of(experiment)
+        return self._builds_by_folder[folder]
 
-        The record itself is no rule's output, since Snakemake deletes outputs before it reruns a job.
-        """
-        stored, stamps = store.stored_jobs(self.run), []
-        for job in self.jobs.values():
-            if job.experiment in ("limits", *experiments):
-                stamps.append(self.run / "stamps" / f"{job.name}.{job.fingerprint}")
-                if stored.get(job.name, {}).get("fingerprint") != job.fingerprint:
-                    stamps[-1].unlink(missing_ok=True)
-        return stamps
+    def _likeliest(self, job: str) -> list[str]:
+        """A job's name mostly starts with its experiment's, which spares planning the others."""
+        return sorted(self.experiments, key=lambda name: not job.startswith(name))
 
-    def _record_of(self, build: Build) -> Path:
-        folder = f"{slug(build.name)}-{build_fingerprint(build, self.setting.host)}"
-        self.builds[folder] = build
-        return self.run / "builds" / folder / "build.json"
+    def _jobs_of(self, name: str) -> list[Job]:
+        if name not in self._jobs:
+            experiment = self.experiments[name]
+            section = experiment.section_of(self.setting.config)
+            is_off = experiment.section and not section
+            found = {} if is_off else experiment.jobs(section, self.setting)
+            self._jobs[name] = [self._job(job, experiment, work) for job, work in found.items() if work]
+        return self._jobs[name]
 
-    def _job(self, name: str, experiment: str, groups: list[Group]) -> Job:
+    def _plan_build(self, build: Build) -> PlannedBuild:
+        files = files_of(build)
+        digest = build_fingerprint(build, files, self.setting.host)
+        folder = self.run / "builds" / f"{slug(build.name)}-{digest}"
+        limit, record = self.setting.config.budget.compile_seconds, folder / "build.json"
+        if record.exists() and read_json(record).get("timed_out_after", limit) < limit:
+            folder = folder.with_name(f"{slug(build.name)}-{fingerprint(digest, limit)}")
+        return PlannedBuild(build, files.paths, files.needs_torch, folder)
+
+    def _folders_of(self, builds: list[Build]) -> dict[Build, Path]:
+        with ThreadPoolExecutor() as pool:  # each may wait for a compiler to list its headers
+            for planned in pool.map(self._plan_build, set(builds) - set(self._builds)):
+                self._builds[planned.build] = self._builds_by_folder[planned.folder.name] = planned
+        return {build: self._builds[build].folder for build in builds}
+
+    def _job(self, name: str, experiment: Experiment, work: list[Group] | Search) -> Job:
         config, host = self.setting.config, self.setting.host
-        subjects = [module.rpartition(".")[2] for module in modules_of(groups)]
-        needed = dict.fromkeys(case.build for group in groups for case in group.cases if case.build)
-        builds = {build: self._record_of(build) for build in [*needed, *[PROBES] * ("native" in subjects)]}
-        code = [
-            "measure",
-            "convolution",
-            *["ops"] * (TUNED in builds),
-            *["diagnose"] * (name == CAUSE_JOB),
-        ]
-        packages = [
-            "python",
-            "numpy",
-            "scipy",
-            *(OPTIONAL_PACKAGES[s] for s in subjects if s in OPTIONAL_PACKAGES),
-        ]
-        packages += ["torch"] * any(subject not in WITHOUT_TORCH for subject in subjects)
+        after = work.after if isinstance(work, Search) else None
+        groups = list(map(experiment.labelled, [work.group] if isinstance(work, Search) else work))
+        modules = [*HARNESS, *modules_of(groups)]
+        needed = [case.build for group in groups for case in group.cases if case.build]
+        if CALLS_PROBES in modules:
+            needed.append(PROBES)
+        if after:
+            modules.append(BISECTION)
+        builds, code = self._folders_of(needed), own_code(*modules)
+        packages = ["python", *(PACKAGES[module] for module in sorted(code.packages) if module in PACKAGES)]
         digest = fingerprint(
             groups,
-            [record.parent.name for record in builds.values()],
+            [folder.name for folder in builds.values()],
             (config.seed, config.timing.model_dump(exclude={"threads"}), config.budget),
-            (host.cpu_id, [host.versions[package] for package in packages]),
-            code_fingerprint(*code),
+            (host.cpu_id, [host.versions.get(package) for package in packages]),
+            code.fingerprint,
         )
-        return Job(name, experiment, groups, builds, digest)
+        return Job(name, experiment.name, groups, builds, digest, after)

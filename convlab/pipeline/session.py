@@ -1,61 +1,80 @@
-"""One invocation of Snakemake, as the Snakefile sees it."""
+"""One invocation of Snakemake, as the rules see it: their inputs, and what their scripts are handed."""
 
 import os
-import shutil
 import sys
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import ancient
+
 from convlab import store
-from convlab.config.loading import load_config
+from convlab.analysis.experiment import Role
 from convlab.errors import UserError
-from convlab.experiments import PUZZLES
-from convlab.files import fingerprint, read_json
+from convlab.experiments import registry
+from convlab.files import content_fingerprint, fingerprint, read_json
+from convlab.imports import own_code
 from convlab.machine.host import Host, describe
-from convlab.pipeline.plan import Plan, code_fingerprint, compilers_of, run_folder
+from convlab.paths import PACKAGE
+from convlab.pipeline.building import Compilation
+from convlab.pipeline.invocation import check_run_folder, config_of, targets_of
+from convlab.pipeline.measuring import Measurement
+from convlab.pipeline.plan import BISECT, MEASURED_FILES, Job, Plan, compilers_of, run_folder
+from convlab.pipeline.reporting import Update
+from convlab.pipeline.targets import REDRAWING_RULES, owners, request_of
 
-LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
-
-
-def _without_null_words(value: Any) -> Any:
-    """Snakemake hands --config values over as strings, null included."""
-    if isinstance(value, dict):
-        return {str(key): _without_null_words(item) for key, item in value.items()}
-    return None if value == "null" else value
-
-
-def check_run_folder(run: Path) -> None:
-    if (run / "run.json").exists():
-        store.read_header(run)
-    nearest = next(folder for folder in (run, *run.parents) if folder.exists()).absolute()
-    if not os.access(nearest, os.W_OK):
-        raise UserError(f"{nearest}: is read-only. Make it writable, or use --directory to work elsewhere.")
-    if shutil.disk_usage(nearest).free < LEAST_FREE_BYTES:
-        raise UserError(f"{nearest}: the disk is full. Free some space, then run the same command.")
+EVERY_MEASURING_RULE = "time"  # in --set-resources, --set-threads and --forcerun
+FIGURE_FORMATS = ("pdf", "svg", "png")
 
 
 class Session:
-    def __init__(self, workflow: Any, checkpoints: Any) -> None:
+    def __init__(self, workflow: Any, checkpoints: Any, given: Mapping[str, Any]) -> None:
         self._workflow, self._checkpoints = workflow, checkpoints
+        self._named = workflow.modifier.modify_rulename  # a parent workflow may rename the rules
         self._plan: Plan | None = None
-        settings = workflow.config_settings
-        overrides = _without_null_words(dict(settings.config))
-        for argument in settings.config_args or ():
-            if argument.startswith("run="):  # as typed: Snakemake would turn 007 into 7
-                overrides["run"] = argument.removeprefix("run=")
         try:
-            self.config = load_config(settings.configfiles, overrides)
-            self.run = run_folder(self.config)
-            check_run_folder(self.run)
+            self.config = config_of(workflow, given)
+            self.run = run_folder(self.config.run)
+            if not workflow.remote_exec:
+                check_run_folder(self.run)
+            self.stored = store.stored_jobs(self.run)
         except UserError as error:
             print(error, file=sys.stderr, flush=True)
             os._exit(1)  # Snakemake would bury any exception, SystemExit too, under a traceback
-        self.compilers = compilers_of(self.config)
+        self.experiments = registry()
+        self.targets = [name for name, e in self.experiments.items() if e.role is not Role.YARDSTICK]
+        self.measuring_rules = {f"measure_{name}": name for name in self.experiments} | {BISECT: BISECT}
+        self.compilers = compilers_of(self.config, self.experiments.values())
         self._here = describe(self.compilers)
         # A cluster's nodes are described again when the software seen from here has changed.
         self.machine_file = self.run / "machine.json"
         self.software = fingerprint(self._here.versions, self._here.compilers)
-        self.report_code = code_fingerprint("analysis", "report")
+
+        rules = ("all", *self.targets, *REDRAWING_RULES, *(f"plot_{name}" for name in self.targets))
+        own_names = {self._named(rule): rule for rule in rules}
+        default = "all" if workflow.modifier.is_main_snakefile() else "the parent's default"
+        self._request = request_of(
+            [own_names.get(target, target) for target in targets_of(workflow) or [default]],
+            self.experiments,
+            {job["experiment"] for job in self.stored.values()},
+            is_copy=bool(self.stored) and not (self.run / "builds").exists(),
+        )
+        self._spread_settings()
+
+    def _spread_settings(self) -> None:
+        """What the command line says of `time` holds for each measuring rule that it says nothing else of."""
+        rules = list(map(self._named, self.measuring_rules))
+        alias, settings = self._named(EVERY_MEASURING_RULE), self._workflow.resource_settings
+        resources, threads = settings._parsed_overwrite_resources, settings._parsed_overwrite_threads
+        for rule in rules:
+            if alias in resources:
+                own, resources[rule] = resources.get(rule, {}), resources[alias].copy()
+                resources[rule].update(own)
+            if alias in threads:
+                threads.setdefault(rule, threads[alias])
+        if (dag := self._workflow.dag_settings) and alias in dag.forcerun:
+            dag.forcerun = {*dag.forcerun, *rules} - {alias}
 
     @property
     def on_cluster(self) -> bool:
@@ -71,22 +90,124 @@ class Session:
                 host, cores = Host(**read_json(self.machine_file)), None
             elif cores in (None, 1) and (self._workflow.dryrun or not self._workflow.executor_plugin):
                 # `-n` and `--report` stand in one core for a missing --cores, which would outdate the run.
-                cores = store.stored_jobs(self.run).get("limits", {}).get("threads")
-            self._plan = Plan(self.config, host, cores)
+                latest = max(self.stored.values(), key=lambda job: job["finished"], default={})
+                cores = latest.get("threads")
+            self._plan = Plan(self.config, self.experiments, host, cores)
         return self._plan
+
+    # Compiling. A change that matters changes the output's name, so the inputs' times are ignored.
+
+    def build_files(self, wildcards: Any) -> list[Any]:
+        paths = map(str, self.plan.build(wildcards.build).files)
+        return [ancient(path) for path in paths if not {"{", "<"} & set(path)]  # Snakemake would expand those
+
+    def compilation(self, wildcards: Any) -> Compilation:
+        build = self.plan.build(wildcards.build).build
+        return Compilation(build, self.plan.setting.host, self.config.budget.compile_seconds)
+
+    # Measuring
+
+    def measured(self, folder: str) -> list[Path]:
+        return [self.run / "measured" / folder / "{job}.{fingerprint}" / name for name in MEASURED_FILES]
+
+    def _outputs(self, job: Job) -> list[Path]:
+        return [self.run / job.folder / name for name in MEASURED_FILES]
+
+    def job_inputs(self, wildcards: Any) -> list[Any]:
+        job = self.plan.job(wildcards.job)
+        earlier = self._outputs(self.plan.job(job.after)) if job.after else []
+        return [ancient(path) for path in (*job.builds.values(), *earlier)]
 
     def whole_machine(self, wildcards: Any = None) -> int:
         """The threads of a job that must run alone."""
         return self.plan.setting.cores if self.on_cluster else self._workflow.cores
 
-    def stamps_unless_stored(self, wildcards: Any) -> list[Path]:
-        """Redrawing never costs a sample; only a run without any is measured first."""
-        return [] if store.stored_jobs(self.run) else self.plan.stamps(*PUZZLES)
+    def measurement(self, wildcards: Any) -> Measurement:
+        job, setting, dag = self.plan.job(wildcards.job), self.plan.setting, self._workflow.dag_settings
+        names = {
+            self._named(BISECT if job.after else f"measure_{job.experiment}"),
+            *map(str, self._outputs(job)),
+        }
+        is_forced = self._workflow.remote_exec or dag.forceall or not names.isdisjoint(map(str, dag.forcerun))
+        return Measurement(job, self.run, self._described, setting.host, setting.cores, is_forced)
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        return self.config.model_dump(mode="json")
+
+    # Reporting
+
+    @property
+    def _wanted_jobs(self) -> list[Job]:
+        return self.plan.jobs(self._request.experiments) if self._request.experiments else []
+
+    def _planned(self) -> dict[str, str]:
+        present = {job["experiment"] for job in self.stored.values()} | set(self._request.experiments)
+        return {
+            job.name: job.fingerprint
+            for job in self.plan.jobs(filter(present.__contains__, self.experiments))
+        }
+
+    def _kept_jobs(self) -> list[str]:
+        """The stored jobs that this invocation leaves as they are."""
+        wanted = {job.name for job in self._wanted_jobs}
+        cpu = self.plan.setting.host.cpu_id if wanted else None
+        planned = self._planned() if self._request.updates else self.stored
+        return [
+            name
+            for name, job in self.stored.items()
+            if name in planned and name not in wanted and cpu in (None, job["host"]["cpu_id"])
+        ]
+
+    def samples(self, wildcards: Any) -> list[Path]:
+        """A job that is not to be brought up to date is read from the record, which no rule makes."""
+        measured = [path for job in self._wanted_jobs for path in self._outputs(job)]
+        return measured + [path for job in self._kept_jobs() for path in store.job_files(self.run, job)]
+
+    def update(self, wildcards: Any) -> Update | None:
+        return Update(self._described, self._wanted_jobs, self._planned()) if self._request.updates else None
+
+    def record_state(self, wildcards: Any) -> str:
+        """Changes when the record needs attention that no input shows."""
+        unpublished = [
+            job.name
+            for job in self._wanted_jobs
+            if job.name not in self.stored and (self.run / job.folder).exists()
+        ]
+        return fingerprint(self._planned() if self._request.updates else None, unpublished)
+
+    @cached_property
+    def report_code(self) -> str:
+        packages = [f"convlab.experiments.{name}" for name in self.experiments]
+        drawing = [e.parts.partition(":")[0] for e in self.experiments.values() if e.parts]
+        templates = sorted((PACKAGE / "report/templates").iterdir())
+        return content_fingerprint(
+            [*own_code("convlab.pipeline.reporting", *packages, *drawing).files, *templates]
+        )
+
+    def figures(self, experiment: str, formats: Sequence[str] = FIGURE_FORMATS) -> list[Path]:
+        names = self.experiments[experiment].figures
+        return [self.run / "figures" / f"{name}.{suffix}" for name in names for suffix in formats]
+
+    def section(self, experiment: str) -> Path:
+        return self.run / "sections" / f"{experiment}.json"
+
+    def _plotted(self) -> list[str]:
+        present = {job.experiment for job in self._wanted_jobs}
+        present |= {self.stored[job]["experiment"] for job in self._kept_jobs()}
+        return [name for name in self.targets if name in present]
+
+    def sections(self, wildcards: Any) -> list[Path]:
+        return list(map(self.section, self._plotted()))
+
+    def all_figures(self, wildcards: Any) -> list[Path]:
+        return [path for name in self._plotted() for path in self.figures(name)]
+
+    def sections_of_product(self, wildcards: Any) -> list[Path]:
+        return list(map(self.section, owners(wildcards.name, self.experiments)))
 
     def print_outcome(self) -> None:
-        if (self.run / "summary.txt").exists():
-            print(
-                (self.run / "summary.txt").read_text(encoding="utf-8"),
-                f"Report: {self.run / 'report.html'}",
-                sep="\n",
-            )
+        """Unless only a single figure or table was asked for."""
+        page = self.run / "report.html"
+        if page.exists() and any(job.rule.name == "report" for job in self._workflow.dag.jobs):
+            print((self.run / "summary.txt").read_text(encoding="utf-8"), f"Report: {page}", sep="\n")

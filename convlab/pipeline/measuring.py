@@ -1,0 +1,185 @@
+"""What the rules that measure and bisect run."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from convlab import store
+from convlab.analysis.experiment import Experiment
+from convlab.analysis.run import Run
+from convlab.config.schema import Budget, Timing
+from convlab.diagnose.bisection import Bisection
+from convlab.errors import UserError
+from convlab.experiments import registry
+from convlab.files import read_json, write_text
+from convlab.machine.conditions import Conditions
+from convlab.machine.host import Host
+from convlab.machine.lock import machine_lock
+from convlab.measure.harness import Harness
+from convlab.measure.model import Group, modules_of
+from convlab.measure.trial import CaseKey, Result
+from convlab.paths import WORKFLOW
+from convlab.pipeline.building import check_cpu
+from convlab.pipeline.plan import MEASURED_FILES, Job
+from convlab.pipeline.script import Usage
+from convlab.toolchain.build import artifact_path
+from convlab.toolchain.own_builds import PROBES
+
+logger = logging.getLogger(__name__)
+SETTING_PREFIXES = (
+    "OMP_",
+    "GOMP_",
+    "KMP_",
+    "MKL_",
+    "ONEDNN_",
+    "DNNL_",
+    "ATEN_",
+    "MALLOC_",
+    "GLIBC_TUNABLES",
+    "LD_PRELOAD",
+    "CONVLAB_ARCH_FLAGS",
+)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    job: Job
+    run: Path
+    config: dict[str, Any]  # as the record keeps it
+    host: Host
+    cores: int
+    is_forced: bool
+
+
+def _portable(value: Any) -> Any:
+    """Shortens the paths of this machine, so that a run can be shared."""
+    if isinstance(value, dict):
+        return {key: _portable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_portable, value))
+    if not isinstance(value, str):
+        return value
+    environment = [(Path(sys.prefix), "$VIRTUAL_ENV/")] if sys.prefix != sys.base_prefix else []
+    for folder, short in [*environment, (Path.cwd(), ""), (Path.home(), "~/")]:
+        value = value.replace(f"{folder}/", short) if folder != folder.parent else value
+    return value
+
+
+def _revision() -> str | None:
+    if not (WORKFLOW / ".git").exists():
+        return None
+    command = "git describe --always --dirty"
+    return (
+        subprocess.run(command, shell=True, cwd=WORKFLOW, capture_output=True, text=True).stdout.strip()
+        or None
+    )
+
+
+def _undecided(experiment: Experiment, job: str, result: Result) -> Collection[CaseKey]:
+    """Judges the samples so far with the very code that will judge them in the report."""
+    cases, samples = store.tables(result.cases, result.samples)
+    run = Run(store.Record({}, {}, cases.assign(job=job), samples), {experiment.name: experiment})
+    return {(case.group_id, case.id, case.threads) for case in experiment.undecided(run)}
+
+
+def _with_builds(job: Job) -> tuple[list[Group], dict[str, Any], str | None]:
+    """The job's groups now that their builds have run, those builds' records, and the probes' library."""
+    built = {
+        build: (read_json(folder / "build.json"), artifact_path(build, folder))
+        for build, folder in job.builds.items()
+    }
+    probes = None
+    if PROBES in built:
+        record, artifact = built[PROBES]
+        if record["status"] != "ok":
+            raise UserError(
+                f"convlab needs a working C++ compiler (install g++, or set CXX): {record['reason']}"
+            )
+        probes = str(artifact)
+    groups = [
+        replace(
+            group, cases=tuple(case.built(*built[case.build]) if case.build else case for case in group.cases)
+        )
+        for group in job.groups
+    ]
+    return groups, {build.name: record for build, (record, _) in built.items()}, probes
+
+
+def _time(task: Measurement, usage: Usage) -> list[str]:
+    """The contents of the job's files."""
+    job, timing, budget = task.job, Timing(**task.config["timing"]), Budget(**task.config["budget"])
+    groups, builds, probes = _with_builds(job)
+    info: dict[str, Any] = {"builds": builds}
+    with machine_lock(timing=True):
+        started, conditions = datetime.now(UTC), Conditions()
+        options = modules_of(groups), task.cores, probes, any(group.thread_cache for group in groups)
+        with Harness(timing, budget, task.config["seed"], *options) as harness:
+            if job.after:
+                outcome = Bisection(harness, job.groups[0], task.host, logger.info).run()
+                result, info = outcome.result, {"builds": outcome.builds, "bisection": outcome.as_json()}
+            else:
+                undecided = partial(_undecided, registry()[job.experiment], job.name)
+                result = harness.measure(*groups, undecided=undecided)
+        info |= {
+            "started": started.isoformat(),
+            "finished": datetime.now(UTC).isoformat(),
+            "conditions": conditions.read(),
+        }
+    usage.peak_bytes = harness.peak_bytes
+    environment = {key: value for key, value in os.environ.items() if key.startswith(SETTING_PREFIXES)}
+    info |= {
+        "experiment": job.experiment,
+        "fingerprint": job.fingerprint,
+        "revision": _revision(),
+        "host": asdict(task.host),
+        "threads": task.cores,
+        "timing": timing.model_dump(),
+        "environment": {key: value for key, value in environment.items() if not key.endswith("_NUM_THREADS")},
+    }
+    return store.job_texts(_portable(info), _portable(result.cases), result.samples)
+
+
+def _texts(paths: Collection[Path]) -> list[str]:
+    return [path.read_bytes().decode() for path in paths]
+
+
+def _is_published(run: Path, job: Job) -> bool:
+    return store.stored_jobs(run).get(job.name, {}).get("fingerprint") == job.fingerprint
+
+
+def discard_outputs(run: Path, job: str, keep: Path | None = None) -> None:
+    """Their samples are in replaced/ by now, and Snakemake would take them for up to date."""
+    for folder in run.glob(f"measured/*/{job}.*"):
+        if folder != keep:
+            shutil.rmtree(folder)
+
+
+def publish(run: Path, config: dict[str, Any], job: Job, again: bool = False) -> None:
+    """Copies a job's outputs into the record."""
+    if again or not _is_published(run, job):
+        texts = _texts([run / job.folder / name for name in MEASURED_FILES])
+        store.commit(run, _portable(config), job.name, texts)
+        discard_outputs(run, job.name, keep=run / job.folder)
+
+
+def measure(task: Measurement, usage: Usage) -> None:
+    run, job = task.run, task.job
+    # Snakemake also reruns a job for a touched script or a deleted output, which is no reason to time again.
+    is_known = _is_published(run, job) and not task.is_forced
+    if is_known:
+        logger.info("The record already has these samples.")
+        texts = _texts(store.job_files(run, job.name))
+    else:
+        check_cpu(task.host)
+        texts = _time(task, usage)
+    for name, text in zip(MEASURED_FILES, texts, strict=True):
+        write_text(run / job.folder / name, text)
+    publish(run, task.config, job, again=not is_known)

@@ -1,0 +1,52 @@
+"""What the targets on the command line ask to have measured."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from convlab.analysis.experiment import Experiment, Role, named_with
+
+REDRAWING_RULES = ("figures", "report", "summarise")
+PRODUCT_FOLDERS = ("figures", "tables")
+
+
+@dataclass
+class Request:
+    experiments: list[str] = field(default_factory=list)  # whose jobs must be up to date
+    updates: bool = False  # if not, the config is not held against what is stored
+
+
+def is_product(target: str) -> bool:
+    return Path(target).parent.name in PRODUCT_FOLDERS
+
+
+def owners(product: str, experiments: Mapping[str, Experiment]) -> list[str]:
+    """The experiment that a figure or table belongs to, if any. Its name starts with that of either."""
+    found = [
+        name
+        for name, experiment in experiments.items()
+        if any(f"{product}-".startswith(f"{start}-") for start in (name, *experiment.figures))
+    ]
+    return sorted(found, key=len)[-1:]
+
+
+def request_of(
+    targets: Iterable[str], experiments: Mapping[str, Experiment], stored: Collection[str], is_copy: bool
+) -> Request:
+    """`stored` has the experiments with samples. A copy is a record that was measured elsewhere."""
+    puzzles, request = named_with(Role.PUZZLE, experiments), Request()
+    for target in targets:
+        if target in experiments or target == "all":
+            request.experiments += puzzles if target == "all" else [target]
+            request.updates = True
+        elif target in REDRAWING_RULES or target.startswith("plot_") or is_product(target):
+            own = owners(Path(target).stem.removeprefix("plot_"), experiments)
+            request.experiments += [name for name in own or ([] if stored else puzzles) if name not in stored]
+        elif not is_copy:  # a file such as summary.csv, or a rule of the workflow that uses this one
+            request.experiments += puzzles
+            request.updates = True
+    needed = {need for name in request.experiments for need in experiments[name].needs}
+    if not request.updates:
+        needed -= set(stored)
+    request.experiments = [name for name in experiments if name in request.experiments or name in needed]
+    return request

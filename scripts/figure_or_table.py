@@ -1,0 +1,10 @@
+from pathlib import Path
+from typing import Any
+
+from convlab.pipeline import reporting
+from convlab.pipeline.script import rule_script
+
+snakemake: Any  # put here by Snakemake
+
+with rule_script(snakemake, snakemake.wildcards.name):
+    reporting.write_product(Path(snakemake.output[0]), snakemake.input.sections)
