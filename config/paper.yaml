@@ -1,7 +1,7 @@
 # The full matrix, and more shapes and samples.
 run: paper
-timing: {precision: 0.05}
-budget: {case_seconds: 2}
+timing: {samples: 8, precision: 0.05}
+budget: {round_seconds: 0.08, case_seconds: 2, verdict_seconds: 30, refining: null}
 flags:
   sources: [rows-int-plain, rows-u32-plain, rows-i64-plain, pixels-int-plain, avx-int-plain]
   include:

@@ -31,7 +31,7 @@ OUTCOMES = {
     "LEAKS": ("failed", "over the memory budget"),
     "FORKS": ("ok", ""),
     "DECLINES": ("skipped", "does not handle this shape"),
-    "SLOW": ("skipped", "time budget"),
+    "SLOW": ("skipped", "longer than budget.case_seconds"),
     "WRONG": ("wrong", "against the reference"),
     "WRONG_LATER": ("wrong", "against the reference"),
     "UNFINISHED": ("wrong", "error inf"),
@@ -43,12 +43,14 @@ def planted(name, *flags, **options):
     return Case(name, subject("native:kernel"), **options).built(*cached_build(build, SETTING.host, 60))
 
 
-def measure(cases, baseline="GOOD", timing=CONFIG.timing, **options):
+def measure(cases, baseline="GOOD", timing=CONFIG.timing, refining=None, **options):
     group = conv_group(
         SETTING, "test", "planted", Workload(input=(1, 1, 8, 8), weight=(1, 1, 1, 1)), cases, baseline
     )
     probes = str(cached_build(PROBES, SETTING.host, 60)[1])
-    with Harness(timing, CONFIG.budget, 0, modules_of([group]), 2, probes) as harness:
+    with Harness(
+        timing, CONFIG.budget.model_copy(update={"refining": refining}), 0, modules_of([group]), 2, probes
+    ) as harness:
         return harness.measure(group, **options)
 
 
@@ -141,8 +143,14 @@ def test_only_the_cases_behind_an_open_verdict_go_on_and_they_stop_together():
     assert [result.case(case.id)["looks"] for case in cases] == [2, 3, 3]
 
 
-@pytest.mark.parametrize("precision", [1e-9, None])
-def test_a_case_that_is_not_yet_precise_takes_all_its_rounds(precision):
+@pytest.mark.parametrize(("precision", "refining", "rounds"), [(1e-9, None, 6), (1e-9, 0, 3), (None, 0, 6)])
+def test_a_case_that_is_not_yet_precise_goes_on_if_the_budget_allows(precision, refining, rounds):
     timing = CONFIG.timing.model_copy(update={"rounds": 6, "precision": precision})
-    result = measure([planted("GOOD"), planted("OTHER")], timing=timing)
-    assert len(set(result.series("OTHER").round)) == len(set(result.series("GOOD").round)) == 6
+    result = measure([planted("GOOD"), planted("OTHER")], timing=timing, refining=refining)
+    assert len(set(result.series("OTHER").round)) == len(set(result.series("GOOD").round)) == rounds
+
+
+def test_a_cold_case_is_timed_and_checked_on_each_workers_first_call():
+    result = measure([planted("GOOD"), planted("WRONG_LATER", cold=True)])
+    assert result.case("WRONG_LATER")["status"] == "ok"
+    assert list(result.series("WRONG_LATER").round) == [0, 1]

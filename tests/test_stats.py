@@ -64,7 +64,8 @@ def test_stopping_at_the_first_look_that_shows_a_difference_keeps_false_alarms_u
         intervals = ([stats.mean_interval(run[:look], shared_among) for look in looks] for run in runs)
         return np.mean([any(i.low > 0 or i.high < 0 for i in seen) for seen in intervals])
 
-    assert false_alarms(len(looks)) <= 0.05 < 0.1 < false_alarms(1)
+    assert false_alarms(len(looks)) <= 0.05 + 0.01  # twice the standard error of 2,000 runs
+    assert false_alarms(1) > 0.1
 
 
 def test_a_slow_case_has_one_look_unless_a_verdict_rests_on_it():

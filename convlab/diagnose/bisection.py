@@ -130,7 +130,10 @@ class Bisection:
             replace(template, id=name, label=label(name), parameters=asdict(line)).built(*self._built[line])
             for name, line in lines.items()
         )
-        result = self._harness.measure(replace(self._group, cases=cases, twin=twin))
+        with self._harness.using(
+            self._harness.timing, self._harness.budget.model_copy(update={"refining": None})
+        ):
+            result = self._harness.measure(replace(self._group, cases=cases, twin=twin))
         return Outcome(result, {label(name): self._built[line][0] for name, line in lines.items()})
 
 

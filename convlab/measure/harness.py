@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from convlab.machine import linux
 from convlab.measure.model import Case, Context, Group
 from convlab.measure.processes import Ended, Nursery, Server, Worker
 from convlab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
-from convlab.measure.trial import CaseKey, Entry, Result, Trial, result_of
+from convlab.measure.trial import CaseKey, Entry, Result, Trial, going_on, result_of
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
 RACE_MARGIN = 3.0
 MAX_WORKERS = 64
-WORKER_BYTES = 50e6
+WORKER_BYTES, WORKER_SECONDS = 50e6, 0.05  # what a worker costs before it does anything
 Undecided = Callable[[Result], Collection[CaseKey]]  # the cases behind a verdict that is still open
 
 
@@ -45,12 +46,16 @@ class Harness:
         self._random = random.Random(seed)
         self._server = Server(modules, thread_cache)
         self._nursery: Nursery | None = None
+        self._screeners: dict[Entry, Worker] = {}  # each serves its case's first round too
+        self._room = psutil.virtual_memory().available / 2
         self.peak_bytes = 0  # of the processes that it has started, together
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        for worker in self._screeners.values():
+            worker.kill()
         if self._nursery and not exception[0]:
             self._nursery.close()  # waited for, so that the workers' CPU time counts as this job's
         self._server.close()
@@ -71,14 +76,18 @@ class Harness:
             logger.info("Screening %s.", group.label or group.id)
             trials.append(self._screened(group))
             self._advance(trials[-1], trials[-1].healthy)
+            self._dismiss(self._screeners.values())
+            self._screeners.clear()
+        first_look = sum(entry.round_cost * entry.rounds for trial in trials for entry in trial.healthy)
+        spare = math.inf if self.budget.refining is None else self.budget.refining * first_look
         while True:
-            still_open = undecided(result_of(trials))
-            steps = [(trial, trial.going_on(still_open, self.timing.precision)) for trial in trials]
-            if not any(entries for _, entries in steps):
+            chosen, spare = going_on(trials, undecided(result_of(trials)), self.timing.precision, spare)
+            if not chosen:
                 return result_of(trials)
-            trials_in_turn = steps[::-1] if self._holds(groups[-1]) else steps  # spares making its data again
-            for trial, entries in trials_in_turn:
-                self._advance(trial, entries)
+            for trial in sorted(
+                trials, key=lambda trial: not self._holds(trial.group)
+            ):  # its data is at hand
+                self._advance(trial, [entry for entry in trial.entries if entry in chosen])
 
     def _screened(self, group: Group) -> Trial:
         trial = Trial(group, [Entry(case) for case in group.cases])
@@ -122,22 +131,30 @@ class Harness:
         self._nursery = self._nursery or Nursery(self._server, group.data)
         return self._nursery
 
-    def _start(self, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool) -> Worker:
-        """A fresh worker that has made one call and got it right."""
+    def _new_worker(self, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool) -> Worker:
         case, worker = entry.case, Worker(self._nursery_for(group), self.budget.memory_bytes)
         stack.callback(worker.close)
         context = Context(
             case.threads, seed, case.artifact, self._probes, self.budget.memory_bytes, screening, entry.notes
         )
         worker.ask("setup", case, context, timeout=self._patience(case))
-        first = worker.ask("first_call", timeout=self.budget.call_seconds)
-        entry.judge(first)
-        if screening:
-            entry.facts = first
-        elif entry.seconds < LONG_CALL:
+        return worker
+
+    def _warm(self, entry: Entry, worker: Worker, is_new: bool) -> None:
+        """After this, the worker has made a call, got it right, and is past its first page faults."""
+        if entry.case.cold:
+            return
+        if is_new:
+            entry.judge(worker.ask("first_call", timeout=self.budget.call_seconds))
+        if entry.seconds < LONG_CALL:
             calls = min(SETTLE_CALLS, int(SETTLE_SECONDS / entry.seconds))
             worker.ask("settle", calls, timeout=self.budget.call_seconds)
-        return worker
+
+    def _dismiss(self, workers: Collection[Worker]) -> None:
+        for worker in workers:
+            worker.kill()  # all first, so that they free their memory side by side
+        for worker in workers:
+            worker.close()
 
     def _patience(self, case: Case) -> float:
         """A set-up that loads built code runs the user's; the others may compile or search."""
@@ -151,10 +168,13 @@ class Harness:
             needed = f"{case.memory:,} bytes ({units.size(case.memory)})"
             raise Ended("skipped", f"needs {needed}, over the memory budget of {self.budget.memory_gb:g} GB")
         with ExitStack() as stack:
-            worker = self._start(group, entry, stack, self._random.getrandbits(32), screening=True)
+            worker = self._new_worker(group, entry, stack, self._random.getrandbits(32), screening=True)
+            entry.facts = worker.ask("first_call", timeout=self.budget.call_seconds)
+            entry.judge(entry.facts)
             entry.seconds = entry.facts["first_call_s"]
             # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
-            if entry.seconds < self.budget.case_seconds / (8 if case.is_needed and not case.race else 1):
+            share = 8 if case.is_needed and not case.race else 1
+            if entry.seconds < self.budget.case_seconds / share and not case.cold:
                 entry.seconds = worker.ask(
                     "pace", self.timing.sample_seconds, timeout=self.budget.call_seconds * 2
                 )
@@ -162,6 +182,9 @@ class Harness:
             entry.notes = entry.facts.pop("notes")
             worker.enforce_budget()
             entry.own_bytes = worker.own_bytes()
+            if not case.cold and _fit([*self._screeners, entry], self._room / 2):
+                self._screeners[entry] = worker
+                stack.pop_all()
 
     def _drop_stragglers(self, entries: list[Entry]) -> None:
         racing = [entry for entry in entries if entry.case.race]
@@ -179,9 +202,13 @@ class Harness:
                     "cannot be the fastest peer"
                 )
 
+    def _sample_cost(self, entry: Entry) -> float:
+        rewarming = 0 if _is_long(entry) else entry.seconds
+        return max(self.timing.sample_seconds, entry.seconds) + rewarming
+
     def _sample_count(self, entry: Entry) -> int:
-        cost = max(self.timing.sample_seconds, entry.seconds) + entry.seconds * (entry.seconds < LONG_CALL)
-        return max(entry.case.least_samples, min(self.timing.samples, int(self.budget.round_seconds / cost)))
+        affordable = int(self.budget.round_seconds / self._sample_cost(entry))
+        return 1 if entry.case.cold else max(entry.case.least_samples, min(self.timing.samples, affordable))
 
     def _allowance(self, group: Group, entry: Entry, rounds: int, is_baseline: bool) -> Allowance:
         least = min(rounds, LEAST_ROUNDS)
@@ -191,19 +218,20 @@ class Harness:
                 f"one call took {units.duration(entry.seconds)}, so the {least} that an interval needs would "
                 f"take longer than budget.case_seconds, {self.budget.case_seconds:g} s",
             )
-        cost = entry.seconds * (1 + self._sample_count(entry))
-        return allowance(rounds, cost, entry.case.decides, group.stops_early, self.timing, self.budget)
+        first_call = 0 if entry.case.cold else entry.seconds
+        entry.round_cost = WORKER_SECONDS + first_call + self._sample_count(entry) * self._sample_cost(entry)
+        return allowance(
+            rounds, entry.round_cost, entry.case.decides, group.stops_early, self.timing, self.budget
+        )
 
     def _parts(self, entries: list[Entry], baselines: list[Entry]) -> Iterator[list[Entry]]:
         """Splits a round whose workers would not fit in memory together. Every part has the baselines."""
         shared = [entry for entry in entries if entry in baselines]
-        room = psutil.virtual_memory().available / 2
         part = list(shared)
         for entry in entries:
             if entry in shared:
                 continue
-            needed = sum(member.own_bytes + WORKER_BYTES for member in [*part, entry])
-            if len(part) > len(shared) and (needed > room or len(part) >= MAX_WORKERS):
+            if len(part) > len(shared) and not _fit([*part, entry], self._room):
                 yield part
                 part = list(shared)
             part.append(entry)
@@ -214,22 +242,29 @@ class Harness:
         seed, cores = self._random.getrandbits(32), linux.affinity()
         timeout = self.budget.call_seconds
         workers: dict[int, Worker] = {}
-        nursery = self._nursery_for(group)
+        nursery, screened = self._nursery_for(group), set(self._screeners)
         with ExitStack() as stack:
 
             def start(slot: int) -> None:
-                with entries[slot].contained():
-                    workers[slot] = self._start(group, entries[slot], stack, seed + slot, screening=False)
-                    if entries[slot].case.threads == 1:
+                entry = entries[slot]
+                with entry.contained():
+                    if entry in screened:
+                        workers[slot] = self._screeners.pop(entry)
+                        stack.callback(workers[slot].close)
+                    else:
+                        workers[slot] = self._new_worker(group, entry, stack, seed + slot, screening=False)
+                    if entry.case.threads == 1:
+                        self._warm(entry, workers[slot], entry not in screened)
                         workers[slot].ask("pin", cores[index % len(cores)], timeout=timeout)
 
-            # Nothing is timed yet, so single-threaded workers start side by side.
+            # Nothing is timed yet, so workers start side by side, until one needs several cores.
             slots = self._random.sample(range(len(entries)), len(entries))
             with ThreadPoolExecutor(self._cores) as pool:
-                list(pool.map(start, [slot for slot in slots if entries[slot].case.threads == 1]))
+                list(pool.map(start, slots))
             for slot in slots:
-                if entries[slot].case.threads > 1:
-                    start(slot)
+                if entries[slot].case.threads > 1 and entries[slot].status == "ok":
+                    with entries[slot].contained():
+                        self._warm(entries[slot], workers[slot], entries[slot] not in screened)
 
             counts = [self._sample_count(entry) for entry in entries]
             for slot, is_last in self._schedule(counts):
@@ -247,10 +282,11 @@ class Harness:
                 if entries[slot].status != "ok":
                     continue
                 with entries[slot].contained():
-                    if entries[slot].seconds < LONG_CALL:
+                    if not _is_long(entries[slot]):
                         entries[slot].judge(worker.ask("check", timeout=timeout))
                     if worker.own_bytes() > self.budget.memory_bytes:
                         worker.enforce_budget()
+            self._dismiss(workers.values())
 
     def _schedule(self, counts: list[int]) -> Iterator[tuple[int, bool]]:
         """Passes in shuffled order, with a slow case's few samples spread among them."""
@@ -262,7 +298,7 @@ class Harness:
                     yield slot, step == chosen[slot][-1]
 
     def _take_sample(self, entry: Entry, worker: Worker, is_last: bool) -> dict[str, Any]:
-        is_long = entry.seconds >= LONG_CALL
+        is_long = _is_long(entry)
         calls = 1 if is_long else max(1, round(self.timing.sample_seconds / entry.seconds))
         sample = worker.ask(
             "sample", calls, not is_long, is_long and is_last, timeout=self.budget.call_seconds
@@ -270,3 +306,12 @@ class Harness:
         if "error" in sample:
             entry.judge(sample)
         return dict(sample)
+
+
+def _is_long(entry: Entry) -> bool:
+    return entry.case.cold or entry.seconds >= LONG_CALL
+
+
+def _fit(entries: list[Entry], room: float) -> bool:
+    """Whether their workers can be alive together."""
+    return len(entries) <= MAX_WORKERS and sum(entry.own_bytes + WORKER_BYTES for entry in entries) <= room

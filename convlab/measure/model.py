@@ -47,6 +47,7 @@ class Case:
     essential: bool = False  # the report needs it, so it is never skipped for time
     decides: bool = False  # a verdict rests on it, so it is essential and goes on while that is open
     least_samples: int = 1  # a round, however slow: where a claim needs precision or the distribution
+    cold: bool = False  # each sample is a fresh worker's first call
     race: str | None = None  # of the cases that share a race, only those near the fastest get rounds
     malloc: Literal["fixed", "default"] = "fixed"
     env: Mapping[str, str] = field(default_factory=dict)
@@ -95,7 +96,7 @@ class Context:
     artifact: str | None
     probes: str | None  # the build of csrc/study/probes.cpp
     memory_budget: int
-    screening: bool  # the case's first worker, which runs alone and gives no samples
+    screening: bool  # while the case's first worker runs alone, before any sample
     notes: dict[str, Any]  # what the screening worker writes here is stored, and handed to later workers
     stack: ExitStack = field(default_factory=ExitStack)  # open for as long as the worker lives
 

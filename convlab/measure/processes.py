@@ -165,6 +165,10 @@ class Worker:
         ending = f"crashed: {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         return f"{ending} ({said})" if said else ending
 
+    def kill(self) -> None:
+        if self._exit_status is None:
+            self._signal(signal.SIGKILL)
+
     def close(self) -> int:
         if self._exit_status is None:
             self._connection.close()

@@ -103,9 +103,11 @@ def _nurse(connection: Connection, make_data: Call) -> None:
 def main(descriptor: str, *modules: str) -> None:
     if tunables := os.environ.get("GLIBC_TUNABLES"):  # a program that a worker starts gets the user's own
         os.environ["GLIBC_TUNABLES"] = tunables.removesuffix(linux.NO_THREAD_CACHE).rstrip(":")
+    gc.disable()  # importing makes little garbage, and looking for it takes a fifth of the time
     for module in modules:
         import_module(module)
     gc.freeze()  # a collection in a worker would copy every page that holds an object
+    gc.enable()
     _live(Connection(int(descriptor)), partial(_serve, life=_nurse))
 
 

@@ -32,14 +32,14 @@ def allowance(
     looks = [look for look in (*early, rounds) if look >= LEAST_ROUNDS]
     if not decides:
         return Allowance(tuple(look for look in looks if look <= affordable) or (affordable,), affordable)
-    most = min(timing.verdict_rounds, max(2 * rounds, budget.verdict_seconds / round_cost))
+    most = min(timing.verdict_rounds, max(2 * timing.rounds, budget.verdict_seconds / round_cost))
     while 2 * looks[-1] <= most:
         looks.append(2 * looks[-1])
     return Allowance(tuple(looks), affordable)
 
 
-def is_precise(ratio: Interval, precision: float) -> bool:
-    """Whether a speed-up that decides no verdict is known well enough to be drawn and ranked."""
+def excess_width(ratio: Interval, precision: float) -> float:
+    """At most 1 if a speed-up that decides no verdict is known well enough to be drawn and ranked."""
     least = math.log1p(precision)
     needed = min(WIDEST * least, max(least, SHARE_OF_GAP * abs(math.log(ratio.value))))
-    return math.log(ratio.high / ratio.value) <= needed
+    return math.log(ratio.high / ratio.value) / needed

@@ -12,7 +12,7 @@ import numpy as np
 from convlab import stats
 from convlab.measure.model import TWIN, Case, Group
 from convlab.measure.processes import Ended
-from convlab.measure.stopping import Allowance, is_precise
+from convlab.measure.stopping import Allowance, excess_width
 
 CaseKey = tuple[str, str, int]  # the group's id, the variant's id, and the threads
 
@@ -53,6 +53,7 @@ class Entry:
     error: float | None = None
     seconds: float = math.nan  # a call, as screened
     own_bytes: int = 0
+    round_cost: float = 0  # in seconds, roughly
     allowance: Allowance = Allowance((), 0)  # noqa: RUF009
     rounds: int = 0  # so far
     facts: dict[str, Any] = field(default_factory=dict)
@@ -103,19 +104,22 @@ class Trial:
             twin = replace(entry.case, id=TWIN + entry.case.id, label=f"{_label(entry.case)} (again)")
             self.entries.append(replace(entry, case=twin, samples=[]))
 
-    def going_on(self, undecided: Collection[CaseKey], precision: float | None) -> list[Entry]:
-        """The cases that need their next look. One that has stopped stays so, since it has missed rounds."""
-        rounds, baselines = max((entry.rounds for entry in self.healthy), default=0), self.baselines
-        able = [entry for entry in self.healthy if entry.rounds == rounds and entry.next_look]
-        chosen = {e for e in able if (self.group.id, e.case.id, e.case.threads) in undecided}
-        affordable = [entry for entry in able if (entry.next_look or 0) <= entry.allowance.for_precision]
-        for entry in affordable if precision else ():
+    @property
+    def able(self) -> list[Entry]:
+        """The cases that could take another look. One that has missed rounds has stopped for good."""
+        rounds = max((entry.rounds for entry in self.healthy), default=0)
+        return [entry for entry in self.healthy if entry.rounds == rounds and entry.next_look]
+
+    def imprecise(self, precision: float) -> Iterator[tuple[float, Entry, Entry]]:
+        """How many times too wide each such case's speed-up is, with the case and its baseline."""
+        affordable = [entry for entry in self.able if (entry.next_look or 0) <= entry.allowance.for_precision]
+        baselines = self.baselines
+        for entry in affordable:
             baseline = baselines[entry.case.threads]
-            if baseline is entry or baseline not in affordable:
-                continue
-            if precision and not is_precise(stats.ratio(entry.series(), baseline.series()), precision):
-                chosen |= {entry, baseline}
-        return [entry for entry in able if entry in chosen]
+            if baseline is not entry and baseline in affordable:
+                excess = excess_width(stats.ratio(entry.series(), baseline.series()), precision)
+                if excess > 1:
+                    yield excess, entry, baseline
 
     def add_rows_to(self, result: Result) -> None:
         group, baselines = self.group, self.baselines
@@ -157,3 +161,18 @@ def result_of(trials: list[Trial]) -> Result:
     for trial in trials:
         trial.add_rows_to(result)
     return result
+
+
+def going_on(
+    trials: list[Trial], undecided: Collection[CaseKey], precision: float | None, spare: float
+) -> tuple[set[Entry], float]:
+    """The cases that take their next look, and what is then left of the `spare` seconds for precision."""
+    able = [(trial.group.id, entry) for trial in trials for entry in trial.able]
+    chosen = {entry for group, entry in able if (group, entry.case.id, entry.case.threads) in undecided}
+    wide = [found for trial in trials for found in trial.imprecise(precision)] if precision else []
+    for _, *pair in sorted(wide, key=lambda found: -found[0]):
+        cost = sum(e.round_cost * ((e.next_look or 0) - e.rounds) for e in pair if e not in chosen)
+        if cost <= spare:
+            chosen.update(pair)
+            spare -= cost
+    return chosen, spare

@@ -72,6 +72,8 @@ class Session:
         return {"first_call_s": seconds, "peak_bytes": peak, **self._judge(result)}
 
     def describe(self) -> dict[str, Any]:
+        """Ends the screening."""
+        self._context.screening = False
         empty = min(timeit.repeat(lambda: None, number=2000, repeat=5)) / 2000
         return {"empty_call_s": empty, "notes": self._context.notes | {"fp_state": floating_point_state()}}
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +123,8 @@ def _time(task: Measurement, usage: Usage) -> list[str]:
         started, conditions = datetime.now(UTC), Conditions()
         options = modules_of(groups), task.cores, probes, any(group.thread_cache for group in groups)
         with Harness(timing, budget, task.config["seed"], *options) as harness:
+            for module in ("scipy.special", "pandas"):  # now, while the workers' server imports its own
+                import_module(module)
             if job.after:
                 outcome = Bisection(harness, job.groups[0], task.host, logger.info).run()
                 result, info = outcome.result, {"builds": outcome.builds, "bisection": outcome.as_json()}

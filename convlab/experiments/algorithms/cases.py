@@ -52,7 +52,8 @@ def _variants(workload: Workload) -> dict[str, Case]:
             cases.append(Case(id, subject("tuned:one_shot", algorithm=algorithm), build=TUNED))
     variants = {case.id: case for case in cases}
     if workload == POSTS_CASE:
-        variants |= {id: replace(variants[id], decides=True) for id in (TORCH, REORDERED)}
+        # The post timed one cold call, and at these lengths a call to warm up would double the cost.
+        variants |= {id: replace(variants[id], decides=True, cold=True) for id in (TORCH, REORDERED)}
         variants[OURS] = replace(variants[OURS], essential=True)
     return variants
 

@@ -96,7 +96,5 @@ def answer(run: Run) -> Answer:
                 ("convlab.conv2d(x, w)", gain(torch.time, against_peak(run, ours), torch.over(ours)))
             )
     first = units.duration(torch.first_call_s)
-    result.notes.append(
-        f"The post timed one cold call. Here torch's first call took {first}, and later ones {torch.time}."
-    )
+    result.notes.append(f"The post timed one cold call. Here torch's very first call took {first}.")
     return result

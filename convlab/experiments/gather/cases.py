@@ -102,7 +102,10 @@ def jobs(section: GatherSection, setting: Setting) -> dict[str, list[Group]]:
         cases = ways()
         if has_causes:
             cases = [replace(case, decides=case.id in JUDGED) for case in cases + _interventions(setting)]
-        cases = [replace(c, threads=setting.cores, least_samples=max(c.least_samples, 3)) for c in cases]
+        cases = [
+            replace(c, threads=setting.cores, least_samples=max(c.least_samples, 3 if has_causes else 2))
+            for c in cases
+        ]
         groups.append(
             table_group(setting, "gather", f"width:{width}", section, width, cases, causes=has_causes)
         )

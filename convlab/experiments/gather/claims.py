@@ -1,11 +1,24 @@
 """The claims and the answer of the gather puzzle."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from convlab import stats, units
-from convlab.analysis.claims import EQUAL, REPRODUCED, Answer, Claim, Judgement, all_of, gain, gap, within
+from convlab.analysis.claims import (
+    EQUAL,
+    GAP,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    all_of,
+    gain,
+    gap,
+    within,
+)
 from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
 from convlab.experiments.gather.cases import (
     ALLOCATING,
@@ -153,3 +166,13 @@ def answer(run: Run) -> Answer:
             f"call of a round over its fastest is {swing(busy)}, against {swing(quiet)} alone."
         )
     return result
+
+
+def open_cases(run: Run) -> Iterable[Any]:
+    """The two steps from feats[ids] to a reused output, while one looks like a gap but is not yet clear."""
+    for group in run.find("gather", causes=True):
+        for before, after in ((INDEXING, SELECT), (SELECT, SELECT_OUT)):
+            with suppress(NotMeasured):
+                ratio = group.case(before).over(group.case(after))
+                if ratio.value > GAP and not ratio.above_one:
+                    yield from ratio.cases

@@ -15,6 +15,7 @@ EXPERIMENT = Experiment(
     needs=("limits",),
     claims=claims.CLAIMS,
     answer=claims.answer,
+    open_cases=claims.open_cases,
     parts=f"{__name__}.figures:PARTS",
     figures=("overhead-size", "overhead-split", "overhead-remedies"),
 )

@@ -63,7 +63,7 @@ def _statement(id: str, library: str, text: str, side: int, meaning: str = "", m
         side=side,
         mode=mode,
     )
-    decides = library in (NUMPY, TORCH) and "x + 1" in text
+    decides = id in STEPS or (library in (NUMPY, TORCH) and "x + 1" in text)
     return Case(id, setup, essential=True, decides=decides, parameters={"statement": text})
 
 

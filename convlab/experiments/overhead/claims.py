@@ -1,8 +1,10 @@
 """The claims and the answer of the overhead puzzle."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
+from typing import Any
 
 from convlab import units
 from convlab.analysis.claims import (
@@ -18,7 +20,7 @@ from convlab.analysis.claims import (
     gap,
     within,
 )
-from convlab.analysis.run import NotMeasured, Run, TimedGroup
+from convlab.analysis.run import NotMeasured, Run, TimedGroup, where_measured
 from convlab.experiments.overhead.cases import (
     COMPILED,
     LARGER_SIDE,
@@ -182,3 +184,11 @@ def answer(run: Run) -> Answer:
             _compilation(remedies) if asked else "torch.compile: not measured, as overhead.compile is off."
         )
     return result
+
+
+def open_cases(run: Run) -> Iterable[Any]:
+    """The answer names the largest part, so that one must be clear of zero."""
+    for parts in where_measured(split, [run]):
+        largest = max(parts.values(), key=lambda part: part.value)
+        if largest.low <= 0:
+            yield from (run.group("overhead", POSTS_CASE).case(id) for id in (TORCH, *STEPS))
