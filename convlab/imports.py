@@ -1,9 +1,12 @@
 """What a piece of Python code imports, found by reading it. Fingerprints of code are built on this."""
 
 import ast
-from collections.abc import Iterable
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from convlab.files import content_fingerprint
@@ -14,6 +17,7 @@ from convlab.paths import PACKAGE
 class Code:
     files: tuple[Path, ...]
     packages: frozenset[str]  # the others that those files import as they load
+    roots: tuple[Path, ...] = ()  # where a user's file finds its modules
 
     @property
     def fingerprint(self) -> str:
@@ -37,24 +41,57 @@ def _imports(path: Path, modified: int) -> list[tuple[int, str, bool]]:
     return found
 
 
-def _file_of(name: str, root: Path) -> Path | None:
-    stem = root.joinpath(*name.split("."))
-    return next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+def _file_of(name: str, roots: Iterable[Path]) -> Path | None:
+    stems = (root.joinpath(*name.split(".")) for root in roots)
+    return next(
+        (path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")) if path.is_file()),
+        None,
+    )
 
 
-def code_from(files: Iterable[Path], root: Path) -> Code:
-    """The files, and every module under `root` that they import, directly or not."""
+def _follow(files: Iterable[Path], locate: Callable[[str, Path | None], Iterable[Path | None]]) -> Code:
+    """`locate` gives the files that importing a name runs, from the folder of a relative import."""
     found, packages = list(dict.fromkeys(files)), set()
     for path in found:  # grows as modules turn up
         for level, name, on_loading in _imports(path, path.stat().st_mtime_ns):
-            module = _file_of(name, path.parents[level - 1] if level else root)
-            if module and module not in found and module != PACKAGE / "__init__.py":
-                found.append(module)
-            elif not module and not level and on_loading:
+            modules = list(filter(None, locate(name, path.parents[level - 1] if level else None)))
+            found += [module for module in modules if module not in found]
+            if on_loading and not level and not modules:
                 packages.add(name.partition(".")[0])
     return Code(tuple(sorted(found)), frozenset(packages))
 
 
 def own_code(*modules: str) -> Code:
-    """The same for modules of convlab, by name."""
-    return code_from(filter(None, (_file_of(module, PACKAGE.parent) for module in modules)), PACKAGE.parent)
+    """Modules of convlab, and those that they import. A package's own file counts only if it is named."""
+
+    def locate(name: str, folder: Path | None = None) -> list[Path | None]:
+        return [_file_of(name, [PACKAGE.parent]) if name.startswith("convlab.") else None]
+
+    return _follow(filter(None, (path for module in modules for path in locate(module))), locate)
+
+
+def _editable_root(package: str) -> Path | None:
+    """The folder that a package is imported from, unless that is Python's own or an installed copy."""
+    with suppress(ImportError, ValueError):
+        spec = None if package == "convlab" or package in sys.stdlib_module_names else find_spec(package)
+        if spec and spec.origin and not {"site-packages", "dist-packages"} & set(Path(spec.origin).parts):
+            return Path(spec.origin).parents[1 if spec.submodule_search_locations else 0]
+    return None
+
+
+def users_code(file: Path, relocate: Callable[[Path], Path] = Path) -> Code:
+    """A user's file, and what it imports from beside it, from here, or from an editable install."""
+    roots = [file.parent, Path.cwd()]
+
+    def locate(name: str, folder: Path | None) -> list[Path | None]:
+        parts = name.split(".")
+        if not folder and parts[0] == "convlab":
+            return []
+        if not folder and not _file_of(parts[0], roots) and (root := _editable_root(parts[0])):
+            roots.append(relocate(root))
+        return [
+            _file_of(".".join(parts[: end + 1]), [folder] if folder else roots) for end in range(len(parts))
+        ]
+
+    code = _follow([file], locate)
+    return replace(code, roots=tuple(dict.fromkeys(roots)))

@@ -18,7 +18,7 @@ DEFAULTS = WORKFLOW / "config" / "config.yaml"
 LOCAL = Path("config/config.yaml")
 MAX_PROBLEMS = 50
 # A lab's own config.yaml is a copy of the defaults, so an entry deleted there must stay deleted.
-COLLECTIONS = {"compilers", "sets", "routes", "workloads", "shapes"}
+COLLECTIONS = {"compilers", "sets", "axes", "routes", "workloads", "shapes"}
 Layer = tuple[str, dict[str, Any]]  # where it came from, and what it says
 Findings = list[tuple[Key, str]]
 

@@ -9,6 +9,7 @@ from convlab.config.schema import Config, Kernel
 from convlab.config.types import enabled
 from convlab.config.workload import ITEM_BYTES, Workload
 from convlab.files import content_fingerprint
+from convlab.imports import users_code
 from convlab.measure.model import Call, Case, Group, calls_in
 from convlab.measure.setting import Setting
 from convlab.paths import CSRC
@@ -43,9 +44,9 @@ def loops(name: str, flags: str, *defines: str) -> Build:
 def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]) -> Case:
     build = Build(name, "library", compiler, flags, kernel.sources, kernel.include)
     if not kernel.driver:
-        return Case(name, subject("native:kernel"), build=build)
-    content = {"driver": content_fingerprint([kernel.driver])}
-    return Case(name, subject("torch_conv:driven", driver=kernel.driver), build=build, parameters=content)
+        return Case(name, subject("native:kernel"), build=build, sources=kernel.sources)
+    sources = (*kernel.sources, *users_code(kernel.driver).files)
+    return Case(name, subject("torch_conv:driven", driver=kernel.driver), build=build, sources=sources)
 
 
 def user_cases(config: Config) -> list[Case]:
@@ -84,6 +85,10 @@ def library_cases(workload: Workload) -> dict[str, Case]:
     return {case.id: case for case in cases}
 
 
+def workload_data(workload: Workload, seed: int) -> Call:
+    return subject("conv_data:make", workload=workload, seed=seed)
+
+
 def conv_group(
     setting: Setting,
     experiment: str,
@@ -106,5 +111,5 @@ def conv_group(
     }
     if workload.files:
         described["content"] = content_fingerprint(workload.files)
-    data = subject("conv_data:make", workload=workload, seed=setting.config.seed)
+    data = workload_data(workload, setting.config.seed)
     return Group(experiment, id, baseline, data, tuple(sized), parameters=described | parameters)

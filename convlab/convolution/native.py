@@ -28,8 +28,12 @@ def kernel(data: ConvData, context: Context) -> Subject:
     # NaN shows an output that was never written, or that was added to without being cleared.
     output = placed(np.full(workload.output_shape, np.nan, np.float32), context)
     pointers = [c_void_p(None if array is None else array.ctypes.data) for array in (*arrays, output)]
-    timed, inside = load_built(context.probes).convlab_timed, c_double()
-    arguments = (ctypes.cast(library.convlab_conv2d, c_void_p), *pointers, shape, byref(inside))
+    inside = c_double()
+    if context.probes:
+        timed = load_built(context.probes).convlab_timed
+        arguments = [ctypes.cast(library.convlab_conv2d, c_void_p), *pointers, shape, byref(inside)]
+    else:  # a training run needs no clock
+        timed, arguments = library.convlab_conv2d, [*pointers, shape]
 
     def call() -> np.ndarray:
         if timed(*arguments):

@@ -45,7 +45,7 @@ class Bisection:
     def __init__(self, harness: Harness, group: Group, host: Host, say: Callable[[str], object]) -> None:
         self._harness, self._group, self._host, self._say = harness, group, host, say
         builds = [case.build for case in group.cases if case.build]
-        self._template = builds[0]
+        self._template = next((build for build in builds if build.training), builds[0])
         self._fast, self._slow = (Line(b.compiler, flags.expand_route(b.flags)) for b in builds)
         same_compiler = host.compilers[self._fast.compiler] == host.compilers[self._slow.compiler]
         self._differences = Differences(self._fast, self._slow, same_compiler)

@@ -39,7 +39,7 @@ class Change:
     @property
     def remedy(self) -> Flag | None:
         """What undoes the change when appended to the slow line."""
-        if self.family == COMPILER:
+        if self.family in (COMPILER, flags.PGO):
             return None
         return self.fast[-1] if self.fast else flags.opposite(self.slow[-1])
 

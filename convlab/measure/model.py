@@ -42,6 +42,7 @@ class Case:
     bytes: float | None = None
     memory: int = 0  # bytes that a call is known to need
     build: Build | None = None
+    sources: tuple[Path, ...] = ()  # the user's own files, which make it the user's case
     artifact: str | None = None  # the built file, filled in once the build has run
     refusal: tuple[Literal["skipped", "failed"], str] | None = None
     essential: bool = False  # the report needs it, so it is never skipped for time
@@ -62,7 +63,9 @@ class Case:
         """This case, once its build has run."""
         if record["status"] != "ok":
             return replace(self, refusal=self.refusal or (record["status"], record["reason"]))
-        return replace(self, artifact=str(artifact) if artifact and artifact.exists() else None)
+        warnings = {"ineffective": record["ineffective"]} if record.get("ineffective") else {}
+        path = str(artifact) if artifact and artifact.exists() else None
+        return replace(self, artifact=path, parameters={**self.parameters, **warnings})
 
 
 @dataclass(frozen=True)
@@ -83,9 +86,9 @@ class Group:
 
 @dataclass(frozen=True)
 class Search:
-    """A bisection of the flags between the builds of the group's two cases."""
+    """A bisection of the flags between the builds of a group's two cases."""
 
-    group: Group
+    groups: list[Group]  # one, once the experiment has prepared them
     after: str  # the job whose gap it explains
 
 

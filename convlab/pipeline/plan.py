@@ -126,7 +126,7 @@ class Plan:
     def _job(self, name: str, experiment: Experiment, work: list[Group] | Search) -> Job:
         config, host = self.setting.config, self.setting.host
         after = work.after if isinstance(work, Search) else None
-        groups = list(map(experiment.labelled, [work.group] if isinstance(work, Search) else work))
+        groups = list(map(experiment.labelled, work.groups if isinstance(work, Search) else work))
         modules = [*HARNESS, *modules_of(groups)]
         needed = [case.build for group in groups for case in group.cases if case.build]
         if CALLS_PROBES in modules:

@@ -1,30 +1,27 @@
 """Runs one build, and records how it went."""
 
 import json
-import logging
 import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from convlab.errors import UserError
 from convlab.files import read_json, scratch_folder, to_json, write_text
 from convlab.machine.host import Host
 from convlab.paths import cache_dir
 from convlab.toolchain import evidence, flags, routes
 from convlab.toolchain.command_lines import commands_in, parse_command
 from convlab.toolchain.dependencies import build_fingerprint, files_of
-from convlab.toolchain.spec import STUDY, Build
+from convlab.toolchain.direct import build_directly, profile_merger
+from convlab.toolchain.running import BuildFailed, TimedOut, run_step
+from convlab.toolchain.spec import Build
 
 _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
 _TUNED = """import sys
@@ -33,52 +30,6 @@ from convlab.ops.library import build_library
 try: print(build_library())
 except UserError as error: sys.exit(str(error))
 """
-
-
-logger = logging.getLogger(__name__)
-
-
-class BuildFailed(Exception):
-    pass
-
-
-class TimedOut(BuildFailed):
-    pass
-
-
-def _run(command: Sequence[str], timeout: float, cwd: Path | None = None, env: Mapping[str, str] = {}) -> str:
-    logger.info("$ %s", shlex.join(command))
-    with (
-        scratch_folder() as scratch,
-        subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            cwd=cwd,
-            env={**os.environ, "LC_MESSAGES": "C", "TMPDIR": scratch, **env},
-            process_group=0,
-        ) as process,
-    ):
-        try:
-            output = process.communicate(timeout=timeout)[0]
-        except BaseException as error:
-            os.killpg(process.pid, signal.SIGKILL)  # the compiler's own children too
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise TimedOut(f"did not compile within {timeout:g} s") from error
-            raise
-    logger.info("%s", output)
-    if process.returncode:
-        lines = evidence.without_remarks(output).strip().splitlines() or [f"exit status {process.returncode}"]
-        if full := next((line for line in lines if "No space left on device" in line), None):
-            raise UserError(f"The disk is full: {full.strip()}. Free some space and run the same command.")
-        errors = [
-            line.strip() for line in lines if re.search(r"\berror:|undefined reference|cannot find", line)
-        ]
-        raise BuildFailed(f"did not compile: {(errors or lines[-1:])[0][:400]}")
-    return output
 
 
 def _missing_instructions(build: Build) -> list[str]:
@@ -100,46 +51,15 @@ def _reason_to_skip(build: Build, host: Host) -> str | None:
         return "the source uses x86 intrinsics"
     if reason := flags.foreign_architecture(build.flags, host.is_x86):
         return reason
+    if flags.PGO in build.flags:
+        if build.kind != "library" or not build.training:
+            return (
+                "pgo works in a flag set of the matrix or of a study, where there is a workload to train on"
+            )
+        if "clang" in str(host.compilers[build.compiler]) and not profile_merger(build.compiler):
+            return "pgo under Clang needs llvm-profdata, which is not installed"
     missing = _missing_instructions(build)
     return f"this CPU lacks {', '.join(missing)}" if missing else None
-
-
-def _torch_arguments() -> tuple[list[str], list[str]]:
-    spec = find_spec("torch")  # found, not imported
-    assert spec and spec.origin
-    torch = Path(spec.origin).parent
-    folders = (torch / "include", torch / "include/torch/csrc/api/include", sysconfig.get_path("include"))
-    compiling = [flags.TORCH_STANDARD, *(f"-I{folder}" for folder in folders)]
-    return compiling, [f"-L{torch / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python"]
-
-
-def _build_directly(build: Build, artifact: Path, version: str, timeout: float) -> dict[str, Any]:
-    line = flags.expand_route(build.flags)
-    libraries = [
-        flag for flag in flags.parse(line) if flag[0].startswith("-l") or not flag[0].startswith("-")
-    ]
-    options = flags.words([flag for flag in flags.parse(line) if flag not in libraries])
-    before, after = _torch_arguments() if files_of(build).needs_torch else ([], [])
-    if before and not any(word.startswith("-DTORCH_EXTENSION_NAME") for word in line):
-        before.append(f"-DTORCH_EXTENSION_NAME={routes.MODULE}")
-    if any(source.suffix != ".c" for source in build.sources) and "++" not in Path(build.compiler).name:
-        after.append("-lstdc++")  # setuptools compiles C++ with gcc, and links with g++
-    command = [
-        build.compiler, *before, *options, *build.defines,
-        *(f"-I{folder}" for folder in (*build.include, STUDY)),
-        *(["-shared", "-fPIC"] if build.kind == "library" else []),
-        *evidence.remark_flags(version),
-        *map(str, build.sources), "-o", str(artifact),
-        *flags.words(libraries), *after, "-lm",  # libraries count only after the code that needs them
-    ]  # fmt: skip
-    output = _run(command, timeout)
-    route = build.flags[0] if build.flags and build.flags[0] in flags.ROUTES else None
-    return {
-        "commands": [shlex.join(command)],
-        "flags": flags.annotate(line, build.flags[bool(route) :], route),
-        "remarks": evidence.read_remarks(output, build.sources),
-        "vector_bits": evidence.vector_bits(artifact),
-    }
 
 
 def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
@@ -158,7 +78,7 @@ def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, A
         # Where pip put ninja, in case the environment is not activated.
         search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         command = [sys.executable, "-m", routes.__name__, build.kind, json.dumps(arguments)]
-        lines = commands_in(_run(command, timeout, cwd=folder, env={"PATH": search, "MAX_JOBS": "1"}))
+        lines = commands_in(run_step(command, timeout, cwd=folder, env={"PATH": search, "MAX_JOBS": "1"}))
         shutil.copy(next(folder.glob(f"{routes.MODULE}*.so")), artifact)
         kernel = next(command for command in map(parse_command, lines) if command.compiles_only)
         shown = [flag for flag in flags.parse(kernel.flags) if not flag[0].startswith(("-I", "-isystem"))]
@@ -171,7 +91,7 @@ def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, A
 
 def _build_operators(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
     """Built in the user's cache, which runs share. `artifact` becomes a cache that holds them alone."""
-    library = Path(_run([sys.executable, "-c", _TUNED], timeout).splitlines()[-1])
+    library = Path(run_step([sys.executable, "-c", _TUNED], timeout).splitlines()[-1])
     copy = artifact / library.relative_to(cache_dir())
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(library, copy)
@@ -193,7 +113,7 @@ def run_build(build: Build, host: Host, folder: Path, timeout: float) -> dict[st
         elif build.kind in flags.ROUTES:
             record |= _build_by_route(build, artifact, timeout)
         else:
-            record |= _build_directly(build, artifact, record["compiler"], timeout)
+            record |= build_directly(build, artifact, record["compiler"], timeout)
     except BuildFailed as failure:
         record |= {"status": "failed", "reason": str(failure)}
         if isinstance(failure, TimedOut):

@@ -54,7 +54,9 @@ def _ask_compiler(build: Build) -> list[Path]:
     options = flags.words([flag for flag in line if flag[0].startswith(_PREPROCESSOR_OPTIONS)])
     # A cluster's login node may lack the compiler that its other nodes have.
     compiler = shutil.which(build.compiler) or flags.default_compiler()
-    command = [compiler, "-MM", "-MG", "-MT", "x", *build.defines, *map(str, build.sources)]
+    command = [compiler, "-MM", "-MG", "-MT", "x", *build.defines]
+    for source in build.sources:
+        command += ["-x", "c" if build.c_as_c and source.suffix == ".c" else "none", str(source)]
     command += [f"-I{folder}" for folder in _include_folders(build)]
     for attempt in ([*command, *options], command):
         with suppress(OSError, subprocess.TimeoutExpired):
@@ -109,7 +111,8 @@ def build_fingerprint(build: Build, files: Files, host: Host) -> str:
     # Whether a build is skipped depends on the CPU's instruction sets even where its code does not.
     is_for_this_cpu = build.kind == "tuned" or any(flag.startswith("-m") for flag in build.flags)
     return fingerprint(
-        (build.kind, build.compiler, flags.expand_route(build.flags), route, build.defines),
+        (build.kind, build.compiler, flags.expand_route(build.flags), route, build.defines, build.c_as_c),
+        build.training if flags.PGO in build.flags else None,
         [source.name for source in build.sources],
         content_fingerprint(files.paths),
         host.compilers.get(build.compiler),

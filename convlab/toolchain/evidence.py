@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-MAX_REMARKS = 400
+MAX_REMARKS, MAX_WARNINGS = 400, 5
 _REMARK = re.compile(
     r"^(?P<file>.+?):(?P<line>\d+):\d+: (?P<kind>optimized|missed|remark): +(?P<text>.*)$", re.M
 )
@@ -14,6 +14,19 @@ _X86_PACKED = re.compile(
     r"\s(v?(fn?m(add|sub)\d*|add|sub|mul|div|sqrt|min|max)p[sd]|v?p(add|sub|mul)\w+)\s.*%(?P<register>[xyz])mm"
 )
 _ARM_PACKED = re.compile(r"\s(fmla|fmls|fadd|fsub|fmul|fdiv|add|sub|mul|mla)\s+v\d+\.(4s|2d|8h|16b)")
+# A warning about the command line names no place in a source, unless it is about a profile.
+_INEFFECTIVE = re.compile(
+    r"^(?:[\w+.-]*(?:cc1|\+\+|cc|clang|lto)[\w+.-]*: )?(?:warning|note): "
+    r"(?P<general>.*(?:option|flag|argument|switch|['‘]-).*)"
+    r"|warning: (?P<profile>.*\[-W(?:missing-profile|coverage-mismatch|profile-instr|backend-plugin).*)",
+    re.M,
+)
+
+
+def ineffective_flags(output: str) -> list[str]:
+    """The warnings which show that a flag did nothing."""
+    texts = (match["general"] or match["profile"] for match in _INEFFECTIVE.finditer(output))
+    return list(dict.fromkeys(re.sub(r"(?<=[‘'])/[^’']*/", "", text) for text in texts))[:MAX_WARNINGS]
 
 
 def remark_flags(compiler_version: str) -> list[str]:

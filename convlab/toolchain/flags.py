@@ -16,6 +16,7 @@ TAKES_ARGUMENT = {
     "-Xlinker", "-Xassembler", "-Xpreprocessor", "-target", "-arch", "-framework", "-rpath",
 }  # fmt: skip
 ROUTES = ("setuptools", "jit")
+PGO = "pgo"  # among the flags, asks for a profile-guided build
 TORCH_STANDARD = "-std=c++20"
 # Each use of these adds to the earlier ones, where other flags replace theirs.
 _CUMULATIVE = (
@@ -117,6 +118,8 @@ def route_flags(route: str) -> tuple[str, ...]:
 
 
 def expand_route(flags: Sequence[str]) -> tuple[str, ...]:
+    if flags and flags[0] == PGO:
+        return (PGO, *expand_route(flags[1:]))
     return (*route_flags(flags[0]), *flags[1:]) if flags and flags[0] in ROUTES else tuple(flags)
 
 

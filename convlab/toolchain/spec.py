@@ -1,6 +1,6 @@
 """A build as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -10,14 +10,24 @@ STUDY = CSRC / "study"
 
 
 @dataclass(frozen=True)
+class Training:
+    """How a profile-guided build runs its workload: Python's arguments, before the built file's path."""
+
+    fingerprint: str
+    arguments: tuple[str, ...] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Build:
     """`library` and `program` call the compiler directly; `tuned` is convlab's operators."""
 
     name: str
     kind: Literal["library", "program", "setuptools", "jit", "tuned"]
     compiler: str
-    flags: tuple[str, ...] = ()  # as the user typed them, perhaps after a route's name
+    flags: tuple[str, ...] = ()  # as the user typed them, perhaps after `pgo` or a route's name
     sources: tuple[Path, ...] = ()
     include: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()
     x86_only: bool = False
+    c_as_c: bool = False  # otherwise the compiler decides, and g++ takes a .c file for C++
+    training: Training | None = None  # used if the flags have `pgo`

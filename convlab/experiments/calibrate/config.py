@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from convlab.config.types import Count, Section
+from convlab.config.types import Count, Section, Whole
 
 
 class CalibrateSection(Section):
+    gate: Annotated[Whole, Field(le=10_000)] = 0
     comparisons: Annotated[Count, Field(le=10_000)]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from convlab.config.schema import Config
 from convlab.config.types import enabled
-from convlab.convolution.cases import conv_group, kernel_case, subject
+from convlab.convolution.cases import conv_group, kernel_case, subject, workload_data
 from convlab.diagnose import variants
 from convlab.experiments.flags.config import (
     DIRECT,
@@ -25,12 +25,19 @@ from convlab.experiments.flags.config import (
 from convlab.experiments.flags.matrix import cells
 from convlab.measure.model import Case, Group, Search
 from convlab.measure.setting import Setting
+from convlab.measure.training import trained_on
 from convlab.paths import CSRC
 from convlab.toolchain.own_builds import COMPILER
 from convlab.toolchain.spec import STUDY, Build
 
 MATRIX, CAUSE, CAUSE_JOB = "matrix", "cause", "flags-cause"
-LABELS = variants.LABELS | {MATRIX: "matrix", CAUSE: "cause", "build": "{}", "route": "route | {}"}
+LABELS = variants.LABELS | {
+    MATRIX: "matrix",
+    CAUSE: "cause",
+    "workload": "workload {}",
+    "build": "{}",
+    "route": "route | {}",
+}
 # The builds that the claims rest on.
 POST = {
     name: build_id("gcc", name, "rows-int-pragmas")
@@ -63,7 +70,7 @@ def _study_build(
 
 def cell_case(section: FlagsSection, config: Config, cell: Cell) -> Case | None:
     """None if a part of the cell is switched off."""
-    compiler, flags = section.compilers[cell.compiler], section.sets[cell.set]
+    compiler, flags = section.compilers[cell.compiler], section.all_sets[cell.set]
     kernel = config.kernels.get(cell.source)
     if compiler is None or flags is None or (cell.source in config.kernels and not kernel):
         return None
@@ -72,13 +79,14 @@ def cell_case(section: FlagsSection, config: Config, cell: Cell) -> Case | None:
     else:
         build = _study_build(cell.label, "library", compiler, flags, cell.source)
         case = Case(cell.id, subject("native:kernel"), build=build)
+    axes = {"axes": section.combinations[cell.set]} if cell.set in section.combinations else {}
     return replace(
-        case,
+        trained_on([workload_data(section.workload, config.seed)], case),
         id=cell.id,
         label=cell.label,
         decides=cell.id in (*POST.values(), *WITHOUT_PRAGMA.values()),
         least_samples=8 if cell.id in POST.values() else 1,  # a claim of equality needs a narrow interval
-        parameters={**case.parameters, **cell.model_dump()},
+        parameters={**case.parameters, **cell.model_dump(), **axes},
     )
 
 
@@ -101,14 +109,17 @@ def jobs(section: FlagsSection, setting: Setting) -> dict[str, list[Group] | Sea
     ]
     cases += [_route_case(name, route) for name, route in enabled(section.routes).items()]
     baseline = section.baseline.id if section.baseline else cases[0].id
-    found: dict[str, list[Group] | Search] = {
-        "flags": [conv_group(setting, "flags", MATRIX, workload, cases, baseline)]
-    }
+    groups = [conv_group(setting, "flags", MATRIX, workload, cases, baseline)]
+    cases = [replace(case, essential=case.is_needed, decides=False, least_samples=1) for case in cases]
+    for name, shape in enabled(section.workloads).items():
+        described = {"part": "workload", "name_given": name}
+        groups.append(conv_group(setting, "flags", f"workload:{name}", shape, cases, baseline, **described))
+    found: dict[str, list[Group] | Search] = {"flags": groups}
     if section.bisect:
         fast, slow = (cell_case(section, config, cell) for cell in (section.bisect.fast, section.bisect.slow))
         if fast and slow:
             ends = [replace(fast, id=variants.FAST, label=""), replace(slow, id=variants.SLOW, label="")]
             found[CAUSE_JOB] = Search(
-                conv_group(setting, "flags", CAUSE, workload, ends, variants.SLOW), "flags"
+                [conv_group(setting, "flags", CAUSE, workload, ends, variants.SLOW)], "flags"
             )
     return found

@@ -1,13 +1,17 @@
 """The config section `flags`. config/config.yaml explains each key."""
 
-from itertools import product
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, product
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
-from convlab.config.schema import or_empty
-from convlab.config.types import Flags, Name, OneOrMany, Program, Section
+from convlab.config.schema import Workloads, or_empty
+from convlab.config.types import Flags, Name, OneOrMany, Program, Section, enabled
 from convlab.config.workload import Workload
+from convlab.toolchain.flags import PGO, ROUTES
 
 FORMS = {"rows": "FORM_ROWS", "pixels": "FORM_PIXELS", "avx": "FORM_AVX"}
 INDICES = {"int": "int", "u32": "uint32_t", "i64": "int64_t"}
@@ -62,10 +66,29 @@ class Bisection(Section):
     slow: Cell
 
 
+def _named_values(value: Any) -> Any:
+    """In a list, a value is its own name."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        if twice := [item for item, count in Counter(value).items() if count > 1]:
+            raise ValueError(f'"{twice[0]}" is given twice. Keep one.')
+        return {item or "none": item for item in value}
+    return value
+
+
+Axis = Annotated[dict[Name, Flags | None], BeforeValidator(_named_values), Field(min_length=1)]
+
+
+def _combined(parts: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """Whichever axis has `pgo` or a route's name, it must come first."""
+    return tuple(sorted(chain(*parts), key=lambda word: (word != PGO, word not in ROUTES)))
+
+
 class FlagsSection(Section):
     workload: Workload
+    workloads: Workloads = {}  # noqa: RUF012
+    axes: Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
     compilers: dict[Name, Program | None]
-    sets: dict[Name, Flags | None]
+    sets: Annotated[dict[Name, Flags | None], BeforeValidator(or_empty)]
     sources: OneOrMany[Name]
     include: OneOrMany[Choice] = ()
     also: OneOrMany[Choice] = ()
@@ -73,6 +96,29 @@ class FlagsSection(Section):
     routes: Annotated[dict[Name, Route | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
     baseline: Cell | None
     bisect: Bisection | None = None
+
+    @cached_property
+    def combinations(self) -> dict[str, dict[str, str]]:
+        """The sets that the axes multiply out to, each with the name of its value on each axis."""
+        axes = {name: enabled(values) for name, values in enabled(self.axes).items()}
+        chosen = product(*axes.values()) if axes else ()
+        return {" ".join(values): dict(zip(axes, values, strict=True)) for values in chosen}
+
+    @cached_property
+    def all_sets(self) -> dict[str, tuple[str, ...] | None]:
+        axes = {name: enabled(values) for name, values in enabled(self.axes).items()}
+        multiplied = {
+            name: _combined(axes[axis][value] for axis, value in values.items())
+            for name, values in self.combinations.items()
+        }
+        return self.sets | multiplied
+
+    def sets_for_other_code(self) -> dict[str, tuple[str, ...]]:
+        """Those that `exclude` does not take out for every source."""
+        excluded = {
+            name for choice in self.exclude if not choice.source + choice.compiler for name in choice.set
+        }
+        return {name: flags for name, flags in enabled(self.all_sets).items() if name not in excluded}
 
 
 def _respelled(value: Any, names: dict[str, str], is_set: bool = False) -> Any:

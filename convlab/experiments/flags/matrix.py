@@ -1,4 +1,4 @@
-"""The flags matrix: compilers × flag sets × sources, less `exclude`, plus `include` and `also`."""
+"""The flags matrix: compilers × sets and axes × sources, less `exclude`, plus `include` and `also`."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ AXES = ("compiler", "set", "source")
 
 def _blocks(flags: FlagsSection, kernels: Iterable[str]) -> list[list[list[str]]]:
     """The names along each axis, for the matrix itself and then for each entry of `include` and `also`."""
-    whole = [list(enabled(flags.compilers)), list(enabled(flags.sets)), [*flags.sources, *kernels]]
+    whole = [list(enabled(flags.compilers)), list(enabled(flags.all_sets)), [*flags.sources, *kernels]]
     added = (*flags.include, *flags.also)
     included = [[list(getattr(choice, axis) or whole[i]) for i, axis in enumerate(AXES)] for choice in added]
     return [whole, *included]
@@ -37,7 +37,7 @@ def cells(flags: FlagsSection, kernels: Iterable[str]) -> list[Cell]:
         Cell(compiler=compiler, set=flag_set, source=source)
         for compiler, flag_set, source in dict.fromkeys(chosen)
         if flags.compilers[compiler] is not None
-        and flags.sets[flag_set] is not None
+        and flags.all_sets[flag_set] is not None
         and source in (*STUDY_SOURCES, *kernels)
     ]
 
@@ -56,9 +56,11 @@ def _references(flags: FlagsSection) -> Iterator[tuple[Key, str, str]]:
 
 
 def _name_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
+    if (count := math.prod(len(enabled(axis)) for axis in enabled(flags.axes).values())) > MAX_BUILDS:
+        return [(("flags", "axes"), f"multiply out to {count:,} sets; the limit is {MAX_BUILDS:,} builds.")]
     known: dict[str, Mapping[str, object]] = {
         "compiler": flags.compilers,
-        "set": flags.sets,
+        "set": flags.all_sets,
         "source": dict.fromkeys([*STUDY_SOURCES, *kernels]),
     }
     problems: list[tuple[Key, str]] = [
@@ -78,6 +80,11 @@ def _name_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[t
         (("kernels", name), "is the name of a study source. Choose another.")
         for name in kernels
         if name in STUDY_SOURCES
+    ]
+    problems += [
+        (("flags", "sets", name), "is also the name of a combination of flags.axes. Rename one of them.")
+        for name in enabled(flags.sets)
+        if name in flags.combinations
     ]
     size = sum(math.prod(map(len, block)) for block in _blocks(flags, enabled(kernels)))
     if size > MAX_BUILDS or len(flags.exclude) > 100:
@@ -99,6 +106,7 @@ def matrix_problems(values: dict[str, Any]) -> list[tuple[Key, str]]:
         names_only = {key: value for key, value in flags.items() if key in FlagsSection.model_fields} | {
             "sets": {name: None if given is None else [] for name, given in flags["sets"].items()},
             "workload": {"input": [1, 1, 1], "weight": [1, 1, 1]},
+            "workloads": {},
         }
         with suppress(ValidationError):
             return _name_problems(FlagsSection.model_validate(names_only), kernels)
