@@ -4,10 +4,12 @@ import pytest
 from support import PUZZLES, plan_for, run_of, synthetic_run
 
 from convlab.analysis import trust
+from convlab.analysis.claims import all_of, any_of, equality
 from convlab.analysis.experiment import UnknownId
 from convlab.analysis.run import NotMeasured
 from convlab.analysis.summary import verdicts
 from convlab.experiments import load_config, registry
+from convlab.stats import Interval
 
 DIRECT, EXTENSION = "gcc | post-direct | rows-int-pragmas", "gcc | post-extension | rows-int-pragmas"
 # A machine on which everything is as the posts reported it.
@@ -183,3 +185,12 @@ def test_what_spoils_a_run_is_named_with_its_remedy(reading, remedy):
     record.jobs["limits"]["conditions"] = quiet | reading
     [warning] = trust.warnings(run_of(record))
     assert remedy in warning
+
+
+def test_the_comparisons_likeliest_to_settle_a_verdict_get_the_rounds():
+    def near(value):
+        return equality(Interval(value, value - 0.3, value + 0.3, (value,)))
+
+    assert all_of(map(near, [1.0, 1.2, 1.4, 1.3])).undecided == (1.4, 1.3)
+    assert set(all_of(map(near, [1.0, 1.1, 0.9])).undecided) == {1.0, 1.1, 0.9}
+    assert any_of(map(near, [1.3, 1.1, 1.0, 1.12])).undecided == (1.0, 1.1)

@@ -12,10 +12,12 @@ from convlab.stats import Interval
 class Verdict:
     word: str
     undecided: tuple[Any, ...] = field(default=(), compare=False)  # the cases that leave it inconclusive
+    lean: float = field(default=0, compare=False)  # towards reproduced, in widths of its interval
 
 
 REPRODUCED, NOT_REPRODUCED = Verdict("reproduced"), Verdict("not reproduced")
 INCONCLUSIVE, NOT_MEASURED = Verdict("inconclusive"), Verdict("not measured")
+MOST_PURSUED = 2  # a second, because a case that has stopped cannot start again
 GAP = 1.5
 EQUAL = 0.15
 Judgement = tuple[Verdict, str]  # the verdict, and what was measured
@@ -50,7 +52,8 @@ def within(interval: Interval, low: float, high: float) -> Verdict:
         return REPRODUCED
     if interval.high < low or interval.low > high:
         return NOT_REPRODUCED
-    return replace(INCONCLUSIVE, undecided=interval.cases)
+    inside_by = min(interval.value - low, high - interval.value)
+    return replace(INCONCLUSIVE, undecided=interval.cases, lean=inside_by / (interval.high - interval.low))
 
 
 def gap(ratio: Interval) -> Verdict:
@@ -61,19 +64,23 @@ def equality(ratio: Interval) -> Verdict:
     return within(ratio, 1 - EQUAL, 1 + EQUAL)
 
 
-def _foremost(verdicts: Iterable[Verdict], *order: Verdict) -> Verdict:
+def _combined(verdicts: Iterable[Verdict], order: tuple[Verdict, ...], direction: int) -> Verdict:
+    """One member that turns out as `order` starts would settle the whole, so the likeliest get the rounds."""
     found = list(verdicts)
-    first = min(found, key=order.index)
-    undecided = tuple(case for verdict in found for case in verdict.undecided)
-    return replace(first, undecided=undecided) if first == INCONCLUSIVE else first
+    if (first := min(found, key=order.index)) != INCONCLUSIVE:
+        return first
+    members = sorted((v for v in found if v == INCONCLUSIVE), key=lambda verdict: -direction * verdict.lean)
+    likely = [verdict for verdict in members if direction * verdict.lean > 0][:MOST_PURSUED]
+    undecided = tuple(case for verdict in likely or members for case in verdict.undecided)
+    return replace(members[0], undecided=undecided)
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
-    return _foremost(verdicts, NOT_REPRODUCED, NOT_MEASURED, INCONCLUSIVE, REPRODUCED)
+    return _combined(verdicts, (NOT_REPRODUCED, NOT_MEASURED, INCONCLUSIVE, REPRODUCED), -1)
 
 
 def any_of(verdicts: Iterable[Verdict]) -> Verdict:
-    return _foremost(verdicts, REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED)
+    return _combined(verdicts, (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED), +1)
 
 
 def gain(before: str, after: str, ratio: Interval) -> str:
