@@ -3,6 +3,7 @@ run: paper
 timing: {samples: 8, precision: 0.05}
 budget: {round_seconds: 0.08, case_seconds: 2, verdict_seconds: 30, refining: null}
 flags:
+  routes: {setuptools-no-wrapv: {binding: true}, jit: {binding: true}}
   sources: [rows-int-plain, rows-u32-plain, rows-i64-plain, pixels-int-plain, avx-int-plain]
   include:
     - set: [post-direct, post-direct-O1, post-extension, post-extension-O1, post-extension-no-O]

@@ -7,7 +7,7 @@ flags:
   sets: {no-O: null, O1: null, O3: null, avx2: null, fast-math: null, python: null, python-no-wrapv: null}
   include:
     - {compiler: gcc, set: [post-direct, post-extension], source: rows-int-pragmas}
-  routes: {setuptools: null, setuptools-no-wrapv: null}
+  routes: {setuptools: null, setuptools-no-wrapv: null, jit: {binding: true}}
 algorithms:
   sweep: {side: 96, kernel_sizes: [3, 31]}
   map: {side: 24, channels: 8, kernel_sizes: 3}

@@ -14,7 +14,7 @@ from torch import Tensor
 from convlab import units
 from convlab.config.workload import Workload, shape_of
 from convlab.convolution.conv_data import ConvData, placed
-from convlab.measure.model import CaseSkipped, Context, Subject
+from convlab.measure.model import Call, CaseSkipped, Context, Subject
 from convlab.measure.user_code import driver_call, load_built
 
 
@@ -112,6 +112,12 @@ def extension(data: ConvData, context: Context) -> Subject:
     module = load_built(context.artifact)
     input, weight, _ = tensors(data, context, "contiguous")
     return data.subject(partial(module.conv2d, input, weight), inside=module.inside_seconds)
+
+
+def beside_torch(data: ConvData, context: Context, setup: Call) -> Subject:
+    """For a build that is linked against torch's libraries, which importing this module has loaded."""
+    made: Subject = setup(data, context)
+    return made
 
 
 def driven(data: ConvData, context: Context, driver: Path) -> Subject:

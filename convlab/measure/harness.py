@@ -15,7 +15,7 @@ from convlab import units
 from convlab.config.schema import Budget, Timing
 from convlab.machine import linux
 from convlab.measure.model import Case, Context, Group
-from convlab.measure.processes import Ended, Nursery, Server, Worker
+from convlab.measure.processes import Ended, Nursery, Server, TimedOut, Worker
 from convlab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
 from convlab.measure.trial import CaseKey, Entry, Result, Trial, going_on, result_of
 
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
 RACE_MARGIN = 3.0
+SLOW_FLOPS = 1e9  # a second, of plain loops
 MAX_WORKERS = 64
 WORKER_BYTES, WORKER_SECONDS = 50e6, 0.05  # what a worker costs before it does anything
 Undecided = Callable[[Result], Collection[CaseKey]]  # the cases behind a verdict that is still open
@@ -169,7 +170,7 @@ class Harness:
             raise Ended("skipped", f"needs {needed}, over the memory budget of {self.budget.memory_gb:g} GB")
         with ExitStack() as stack:
             worker = self._new_worker(group, entry, stack, self._random.getrandbits(32), screening=True)
-            entry.facts = worker.ask("first_call", timeout=self.budget.call_seconds)
+            entry.facts = self._first_call(group, case, worker)
             entry.judge(entry.facts)
             entry.seconds = entry.facts["first_call_s"]
             # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
@@ -185,6 +186,17 @@ class Harness:
             if not case.cold and _fit([*self._screeners, entry], self._room / 2):
                 self._screeners[entry] = worker
                 stack.pop_all()
+
+    def _first_call(self, group: Group, case: Case, worker: Worker) -> dict[str, Any]:
+        """A case of ours with much to compute is not waited for, once it is sure to be skipped."""
+        limit = self.budget.case_seconds
+        is_wanted = case.is_needed or case.sources or case.race or case.id == group.baseline
+        if is_wanted or (case.flops or 0) < SLOW_FLOPS * limit or limit >= self.budget.call_seconds:
+            return dict(worker.ask("first_call", timeout=self.budget.call_seconds))
+        try:
+            return dict(worker.ask("first_call", timeout=limit))
+        except TimedOut as end:
+            raise Ended("skipped", f"one call takes longer than budget.case_seconds, {limit:g} s") from end
 
     def _drop_stragglers(self, entries: list[Entry]) -> None:
         racing = [entry for entry in entries if entry.case.race]

@@ -34,6 +34,10 @@ class Ended(Exception):
         self.status, self.reason = status, reason
 
 
+class TimedOut(Ended):
+    pass
+
+
 class HarnessError(Exception):
     """A fault of convlab's own. It fails the job and is never recorded as a case's status."""
 
@@ -119,7 +123,7 @@ class Worker:
                 if self._process.status() == psutil.STATUS_ZOMBIE:
                     raise EOFError  # a child of the kernel's holds the socket open
                 if time.monotonic() > deadline:
-                    raise Ended("failed", f"timed out: no result within {timeout:g} s")
+                    raise TimedOut("failed", f"timed out: no result within {timeout:g} s")
             outcome, value = self._connection.recv()
         except (EOFError, ConnectionError):
             raise Ended("failed", self._last_words()) from None

@@ -94,7 +94,7 @@ def files_of(build: Build) -> Files:
         return Files(sorted({p for pattern in patterns for p in CSRC.glob(pattern) if p.is_file()}), True)
     code = list(dict.fromkeys([*(source.resolve() for source in build.sources), *_headers(build)]))
     linked = [Path(flag[0]) for flag in flags.parse(build.flags) if not flag[0].startswith("-")]
-    needs_torch = any(_TORCH_HEADER.search(path.read_bytes()) for path in code)
+    needs_torch = build.kind in flags.ROUTES or any(_TORCH_HEADER.search(path.read_bytes()) for path in code)
     return Files([*code, *filter(Path.is_file, linked)], needs_torch)
 
 

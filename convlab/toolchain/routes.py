@@ -18,6 +18,7 @@ def main(tool: str, sources: list[str], include: list[str], flags: list[str]) ->
             extra_include_paths=include,
             build_directory=str(Path.cwd()),
             verbose=True,
+            is_python_module=False,  # it is built here and loaded elsewhere
         )
         return
     from setuptools import setup  # type: ignore[attr-defined]

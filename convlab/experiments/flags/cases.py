@@ -53,10 +53,11 @@ def _study_build(
     compiler: str,
     flags: tuple[str, ...],
     source: str,
+    has_binding: bool = False,
 ) -> Build:
     form, index, pragmas = source.split("-")
     defines = (f"-D{FORMS[form]}", f"-DSTUDY_INDEX={INDICES[index]}", f"-D{PRAGMAS[pragmas]}")
-    binding = () if kind == "library" else (CSRC / "bindings/study_extension.cpp",)
+    binding = (CSRC / "bindings/study_extension.cpp",) if has_binding else ()
     return Build(
         name,
         kind,
@@ -91,11 +92,13 @@ def cell_case(section: FlagsSection, config: Config, cell: Cell) -> Case | None:
 
 
 def _route_case(name: str, route: Route) -> Case:
-    id = f"route:{name}"
+    id, without_binding = f"route:{name}", subject("torch_conv:beside_torch", setup=subject("native:kernel"))
     return Case(
         id,
-        subject("torch_conv:extension"),
-        build=_study_build(LABELS["route"].format(name), route.tool, COMPILER, route.flags, route.source),
+        subject("torch_conv:extension") if route.binding else without_binding,
+        build=_study_build(
+            LABELS["route"].format(name), route.tool, COMPILER, route.flags, route.source, route.binding
+        ),
         essential=True,
         decides=id == SETUPTOOLS,
         parameters={"route": name, "tool": route.tool, "source": route.source},

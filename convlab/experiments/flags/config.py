@@ -59,6 +59,7 @@ class Route(Section):
     tool: Literal["setuptools", "jit"]
     flags: Flags = ()
     source: Name
+    binding: bool = True
 
 
 class Bisection(Section):

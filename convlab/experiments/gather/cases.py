@@ -103,7 +103,7 @@ def jobs(section: GatherSection, setting: Setting) -> dict[str, list[Group]]:
         if has_causes:
             cases = [replace(case, decides=case.id in JUDGED) for case in cases + _interventions(setting)]
         cases = [
-            replace(c, threads=setting.cores, least_samples=max(c.least_samples, 3 if has_causes else 2))
+            replace(c, threads=setting.cores, least_samples=max(c.least_samples, 2 if has_causes else 1))
             for c in cases
         ]
         groups.append(
