@@ -101,7 +101,10 @@ def jobs(section: GatherSection, setting: Setting) -> dict[str, list[Group]]:
         has_causes = width == section.cause_width
         cases = ways()
         if has_causes:
-            cases = [replace(case, decides=case.id in JUDGED) for case in cases + _interventions(setting)]
+            cases = [
+                replace(case, decides=case.id in (*JUDGED, COPY, OURS_OUT))
+                for case in cases + _interventions(setting)
+            ]
         cases = [
             replace(c, threads=setting.cores, least_samples=max(c.least_samples, 2 if has_causes else 1))
             for c in cases

@@ -9,7 +9,6 @@ import numpy as np
 from convlab import stats, units
 from convlab.analysis.claims import (
     EQUAL,
-    GAP,
     REPRODUCED,
     Answer,
     Claim,
@@ -42,6 +41,7 @@ from convlab.experiments.gather.cases import (
     WHOLE,
 )
 
+QUOTABLE = 1.75
 # What each intervention shows: the case before, the case after, and the one thing changed.
 INTERVENTIONS = [
     ("The indexing kernel", INDEXING, SELECT, "index_select in its place"),
@@ -169,10 +169,15 @@ def answer(run: Run) -> Answer:
 
 
 def open_cases(run: Run) -> Iterable[Any]:
-    """The two steps from feats[ids] to a reused output, while one looks like a gap but is not yet clear."""
+    """The ratios that the answer leads with, until each is known within a factor that can be quoted."""
     for group in run.find("gather", causes=True):
-        for before, after in ((INDEXING, SELECT), (SELECT, SELECT_OUT)):
+        for before, after in (
+            (INDEXING, SELECT),
+            (SELECT, SELECT_OUT),
+            (INDEXING, COPY),
+            (INDEXING, OURS_OUT),
+        ):
             with suppress(NotMeasured):
                 ratio = group.case(before).over(group.case(after))
-                if ratio.value > GAP and not ratio.above_one:
+                if ratio.high > QUOTABLE * ratio.value:
                     yield from ratio.cases
