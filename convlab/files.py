@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from convlab.errors import UserError
 
 def stage(contents: Mapping[Path, str]) -> dict[Path, Path]:
     """Write each text beside its destination, all or none. Maps each staged file to its destination."""
-    staged = {path.with_name(f".{path.name}.{os.getpid()}.part"): path for path in contents}
+    writer = f"{threading.get_native_id()}.{os.getpid()}"
+    staged = {path.with_name(f".{path.name}.{writer}.part"): path for path in contents}
     for part, path in staged.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,13 +73,13 @@ def fingerprint(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def _digest(path: Path) -> str:
+def sha256(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def content_fingerprint(paths: Iterable[Path]) -> str:
-    return fingerprint(list(map(_digest, paths)))
+    return fingerprint(list(map(sha256, paths)))
 
 
 def slug(text: str) -> str:
