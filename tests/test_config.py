@@ -245,3 +245,37 @@ def test_the_first_releases_configs_plan_the_same_builds_under_their_own_names(n
     (baseline, before), (now_baseline, now) = builds("tests/fixtures/first-configs"), builds("config")
     assert (baseline, set(before)) == (now_baseline, set(now))
     assert before[baseline] == "gcc | thread-direct | rows-int-pragmas"
+
+
+AXES = """
+flags:
+  compilers: {clang: null}
+  axes:
+    level: [-O1, -O3]
+    target: {generic: "", native: -march=native, gone: null}
+    guide: {plain: "", trained: pgo}
+"""
+
+
+def test_axes_multiply_out(load):
+    [group] = plan_for(load(AXES)).job("flags").groups
+    cases = {case.parameters["set"]: case for case in group.cases if "axes" in case.parameters}
+    assert len(cases) == 8
+    assert cases["-O3 native trained"].build.flags == ("pgo", "-O3", "-march=native")
+    assert cases["-O1 generic plain"].parameters["axes"] == {
+        "level": "-O1",
+        "target": "generic",
+        "guide": "plain",
+    }
+    many = "".join(f"    a{n}: [-O1, -O2]\n" for n in range(60))
+    assert "the limit is 5,000" in refusal(load, AXES + many)
+    assert "is given twice" in refusal(load, "flags: {axes: {level: [-O1, -O1]}}")
+
+
+def test_more_workloads_cost_no_build(load):
+    before = plan_for(load(AXES)).job("flags")
+    after = plan_for(load(AXES + "  workloads: {large: {input: [1, 2, 30, 30], weight: [2, 2, 3, 3]}}")).job(
+        "flags"
+    )
+    assert after.builds == before.builds
+    assert [group.label for group in after.groups] == ["matrix", "workload large"]

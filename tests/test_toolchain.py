@@ -1,3 +1,4 @@
+import ctypes
 import platform
 import shutil
 from dataclasses import replace
@@ -7,6 +8,7 @@ import pytest
 from convlab.diagnose.blame import read_command
 from convlab.experiments import load_config
 from convlab.experiments.flags.cases import cell_case
+from convlab.experiments.flags.config import Cell
 from convlab.machine.host import describe
 from convlab.report.evidence import differing_remarks
 from convlab.toolchain import flags
@@ -116,3 +118,41 @@ def test_headers_are_the_ones_that_the_compiler_reads(tmp_path):
     (folder / "later.h").write_text("#include <torch/extension.h>\n")
     assert [path.name for path in files_of(build).paths] == ["a.cpp", "chosen.h", "later.h"]
     assert files_of(build).needs_torch
+
+
+def cell(compiler, text):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    workload = {"input": [1, 2, 20, 20], "weight": [2, 2, 3, 3]}
+    config = load_config(
+        [], {"flags": {"workload": workload, "compilers": {"gcc": compiler}, "sets": {"O2": text}}}
+    )
+    return cell_case(config.flags, config, Cell(compiler="gcc", set="O2", source="rows-int-plain")).build
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("text", ["pgo -O2", "pgo -O2 -flto", "pgo setuptools -O3", "-O2 -flto"])
+def test_profile_guided_and_link_time_builds_work(compiler, text, tmp_path):
+    record = run_build(cell(compiler, text), HOST, tmp_path, 60)
+    if "llvm-profdata" in record["reason"]:
+        pytest.skip(record["reason"])
+    assert (record["status"], record["ineffective"]) == ("ok", [])
+    assert (
+        ("-fprofile-use" in record["commands"][-1])
+        == any(path.suffix in (".gcda", ".profdata") for path in tmp_path.iterdir())
+        == ("pgo" in text)
+    )
+    assert ctypes.CDLL(str(tmp_path / "library.so")).convlab_conv2d
+
+
+@pytest.mark.parametrize(
+    ("compiler", "text", "warning"),
+    [
+        ("g++", "-O2 -fprofile-use", "profile count data file not found"),
+        ("g++", "-O2 -fgnu89-inline", "is valid for C/ObjC but not for C++"),
+        ("clang++", "-O2 -finline-limit=9", "is not supported"),
+    ],
+)
+def test_a_flag_that_did_nothing_is_noted(compiler, text, warning, tmp_path):
+    [found] = run_build(cell(compiler, text), HOST, tmp_path, 60)["ineffective"]
+    assert warning in found
