@@ -11,7 +11,7 @@ for name, folder in session.measuring_rules.items():
         log:
             RUN / "logs" / folder / "{job}.{fingerprint}.log",
         wildcard_constraints:
-            job="[A-Za-z0-9-]+",
+            job="[A-Za-z0-9_-]+",
             fingerprint="[0-9a-f]+",
         threads: session.whole_machine
         resources:

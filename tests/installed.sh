@@ -29,6 +29,15 @@ rows = list(csv.DictReader(open("results/smoke/summary.csv")))
 assert not [row for row in rows if row["status"] in ("failed", "wrong")]
 assert len({row["experiment"] for row in rows if row["status"] == "ok"}) == 6
 PYTHON
+# The docs' first study, as written there.
+mkdir ../study
+cd ../study
+block() { awk -v fence="$1" '$0 == "```" && inside { exit } inside { print } $0 == "```" fence { inside = 1 }' "$root/docs/studies.md"; }
+block python >norms.py
+block yaml >norms.yaml
+../venv/bin/convlab init .
+PATH=$scratch/venv/bin:$PATH bash -ec "$(block sh)"
+[ "$(grep -c '^norms,.*,ok,' results/default/summary.csv)" = 12 ]
 cd ..
 listing | diff before -
 echo "The installed package works, and wrote nothing into its environment."

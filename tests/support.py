@@ -71,7 +71,7 @@ def snakemake(folder, *arguments, root=ROOT, check=True, env=None):
 
 def plan_for(config, **host_facts):
     facts = asdict(describe(["c++", "g++", "clang++"])) | {"affinity": 2, "quota": None} | host_facts
-    return Plan(config, registry(), type(describe())(**facts), None)
+    return Plan(config, registry(config), type(describe())(**facts), None)
 
 
 def jobs_in(output):

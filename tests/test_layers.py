@@ -39,7 +39,7 @@ def test_the_general_layers_name_no_experiment():
     general += [ROOT / "Snakefile", *ROOT.glob("rules/*"), *ROOT.glob("scripts/*.py")]
     general += PACKAGE.glob("report/templates/*")
     # A build has "flags", a case has "threads" and an operator is "gather", so these count only as modules.
-    words = "|".join(set(NAMES) - {"flags", "threads", "gather"})
+    words = "|".join(set(NAMES) - {"flags", "threads", "gather"} | {"studies"})
     own_names = [claim.name for e in registry().values() for claim in e.claims]
     own_names += [figure for e in registry().values() for figure in e.figures if "-" in figure]
     pattern = rf"""experiments(\.| import )({"|".join(NAMES)})\b|["']({words})["']|{"|".join(own_names)}"""

@@ -45,11 +45,12 @@ def cluster():
 
 
 def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
+    (tmp_path / "mine.py").write_text("def inputs(): return -1\nvariants = {'abs': abs}\n")
     arguments = [
         "--profile",
         ROOT / "config/slurm",
         "--configfile",
-        write_config(tmp_path, TINY),
+        write_config(tmp_path, TINY, {"studies": {"mine": {"file": "mine.py"}}}),
         "--slurm-no-account",
     ]
     arguments += [
@@ -61,6 +62,7 @@ def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
     snakemake(tmp_path, *arguments, env=cluster)
     run = open_run(tmp_path / "results/tiny")
     assert run.group("flags", "matrix").case("build:gcc | O2 | rows-int-plain").ok
+    assert run.group("mine", "cell:no axes").case("variant:abs").ok
     cores = len(os.sched_getaffinity(0))
     assert run.host["affinity"] == cores
 
@@ -72,7 +74,8 @@ def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
         for comment, cpus, *rest in (line.split("|") for line in lines)
     )
     assert [job[:2] for job in jobs] == [("rule_compile", 1)] * 2 + [
-        (f"rule_{name}", cores) for name in ("describe_machine", "measure_flags", "measure_limits")
+        (f"rule_{name}", cores)
+        for name in ("describe_machine", "measure_flags", "measure_limits", "measure_mine")
     ]
-    assert [job[2:] for job in jobs[-2:]] == [("30:00", "10000M"), ("40:00", "10000M")]
+    assert [job[2:] for job in jobs[-3:]] == [(f"{minutes}:00", "10000M") for minutes in (30, 40, 30)]
     assert "Nothing to be done" in snakemake(tmp_path, *arguments, env=cluster)

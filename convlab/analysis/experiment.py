@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from convlab.analysis.claims import Answer, Claim
 from convlab.analysis.run import Run, TimedCase
@@ -12,12 +13,16 @@ from convlab.config.schema import Config
 from convlab.measure.model import Group, Search
 from convlab.measure.setting import Setting
 
+if TYPE_CHECKING:
+    from convlab.measure.harness import Harness
+
 Jobs = Mapping[str, list[Group] | Search]
 
 
 class Role(Enum):
     PUZZLE = auto()  # runs by default, and has claims and an answer
     ON_REQUEST = auto()  # runs when its name is a target
+    STUDY = auto()  # the user's own, which runs by default too
     SELF_TEST = auto()  # the same, but it times the harness, so its cases are never listed or compared
     YARDSTICK = auto()  # times the machine itself, for the experiments that need it
 
@@ -45,8 +50,22 @@ class Experiment:
     open_cases: Callable[[Run], Iterable[TimedCase]] = lambda run: ()  # beyond those of its claims
     columns: Callable[[Run, TimedCase], dict[str, float]] = lambda run, case: {}  # for summary.csv
     facts: Callable[[Run], dict[str, str]] = lambda run: {}  # for the table that describes the machine
+    # In the job, once the builds have run: the groups to time, and then the one that a search explains.
+    complete: Callable[[list[Group], "Harness"], list[Group]] = lambda groups, harness: groups
+    choose: Callable[[list[Group], Callable[[], Run]], Group] = lambda groups, open_run: groups[0]
+    # A family's section is a mapping, and this makes an experiment of each of its names.
+    member: Callable[[str], "Experiment"] | None = None
+    family: str | None = None  # of a member
+
+    def load_parts(self) -> list[Any]:
+        """A family's `parts` is a function of the member's name."""
+        found = resolve_name(self.parts) if self.parts else []
+        return list(found(self.name) if self.family else found)
 
     def section_of(self, config: Config) -> Any:
+        if self.family:
+            entries = getattr(config, self.family)
+            return entries and entries.root.get(self.name)
         return getattr(config, self.name) if self.section else None
 
     def label(self, id: str) -> str:

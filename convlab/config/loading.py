@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError, create_model
+from pydantic import BaseModel, RootModel, ValidationError, create_model
 
 from convlab.config.reading import BLANK, Key, Unreadable, read_yaml
 from convlab.config.schema import Config
@@ -55,6 +55,8 @@ def _origin(key: Key, layers: Sequence[Layer]) -> str:
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, RootModel):
+        return _model_in(annotation.model_fields["root"].annotation)
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_model_in, get_args(annotation))), None)
@@ -132,7 +134,11 @@ def _respell(layers: list[Layer], sections: Mapping[str, SectionRules]) -> None:
 
 @cache
 def _config_model(**sections: type[BaseModel]) -> type[Config]:
-    fields: dict[str, Any] = {name: (model | None, ...) for name, model in sections.items()}
+    # A mapping of the user's own names may be left out.
+    fields: dict[str, Any] = {
+        name: (model | None, None if issubclass(model, RootModel) else ...)
+        for name, model in sections.items()
+    }
     return create_model("Config", __base__=Config, **fields)
 
 

@@ -14,7 +14,7 @@ import psutil
 from convlab import units
 from convlab.config.schema import Budget, Timing
 from convlab.machine import linux
-from convlab.measure.model import Case, Context, Group
+from convlab.measure.model import Call, Case, Context, Group
 from convlab.measure.processes import Ended, Nursery, Server, TimedOut, Worker
 from convlab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
 from convlab.measure.trial import CaseKey, Entry, Result, Trial, going_on, result_of
@@ -86,7 +86,7 @@ class Harness:
             if not chosen:
                 return result_of(trials)
             for trial in sorted(
-                trials, key=lambda trial: not self._holds(trial.group)
+                trials, key=lambda trial: not self._holds(trial.group.data)
             ):  # its data is at hand
                 self._advance(trial, [entry for entry in trial.entries if entry in chosen])
 
@@ -122,18 +122,22 @@ class Harness:
             for entry in due:
                 entry.rounds += 1
 
-    def _holds(self, group: Group) -> bool:
-        return bool(self._nursery and self._nursery.make_data == group.data)
+    def summary_of(self, data: Call) -> Any:
+        """The `summary` of what the call makes, for cases that only the user's code can name."""
+        return self._nursery_for(data).summary
 
-    def _nursery_for(self, group: Group) -> Nursery:
-        if self._nursery and not self._holds(group):
+    def _holds(self, data: Call) -> bool:
+        return bool(self._nursery and self._nursery.make_data == data)
+
+    def _nursery_for(self, data: Call) -> Nursery:
+        if self._nursery and not self._holds(data):
             self._nursery.close()
             self._nursery = None
-        self._nursery = self._nursery or Nursery(self._server, group.data)
+        self._nursery = self._nursery or Nursery(self._server, data, self.budget.compile_seconds)
         return self._nursery
 
     def _new_worker(self, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool) -> Worker:
-        case, worker = entry.case, Worker(self._nursery_for(group), self.budget.memory_bytes)
+        case, worker = entry.case, Worker(self._nursery_for(group.data), self.budget.memory_bytes)
         stack.callback(worker.close)
         context = Context(
             case.threads, seed, case.artifact, self._probes, self.budget.memory_bytes, screening, entry.notes
@@ -254,7 +258,7 @@ class Harness:
         seed, cores = self._random.getrandbits(32), linux.affinity()
         timeout = self.budget.call_seconds
         workers: dict[int, Worker] = {}
-        nursery, screened = self._nursery_for(group), set(self._screeners)
+        nursery, screened = self._nursery_for(group.data), set(self._screeners)
         with ExitStack() as stack:
 
             def start(slot: int) -> None:

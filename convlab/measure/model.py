@@ -1,6 +1,6 @@
 """What experiments hand to the harness (plain data), and what a case's set-up hands to its worker."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -79,6 +79,8 @@ class Group:
     cases: tuple[Case, ...]
     twin: bool = True
     stops_early: bool = True
+    gate: float | None = None  # a percentage: the group is a pair to pass or fail by it (gate.py)
+    packages: Mapping[str, str] = field(default_factory=dict)  # that the user's code imports, with versions
     thread_cache: bool = False  # keep malloc's, for the whole job: where small allocations are the subject
     parameters: Mapping[str, Any] = field(default_factory=dict)
     label: str = field(default="", repr=False)
@@ -114,14 +116,19 @@ class Subject:
     foreign: bool = False  # the call is another library's, whose RuntimeError refuses the case
 
 
-def modules_of(groups: Iterable[Group]) -> list[str]:
+def modules_of(groups: Collection[Group]) -> list[str]:
     """What a server must import for these groups."""
     calls = [call for g in groups for call in (g.data, *(case.setup for case in g.cases if not case.refusal))]
-    return sorted({module for call in calls for module in call.modules})
+    modules = {module for call in calls for module in call.modules}
+    return sorted(modules.union(*(group.packages for group in groups)))
 
 
 class CaseFailed(Exception):
     """The code under test did not work. Any other exception in a worker is a fault of convlab's."""
+
+
+class CaseWrong(Exception):
+    """The code under test gave a wrong result, in a way that no error figure describes."""
 
 
 class CaseSkipped(Exception):

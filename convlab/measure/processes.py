@@ -87,14 +87,25 @@ class Server(Parent):
 
 
 class Nursery(Parent):
-    def __init__(self, server: Server, make_data: Call) -> None:
+    def __init__(self, server: Server, make_data: Call, timeout: float) -> None:
         self.make_data, self._server = make_data, server
         self._pid, connection = server.fork(make_data=make_data)
         super().__init__(connection)
-        outcome, message = connection.recv()
+        what = make_data.arguments.get("file", "a workload")
+        outcome, self.summary = (
+            "refused",
+            f"{what}: its inputs and reference were not ready within {timeout:g} s.",
+        )
+        try:
+            if connection.poll(timeout):
+                outcome, self.summary = connection.recv()
+        except EOFError:
+            self.summary = f"{what}: the process that made its inputs and reference crashed."
         if outcome != "ok":
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
             self.close()
-            raise UserError(message) if outcome == "refused" else HarnessError(message)
+            raise UserError(self.summary) if outcome == "refused" else HarnessError(self.summary)
         self.shared_bytes = psutil.Process(self._pid).memory_info().rss
 
     def close(self) -> None:

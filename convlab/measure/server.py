@@ -86,8 +86,9 @@ def _serve(connection: Connection, life: Callable[..., None]) -> None:
 
 
 def _nurse(connection: Connection, make_data: Call) -> None:
+    os.environ["OMP_NUM_THREADS"] = "1"  # an OpenMP pool would not survive a fork
     if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)  # an OpenMP pool would not survive a fork
+        torch.set_num_threads(1)
     try:
         data = make_data()
     except UserError as error:
@@ -96,7 +97,7 @@ def _nurse(connection: Connection, make_data: Call) -> None:
     except Exception:
         connection.send(("bug", traceback.format_exc()))
         return
-    connection.send(("ok", None))
+    connection.send(("ok", getattr(data, "summary", None)))
     _serve(connection, partial(_work, data=data))
 
 
@@ -105,7 +106,11 @@ def main(descriptor: str, *modules: str) -> None:
         os.environ["GLIBC_TUNABLES"] = tunables.removesuffix(linux.NO_THREAD_CACHE).rstrip(":")
     gc.disable()  # importing makes little garbage, and looking for it takes a fifth of the time
     for module in modules:
-        import_module(module)
+        if module.startswith("convlab."):
+            import_module(module)
+        else:
+            with suppress(Exception):  # the user's own import of it will fail, with its line
+                import_module(module)
     gc.freeze()  # a collection in a worker would copy every page that holds an object
     gc.enable()
     _live(Connection(int(descriptor)), partial(_serve, life=_nurse))

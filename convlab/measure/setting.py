@@ -1,7 +1,8 @@
 """What an experiment plans for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from convlab.config.schema import Config
 from convlab.machine.host import Host
@@ -12,6 +13,7 @@ class Setting:
     config: Config
     host: Host
     cores: int  # what "all" threads means
+    relocate: Callable[[Path], Path] = Path  # to the same place in the revision that is being planned
 
     def thread_counts(self, counts: Iterable[int | str]) -> list[int]:
         words = {"all": self.cores, "half": max(1, self.cores // 2)}

@@ -29,6 +29,10 @@ class Result:
     cases: list[dict[str, Any]] = field(default_factory=list)
     samples: list[dict[str, Any]] = field(default_factory=list)
 
+    def extend(self, other: "Result") -> None:
+        self.cases += other.cases
+        self.samples += other.samples
+
     def case(self, id: str) -> dict[str, Any]:
         return next(case for case in self.cases if case["variant_id"] == id)
 

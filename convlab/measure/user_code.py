@@ -14,10 +14,12 @@ from convlab.measure.model import CaseFailed, CaseSkipped
 
 
 def _failure(what: str, error: BaseException) -> Exception:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == what]
-    place = f"{Path(what).name}, line {frames[-1].lineno}" if frames else Path(what).name
+    if isinstance(error, CaseFailed | CaseSkipped):
+        return error  # it has its place already
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == what]
+    place = f"{Path(what).name}, line {lines[-1]}" if lines else Path(what).name
     if isinstance(error, NotImplementedError):
-        return CaseSkipped(f"{place}: {error or 'not implemented'}")
+        return CaseSkipped(f"{place}: {str(error) or 'not implemented'}")
     return CaseFailed(f"{place}: {type(error).__name__}: {error}")
 
 

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from convlab.machine import linux
-from convlab.measure.model import Case, CaseFailed, CaseSkipped, Context, Subject
+from convlab.measure.model import Case, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 
 QUIET_CALLS = 4
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it
@@ -140,6 +140,8 @@ def serve(connection: Connection, data: Any) -> None:
         request, arguments = connection.recv()
         try:
             reply = "ok", getattr(session, request)(*arguments)
+        except CaseWrong as reason:
+            reply = "wrong", str(reason)
         except CaseSkipped as reason:
             reply = "skipped", str(reason)
         except Exception as error:

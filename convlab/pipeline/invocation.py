@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from convlab import store
 from convlab.config.schema import Config
 from convlab.errors import UserError
-from convlab.experiments import load_config, registry
+from convlab.experiments import config_keys, load_config
 from convlab.pipeline.targets import is_product
 
 LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
@@ -35,7 +35,7 @@ def _as_typed(value: Any) -> Any:
 
 def _module_config(given: Mapping[str, Any]) -> Config:
     """The parent's config files are its own, and so are the keys that convlab does not have."""
-    known = [*Config.model_fields, *registry()]
+    known = config_keys()
     for key in map(str, given):
         if key not in known and (near := get_close_matches(key, known, n=1, cutoff=0.85)):
             _warn(f'the module\'s config: {key}: is left to the parent workflow. Did you mean "{near[0]}"?')

@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
@@ -19,20 +18,23 @@ from convlab.analysis.run import Run
 from convlab.config.schema import Budget, Timing
 from convlab.diagnose.bisection import Bisection
 from convlab.errors import UserError
-from convlab.experiments import registry
+from convlab.experiments import open_run, registry
 from convlab.files import read_json, write_text
 from convlab.machine.conditions import Conditions
 from convlab.machine.host import Host
 from convlab.machine.lock import machine_lock
+from convlab.measure.gate import measure_pair
 from convlab.measure.harness import Harness
 from convlab.measure.model import Group, modules_of
 from convlab.measure.trial import CaseKey, Result
 from convlab.paths import WORKFLOW
 from convlab.pipeline.building import check_cpu
 from convlab.pipeline.plan import MEASURED_FILES, Job
+from convlab.pipeline.revisions import revision_of
 from convlab.pipeline.script import Usage
 from convlab.toolchain.build import artifact_path
 from convlab.toolchain.own_builds import PROBES
+from convlab.toolchain.spec import Build
 
 logger = logging.getLogger(__name__)
 SETTING_PREFIXES = (
@@ -74,16 +76,6 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def _revision() -> str | None:
-    if not (WORKFLOW / ".git").exists():
-        return None
-    command = "git describe --always --dirty"
-    return (
-        subprocess.run(command, shell=True, cwd=WORKFLOW, capture_output=True, text=True).stdout.strip()
-        or None
-    )
-
-
 def _undecided(experiment: Experiment, job: str, result: Result) -> Collection[CaseKey]:
     """Judges the samples so far with the very code that will judge them in the report."""
     cases, samples = store.tables(result.cases, result.samples)
@@ -91,12 +83,10 @@ def _undecided(experiment: Experiment, job: str, result: Result) -> Collection[C
     return {(case.group_id, case.id, case.threads) for case in experiment.undecided(run)}
 
 
-def _with_builds(job: Job) -> tuple[list[Group], dict[str, Any], str | None]:
-    """The job's groups now that their builds have run, those builds' records, and the probes' library."""
-    built = {
-        build: (read_json(folder / "build.json"), artifact_path(build, folder))
-        for build, folder in job.builds.items()
-    }
+def with_builds(
+    groups: list[Group], built: dict[Build, tuple[dict[str, Any], Path]]
+) -> tuple[list[Group], str | None]:
+    """The groups now that their builds have run, and the probes' library."""
     probes = None
     if PROBES in built:
         record, artifact = built[PROBES]
@@ -109,28 +99,38 @@ def _with_builds(job: Job) -> tuple[list[Group], dict[str, Any], str | None]:
         replace(
             group, cases=tuple(case.built(*built[case.build]) if case.build else case for case in group.cases)
         )
-        for group in job.groups
+        for group in groups
     ]
-    return groups, {build.name: record for build, (record, _) in built.items()}, probes
+    return groups, probes
 
 
 def _time(task: Measurement, usage: Usage) -> list[str]:
     """The contents of the job's files."""
     job, timing, budget = task.job, Timing(**task.config["timing"]), Budget(**task.config["budget"])
-    groups, builds, probes = _with_builds(job)
-    info: dict[str, Any] = {"builds": builds}
+    experiment = registry(stored=[{"experiment": job.experiment, "family": job.family}])[job.experiment]
+    built = {
+        build: (read_json(folder / "build.json"), artifact_path(build, folder))
+        for build, folder in job.builds.items()
+    }
+    groups, probes = with_builds(job.groups, built)
+    info: dict[str, Any] = {"builds": {build.name: record for build, (record, _) in built.items()}}
     with machine_lock(timing=True):
         started, conditions = datetime.now(UTC), Conditions()
         options = modules_of(groups), task.cores, probes, any(group.thread_cache for group in groups)
         with Harness(timing, budget, task.config["seed"], *options) as harness:
             for module in ("scipy.special", "pandas"):  # now, while the workers' server imports its own
                 import_module(module)
+            groups = experiment.complete(groups, harness)
             if job.after:
-                outcome = Bisection(harness, job.groups[0], task.host, logger.info).run()
+                group = experiment.choose(groups, partial(open_run, task.run))
+                outcome = Bisection(harness, group, task.host, logger.info).run()
                 result, info = outcome.result, {"builds": outcome.builds, "bisection": outcome.as_json()}
+            elif groups[0].gate is not None:
+                result = Result()
+                for group in groups:
+                    result.extend(measure_pair(harness, group))
             else:
-                undecided = partial(_undecided, registry()[job.experiment], job.name)
-                result = harness.measure(*groups, undecided=undecided)
+                result = harness.measure(*groups, undecided=partial(_undecided, experiment, job.name))
         info |= {
             "started": started.isoformat(),
             "finished": datetime.now(UTC).isoformat(),
@@ -141,7 +141,10 @@ def _time(task: Measurement, usage: Usage) -> list[str]:
     info |= {
         "experiment": job.experiment,
         "fingerprint": job.fingerprint,
-        "revision": _revision(),
+        "family": job.family,
+        "revision": revision_of(WORKFLOW) if (WORKFLOW / ".git").exists() else None,
+        "user_revision": revision_of(Path(next(iter(job.sources))).parent) if job.sources else None,
+        "sources": {_portable(path): digest for path, digest in job.sources.items()},
         "host": asdict(task.host),
         "threads": task.cores,
         "timing": timing.model_dump(),

@@ -13,11 +13,12 @@ from urllib.parse import quote
 from convlab.analysis.experiment import Experiment
 from convlab.config.schema import Config
 from convlab.config.types import enabled
-from convlab.files import fingerprint, read_json, slug
+from convlab.files import fingerprint, read_json, sha256, slug
 from convlab.imports import own_code
 from convlab.machine.host import PACKAGES, Host
 from convlab.measure.model import Group, Search, modules_of
 from convlab.measure.setting import Setting
+from convlab.paths import CSRC
 from convlab.toolchain.dependencies import build_fingerprint, files_of
 from convlab.toolchain.own_builds import COMPILER, PROBES
 from convlab.toolchain.spec import Build
@@ -44,6 +45,8 @@ class Job:
     groups: list[Group]
     builds: dict[Build, Path]  # each build's folder
     fingerprint: str
+    sources: dict[str, str]  # the user's files that it depends on, each with its SHA-256
+    family: str | None
     after: str | None  # for a bisection, the job whose gap it explains
 
     @property
@@ -96,8 +99,8 @@ class Plan:
         return self._builds_by_folder[folder]
 
     def _likeliest(self, job: str) -> list[str]:
-        """A job's name mostly starts with its experiment's, which spares planning the others."""
-        return sorted(self.experiments, key=lambda name: not job.startswith(name))
+        """A job's name mostly has its experiment's, which spares planning the others."""
+        return sorted(self.experiments, key=lambda name: name not in job)
 
     def _jobs_of(self, name: str) -> list[Job]:
         if name not in self._jobs:
@@ -135,11 +138,16 @@ class Plan:
             modules.append(BISECTION)
         builds, code = self._folders_of(needed), own_code(*modules)
         packages = ["python", *(PACKAGES[module] for module in sorted(code.packages) if module in PACKAGES)]
+        users = [case for group in groups for case in group.cases if case.sources]
+        files = {path for case in users for path in case.sources}
+        files |= {path for case in users if case.build for path in self._builds[case.build].files}
+        sources = {str(path): sha256(path) for path in sorted(files) if not path.is_relative_to(CSRC)}
         digest = fingerprint(
             groups,
+            sources,
             [folder.name for folder in builds.values()],
             (config.seed, config.timing.model_dump(exclude={"threads"}), config.budget),
             (host.cpu_id, [host.versions.get(package) for package in packages]),
             code.fingerprint,
         )
-        return Job(name, experiment.name, groups, builds, digest, after)
+        return Job(name, experiment.name, groups, builds, digest, sources, experiment.family, after)

@@ -42,7 +42,7 @@ class Session:
         except UserError as error:
             print(error, file=sys.stderr, flush=True)
             os._exit(1)  # Snakemake would bury any exception, SystemExit too, under a traceback
-        self.experiments = registry()
+        self.experiments = registry(self.config, self.stored.values())
         self.targets = [name for name, e in self.experiments.items() if e.role is not Role.YARDSTICK]
         self.measuring_rules = {f"measure_{name}": name for name in self.experiments} | {BISECT: BISECT}
         self.compilers = compilers_of(self.config, self.experiments.values())

@@ -34,16 +34,21 @@ def request_of(
     targets: Iterable[str], experiments: Mapping[str, Experiment], stored: Collection[str], is_copy: bool
 ) -> Request:
     """`stored` has the experiments with samples. A copy is a record that was measured elsewhere."""
-    puzzles, request = named_with(Role.PUZZLE, experiments), Request()
+    defaults, request = (
+        [*named_with(Role.PUZZLE, experiments), *named_with(Role.STUDY, experiments)],
+        Request(),
+    )
     for target in targets:
         if target in experiments or target == "all":
-            request.experiments += puzzles if target == "all" else [target]
+            request.experiments += defaults if target == "all" else [target]
             request.updates = True
         elif target in REDRAWING_RULES or target.startswith("plot_") or is_product(target):
             own = owners(Path(target).stem.removeprefix("plot_"), experiments)
-            request.experiments += [name for name in own or ([] if stored else puzzles) if name not in stored]
+            request.experiments += [
+                name for name in own or ([] if stored else defaults) if name not in stored
+            ]
         elif not is_copy:  # a file such as summary.csv, or a rule of the workflow that uses this one
-            request.experiments += puzzles
+            request.experiments += defaults
             request.updates = True
     needed = {need for name in request.experiments for need in experiments[name].needs}
     if not request.updates:

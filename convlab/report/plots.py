@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from pkgutil import resolve_name
 
 from convlab.analysis.experiment import Experiment
 from convlab.analysis.run import Run
@@ -23,7 +22,7 @@ def plot(run: Run, experiment: Experiment, folder: Path, only: Collection[str] |
             drawing.save(picture.figure, folder / picture.name, suffixes)
 
     with drawing.figure_style():
-        section.fill(run, resolve_name(experiment.parts) if experiment.parts else [], save)
+        section.fill(run, experiment.load_parts(), save)
         # A paper may name these, so one that could not be drawn says so in its place.
         for name in set(experiment.figures) - {picture.name for picture in section.pictures}:
             save(Picture(name, "", drawing.notice(f"{name}: not measured. The report gives the reason.")))

@@ -1,0 +1,247 @@
+"""A user's own study."""
+
+import re
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import QUICK, ROOT, jobs_in, plan_for, snakemake, write_config
+
+from convlab import store
+from convlab.errors import UserError
+from convlab.experiments import load_config, open_run, registry
+from convlab.experiments.study.values import default_tolerance, error_of, flattened, refilled
+from convlab.measure.harness import Harness
+from convlab.measure.model import CaseWrong, modules_of
+
+BUDGET = {"budget": {"call_seconds": 2}}
+SORTING = """
+import numpy as np
+def inputs(): return np.random.rand(50)
+def sort_unless_sorted(x):
+    assert (np.diff(x) < 0).any(), "the arguments were not restored"
+    x.sort()
+variants = {"sort": sort_unless_sorted, "nothing": lambda x: None}
+"""
+
+
+@pytest.fixture
+def measure(tmp_path, monkeypatch):
+    """A study's rows, without Snakemake."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(code, **keys):
+        (tmp_path / "mine.py").write_text(code)
+        config = load_config([], QUICK | BUDGET | {"studies": {"mine": {"file": "mine.py", **keys}}})
+        groups = plan_for(config).job("study-mine").groups
+        with Harness(config.timing, config.budget, 0, modules_of(groups), 2) as harness:
+            result = harness.measure(*registry(config)["mine"].complete(groups, harness))
+        return {case["variant"]: case for case in result.cases}
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "tests/fixtures/study", tmp_path_factory.mktemp("lab") / "my lab")
+    study = {"file": "variants.py", "axes": {"length": [13, 100]}}
+    write_config(folder, QUICK, BUDGET, {"studies": {"my_study-2": study}})
+    output = snakemake(folder, "my_study-2", "--cores", "2", "--configfile", "mine.yaml")
+    assert set(jobs_in(output)) == {
+        "measure_my_study-2",
+        "summarise",
+        "plot_my_study-2",
+        "report",
+        "my_study-2",
+    }
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("variant", "status", "reason"),
+    [
+        ("=right <b>$x$", "ok", ""),
+        ("crashes", "failed", "SIGSEGV"),
+        ("remembers", "wrong", "second set"),
+        ("remembers by address", "wrong", "second set"),
+        ("slightly off", "wrong", "the tolerance is 0.0001"),
+        ("wrong count", "wrong", "result['facts'][0] differs"),
+        ("wrong shape", "wrong", "has the shape (100, 1)"),
+        ("wrong parts", "wrong", "where the reference gives result['scaled']"),
+        ("writes", "failed", "writes to arguments[0]"),
+        ("raises", "failed", "variants.py, line 43: ZeroDivisionError"),
+        ("hangs", "failed", "timed out"),
+    ],
+)
+def test_each_variant_is_checked_and_its_failure_contained(lab, variant, status, reason):
+    run = open_run(lab / "results/default")
+    case = run.group("my_study-2", "cell:length=100").cases[f"variant:{variant}", 1]
+    assert (case.status, case.baseline) == (status, "=right <b>$x$")
+    assert reason in case.reason
+    assert run.group("my_study-2", "cell:length=13").cases[f"variant:{variant}", 1].reason.endswith("unlucky")
+
+
+def test_the_report_has_the_study_and_no_puzzle(lab):
+    run = lab / "results/default"
+    assert set(pd.read_csv(run / "summary.csv").experiment) == {"my_study-2"}
+    page = (run / "report.html").read_text()
+    assert "The winner for each cell" in page
+    assert "<b>$x$" not in page
+    assert not re.search("setuptools builds|flags-gap|forum", (run / "report.md").read_text())
+    assert set(store.stored_jobs(run)["study-my_study-2"]["sources"]) == {"variants.py", "helper.py"}
+
+
+def test_it_reruns_when_a_local_module_changes(lab):
+    arguments = ["-n", "my_study-2", "--configfile", "mine.yaml"]
+    assert "Nothing to be done" in snakemake(lab, *arguments)
+    (lab / "helper.py").write_text("FACTOR = 4\n")
+    assert "measure_my_study-2" in jobs_in(snakemake(lab, *arguments))
+
+
+def test_arguments_that_a_study_declares_it_writes_are_restored(measure):
+    cases = measure(SORTING, in_place=True)
+    assert (cases["sort"]["status"], cases["nothing"]["status"]) == ("ok", "wrong")
+    with pytest.raises(UserError, match="returns nothing"):
+        measure(SORTING)
+
+
+def test_without_a_reference_the_first_variant_that_works_is_it_and_the_tolerance_can_be_set(measure):
+    code = """
+import os, random
+def inputs(): return random.random()
+variants = {"exits": lambda x: os._exit(3), "first": lambda x: x + 1, "near": lambda x: x + 1.0001}
+"""
+    assert [case["status"] for case in measure(code).values()] == ["failed", "ok", "wrong", "ok"]
+    assert measure(code, tolerance=0.001)["near"]["status"] == "ok"
+
+
+def test_threads_reach_torch(measure):
+    code = """
+import torch
+def inputs(): return ()
+def reference(): return 2
+variants = {"n": torch.get_num_threads}
+"""
+    assert [measure(code, threads=count)["n"]["status"] for count in (1, 2)] == ["wrong", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def inputs(:\n", "studies.mine.file: mine.py, line 1: "),
+        ("\nimport no_such_package\n", "mine.py, line 2: ModuleNotFoundError"),
+        ("variants = {'a': abs}\n", r"mine.py: defines no function inputs\(n\)"),
+        ("\n\ndef inputs(size): ...\n", "mine.py, line 3: inputs must take the study's axes by name"),
+        ("def inputs(n): ...\nvariants = [abs]\n", "variants must be a dict"),
+        ("def inputs(n): ...\n", "has nothing to time"),
+        ("def inputs(n):\n    return [][n]\nvariants = {'a': abs}\n", "mine.py, line 2: IndexError"),
+        ("import os\ndef inputs(n): os.abort()\nvariants = {'a': abs}\n", "mine.py: the process .* crashed"),
+    ],
+)
+def test_an_error_in_the_file_names_the_file_and_the_line(measure, code, message):
+    with pytest.raises(UserError, match=message):
+        measure(code, axes={"n": [1]})
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "message"),
+    [
+        ("flags", {}, "already the name of a target"),
+        ("report", {}, "already the name of a target"),
+        ("my study", {}, "a letter, then"),
+        ("mine", {"axis": {}}, 'Did you mean "axes"'),
+        ("mine", {"axes": {"n": ["1.000"]}}, "thousands separator"),
+        ("mine", {"axes": {"n": ["1e3", "1_000"]}}, "1000 is given twice"),
+        ("mine", {"axes": dict.fromkeys("abcdefghijklmnopqrstuvwxyz", (1, 2))}, "the limit is 500"),
+        ("mine", {"sets": {"O2": "-O2"}}, "it has none"),
+    ],
+)
+def test_a_bad_entry_is_refused(name, keys, message):
+    with pytest.raises(UserError, match=message):
+        load_config([], {"studies": {name: {"file": str(ROOT / "examples/studies/scatter.py"), **keys}}})
+
+
+def test_an_axis_has_the_values_that_were_meant(tmp_path):
+    file = ROOT / "examples/studies/scatter.py"
+    values = "[1_000, 1e6, 0.5, 1.125, 1e-3, -2, true, float32, 007, (2, 3), nan]".replace("(2, 3)", "[2, 3]")
+    (tmp_path / "mine.yaml").write_text(f"studies: {{mine: {{file: '{file}', axes: {{n: {values}}}}}}}")
+    found = load_config([tmp_path / "mine.yaml"]).studies.root["mine"].axes["n"]
+    assert repr(found) == repr((1000, 1000000, 0.5, 1.125, 0.001, -2, True, "float32", "007", (2, 3), "nan"))
+
+
+def test_results_of_every_kind_are_compared():
+    def error(result, answer):
+        return error_of(flattened(result), flattened(answer), whole_numbers_exact=True)
+
+    assert error((torch.ones(2), 1.5), [np.ones(2), torch.tensor(1.5)]) == 0
+    assert error(torch.tensor([1 + 1j, 2]), np.array([1, 2 + 0j])) == 0.5
+    assert error(np.array([np.nan, np.inf, 1.1]), np.array([np.nan, np.inf, 1])) == pytest.approx(0.1)
+    assert error(np.array([np.nan]), np.ones(1)) == error(np.ones(1), np.array([np.nan])) == np.inf
+    with pytest.raises(CaseWrong):
+        error(np.array([2**60 + 1]), np.array([2**60]))
+    assert default_tolerance(flattened(torch.ones(1).bfloat16()), flattened(1.0)) == 0.05
+
+
+def test_refilling_keeps_the_memory():
+    target = (torch.zeros(2, requires_grad=True), {"a": np.zeros(2)}, [0, 0], 0)
+    made = refilled(target, (torch.ones(2), {"a": np.ones(2)}, [1, 1], 1))
+    assert all(new is old for new, old in zip(made[:3], target, strict=False))
+    assert all((leaf.value == 1).all() for leaf in flattened(made).values())
+
+
+def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_path):
+    (tmp_path / "twice.c").write_text(
+        "#include <unistd.h>\n"
+        "int twice(int class) "
+        "{\n#ifdef NAPS\n  usleep(class % 2 ? 100 : 2000);\n#endif\n  return 2 * class; }\n"
+    )
+    (tmp_path / "twice.py").write_text(
+        "def inputs(n): return n\ndef make_call(library, n): return lambda: library.twice(n)\n"
+    )
+    sets = {
+        "plain": "-O2",
+        "naps": "-O2 -Wall -DNAPS",
+        "trained": "pgo -O2",
+        "no profile": "-O2 -fprofile-use",
+    }
+    study = {
+        "file": "twice.py",
+        "axes": {"n": [1, 2]},
+        "sources": "twice.c",
+        "compilers": {"gcc": "g++"},
+        "sets": sets,
+    }
+    config = write_config(tmp_path, QUICK, {"timing": {"rounds": 4}, "studies": {"twice": study}})
+    snakemake(tmp_path, "twice", "--cores", "2", "--configfile", config)
+    summary = pd.read_csv(tmp_path / "results/default/summary.csv")
+    assert set(summary.status) == {"ok"}
+    assert set(summary[summary.warning.str.contains("missing-profile", na=False)].variant) == {
+        "gcc | no profile"
+    }
+    assert re.search(
+        r"furthest apart at n=2.*The cause is -DNAPS", (tmp_path / "results/default/report.md").read_text()
+    )
+
+
+def test_the_examples_run_and_many_cells_make_more_figures(tmp_path):
+    shutil.copytree(ROOT / "examples/studies", tmp_path / "examples/studies")
+    small = {
+        "scatter": {"axes": {"rows": [10, 100, 1000], "width": [1, 2, 4]}},
+        "softmax": {"compilers": {"gcc": "g++"}},
+    }
+    overlay = write_config(tmp_path, QUICK, {"studies": small})
+    snakemake(
+        tmp_path,
+        "scatter",
+        "softmax",
+        "--cores",
+        "2",
+        "--configfile",
+        "examples/studies/config.yaml",
+        overlay,
+    )
+    assert set(pd.read_csv(tmp_path / "results/studies/summary.csv").status) == {"ok"}
+    figures = {path.stem for path in (tmp_path / "results/studies/figures").glob("*.png")}
+    assert {"scatter-speedup-2", "scatter-time", "scatter-winners", "softmax-time"} <= figures
