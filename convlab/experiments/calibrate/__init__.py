@@ -15,7 +15,7 @@ EXPERIMENT = Experiment(
     needs=("limits",),
     parts=f"{__name__}.figures:PARTS",
     figures=("calibration",),
-    printed=("calibration",),
+    printed=("calibration", "calibration-gate"),
     open_cases=rates.open_cases,
     facts=rates.facts,
 )

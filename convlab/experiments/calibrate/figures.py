@@ -2,6 +2,7 @@
 
 from convlab import units
 from convlab.analysis.run import Run
+from convlab.experiments.calibrate.gate_rates import gate_rates
 from convlab.experiments.calibrate.rates import LEAST_CAUGHT, MOST_FALSE_ALARMS, calibrations
 from convlab.report import drawing
 from convlab.report.document import Parts, Picture, Quantity, Table
@@ -43,4 +44,4 @@ def rates(run: Run) -> Parts:
     )
 
 
-PARTS = [rates]
+PARTS = [rates, gate_rates]

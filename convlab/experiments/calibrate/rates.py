@@ -46,7 +46,7 @@ class Calibration:
 
 
 def _calibration(run: Run, threads: int) -> Calibration:
-    groups = run.groups("calibrate")
+    groups = [group for group in run.groups("calibrate") if "gate" not in group.parameters]
     groups[0].case(KERNEL, threads)  # its reason, if the kernel did not build
     same = where_measured(lambda g: g.noise_floor(threads), groups)
     more = where_measured(lambda g: g.case(MORE_WORK, threads).over(g.case(KERNEL, threads)), groups)
@@ -54,7 +54,7 @@ def _calibration(run: Run, threads: int) -> Calibration:
 
 
 def calibrations(run: Run) -> list[Calibration]:
-    return [_calibration(run, threads) for threads in run.groups("calibrate")[0].thread_counts]
+    return [_calibration(run, threads) for threads in run.group("calibrate", "comparison:1").thread_counts]
 
 
 def open_cases(run: Run) -> list[Any]:
