@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from convlab.errors import UserError
 
 if TYPE_CHECKING:
+    from convlab.analysis.compare import Changes
     from convlab.config.schema import Config
 
-SLOWER, BAD_INPUT = 1, 2
+BAD_INPUT = 2
 
 
 def _say(text: str) -> None:
@@ -49,23 +50,44 @@ def _report(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _compare(arguments: argparse.Namespace) -> int:
+def _changes(arguments: argparse.Namespace) -> "Changes":
     from convlab.analysis.compare import compare
-    from convlab.experiments import open_run
-    from convlab.report.comparison import write_comparison
+    from convlab.experiments import load_config, open_run
+    from convlab.pipeline.against import against
 
-    changes = compare(open_run(arguments.first), open_run(arguments.second))
-    print(write_comparison(changes, arguments.out))
-    if arguments.fail_if_slower is None:
-        return 0
-    if not changes.judged and not changes.broken:
+    if arguments.against:
+        files, percent = arguments.configfile, arguments.fail_if_slower or 0
+        config = load_config(files, warn=lambda text: _say(f"Warning: {text}"))
+        return against(arguments.against, config, files, arguments.runs, arguments.only, percent, _say)
+    if len(arguments.runs) != 2 or arguments.configfile:
+        raise UserError(
+            "compare takes two runs' folders, or --against REV with any targets and --configfile."
+        )
+    first, second = (open_run(Path(folder)) for folder in arguments.runs)
+    return compare(first, second, arguments.only)
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from convlab.analysis.decision import decide
+    from convlab.files import to_json, write_text
+    from convlab.report.comparison import stored_runs_text, write_comparison
+    from convlab.report.decisions import decision_json, decision_markdown, decision_text
+
+    changes, out = _changes(arguments), arguments.out
+    decision = decide(changes, arguments.fail_if_slower, arguments.strict)
+    write_comparison(changes, out)
+    write_text(out / "comparison.md", decision_markdown(changes, decision))
+    if arguments.json:
+        print(to_json(decision_json(changes, decision)), end="")
+    else:
+        parts = [stored_runs_text(changes) if changes.drift else "", decision_text(changes, decision)]
+        print(
+            *filter(None, parts), f"Every case, the figure and the Markdown table are in {out}.", sep="\n\n"
+        )
+    has_nothing = changes.drift and not (changes.judged or changes.broken)
+    if arguments.fail_if_slower is not None and has_nothing and not decision.exit_status:
         raise UserError("the runs share no timed case, so nothing can be called slower or not.")
-    slower = changes.slower_than(arguments.fail_if_slower)
-    print(
-        f"\nCases surely over {arguments.fail_if_slower:g}% slower: {len(slower)}. Newly broken: "
-        f"{len(changes.broken)}."
-    )
-    return SLOWER if slower or changes.broken else 0
+    return decision.exit_status
 
 
 def _blame(arguments: argparse.Namespace) -> int:
@@ -121,14 +143,26 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("run", type=Path, metavar="RUN_DIR")
     report.set_defaults(command=_report)
 
-    compare = commands.add_parser("compare", help="what changed between two runs")
-    compare.add_argument("first", type=Path, metavar="RUN_A")
-    compare.add_argument("second", type=Path, metavar="RUN_B")
+    compare = commands.add_parser("compare", help="what changed between runs, or since a git revision")
+    compare.add_argument(
+        "runs", nargs="*", metavar="RUN", help="with --against: studies, kernels or experiments"
+    )
+    compare.add_argument("--against", metavar="REV", help="alternate your cases with those of this revision")
+    compare.add_argument(
+        "--configfile", type=Path, action="extend", nargs="+", default=[], metavar="F", help="with --against"
+    )
+    compare.add_argument(
+        "--only", action="append", default=[], metavar="PATTERN", help="part of EXPERIMENT/GROUP/VARIANT"
+    )
+    compare.add_argument(
+        "--strict", action="store_true", help="exit 1 if a case is gone, and 3 if one is undecided"
+    )
+    compare.add_argument("--json", action="store_true", help="print one JSON object")
     compare.add_argument(
         "--fail-if-slower",
         type=percentage,
         metavar="PCT",
-        help="exit 1 if a case of RUN_B is surely this much slower, or newly broken",
+        help="exit 1 if a later case is surely this much slower, or newly broken",
     )
     compare.add_argument(
         "--out",
@@ -164,6 +198,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parsed(words: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(words)
+    # argparse fills a list of positional arguments only up to the first option.
+    if rest and (not hasattr(arguments, "runs") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.runs += rest
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
@@ -171,7 +216,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from convlab.pipeline.lab import run_workflow
 
             run_workflow(words[1:])
-        arguments = _parser().parse_args(words)
+        arguments = _parsed(words)
         return int(arguments.command(arguments))
     except (UserError, OSError) as error:
         _say(f"convlab: {error}")

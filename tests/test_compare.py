@@ -6,6 +6,7 @@ import pytest
 from support import FIXTURE, run_of, synthetic_run
 
 from convlab.analysis.compare import compare
+from convlab.analysis.decision import decide
 from convlab.cli import main
 
 
@@ -67,3 +68,47 @@ def test_the_command_sets_the_exit_status(tmp_path, capsys, factor, status):
 def test_a_folder_that_is_no_run(tmp_path, capsys):
     assert main(["compare", str(tmp_path), str(FIXTURE)]) == 2
     assert "not a convlab run" in capsys.readouterr().err
+
+
+def test_gone_and_undecided_cases_change_the_status_only_when_strict():
+    def status(second, is_strict):
+        decision = decide(compare(run_of(gather_run()), run_of(second)), 10, is_strict)
+        return decision.exit_status, {key[2]: o for key, o in decision.outcomes.items() if o != "passed"}
+
+    gone = gather_run()
+    gone.cases = gone.cases[gone.cases.variant != "np.take"]
+    assert [status(gone, is_strict) for is_strict in (False, True)] == [
+        (n, {"np.take": "gone"}) for n in (0, 1)
+    ]
+    close = gather_run(embedding=1.1)
+    assert [status(close, s) for s in (False, True)] == [(n, {"embedding": "undecided"}) for n in (0, 3)]
+
+
+def test_a_source_that_differs_is_named():
+    first, second = gather_run(), gather_run()
+    first.jobs["gather"]["sources"], second.jobs["gather"]["sources"] = (
+        {"a.py": "1", "b.py": "2"},
+        {"a.py": "3", "b.py": "2"},
+    )
+    assert compare(run_of(first), run_of(second)).sources == ["a.py (changed)"]
+
+
+def test_only_picks_cases_and_json_is_all_that_is_printed(tmp_path, capsys):
+    assert (
+        main(
+            [
+                "compare",
+                str(FIXTURE),
+                "--only",
+                "gather/*/feats[ids]",
+                str(FIXTURE),
+                "--json",
+                "--out",
+                str(tmp_path),
+            ]
+        )
+        == 0
+    )
+    assert {(c["experiment"], c["variant"]) for c in json.loads(capsys.readouterr().out)["cases"]} == {
+        ("gather", "feats[ids]")
+    }

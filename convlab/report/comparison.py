@@ -16,8 +16,8 @@ MOST_SHOWN = 30
 
 
 def _name(change: Change) -> str:
-    case = change.after
-    return f"{case.group}: {case.variant}" + (f" ({case.threads} threads)" if case.threads > 1 else "")
+    _, group, variant, threads = change.key
+    return f"{group}: {variant}" + (f" ({threads} threads)" if threads > 1 else "")
 
 
 def _verdict(change: Change) -> str:
@@ -41,17 +41,17 @@ def _draw(changes: Changes, stem: Path) -> None:
         drawing.name_rows(axes, list(map(_name, shown)))
         drawing.log_scale(axes.xaxis, drawing.factor)
         axes.set(
-            xlabel="second run's time over first's",
+            xlabel="later time over earlier",
             title=f"largest {len(shown)} of {len(changes.timed)} changes",
         )
         drawing.save(figure, stem)
 
 
-def write_comparison(changes: Changes, folder: Path) -> str:
-    """Writes the table of every case and the figure, and returns the text for a terminal."""
+def write_comparison(changes: Changes, folder: Path) -> None:
+    """Writes the table of every case, and the figure."""
     rows = [
         (
-            *(getattr(c.after, column) for column in store.KEY),
+            *c.key,
             c.before.median,
             c.after.median,
             c.ratio.value,
@@ -67,6 +67,9 @@ def write_comparison(changes: Changes, folder: Path) -> str:
     if changes.timed:
         _draw(changes, folder / "comparison")
 
+
+def stored_runs_text(changes: Changes) -> str:
+    assert changes.drift
     clear = [change for change in changes.timed if change.ratio.differs]
     settings = [
         [key, *("—" if value is None else str(value)[:60] for value in values)]
@@ -87,10 +90,7 @@ def write_comparison(changes: Changes, folder: Path) -> str:
             "",
             caption,
             ["experiment", "case", "first", "second", "ratio", ""],
-            [
-                [c.after.experiment, _name(c), c.before.time, c.after.time, str(c.ratio), _verdict(c)]
-                for c in clear
-            ],
+            [[c.key[0], _name(c), c.before.time, c.after.time, str(c.ratio), _verdict(c)] for c in clear],
         ),
         Table(
             "",
@@ -108,5 +108,4 @@ def write_comparison(changes: Changes, folder: Path) -> str:
             parts.append(plain_table(Table("", "", table.columns, table.rows[:limit])) + more)
     if changes.outdated:
         parts.append(f"Warning: these jobs' samples are outdated: {', '.join(changes.outdated)}.")
-    figure = f"\nFigure: {folder / 'comparison.png'}" if changes.timed else ""
-    return "\n\n".join([*parts, f"Every case: {folder / 'comparison.csv'}{figure}"])
+    return "\n\n".join(parts)
