@@ -1,3 +1,8 @@
+# It stands for each rule below in --forcerun, --set-resources and --set-threads.
+rule time:
+    localrule: True
+
+
 # A rule for each experiment, and one for the search that explains a gap between two builds.
 for name, folder in session.measuring_rules.items():
 

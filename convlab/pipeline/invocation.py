@@ -55,16 +55,12 @@ def config_of(workflow: Any, given: Mapping[str, Any]) -> Config:
     for argument in settings.config_args or ():
         if argument.startswith("run="):  # as typed: Snakemake would turn 007 into 7
             overrides["run"] = argument.removeprefix("run=")
-    for target in filter(is_product, targets_of(workflow)):
+    for target in filter(is_product, sys.argv):  # Snakemake tells of its targets only after the Snakefile
         if (folder := Path(target).parents[1]).parent == Path("results") and (folder / "run.json").exists():
             overrides.setdefault("run", unquote(folder.name))
     return load_config(
         settings.configfiles, overrides, warn=(lambda text: None) if workflow.remote_exec else _warn
     )
-
-
-def targets_of(workflow: Any) -> list[str]:
-    return list(map(str, workflow.dag_settings.targets)) if workflow.dag_settings else []
 
 
 def check_run_folder(run: Path) -> None:

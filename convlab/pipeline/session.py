@@ -18,7 +18,7 @@ from convlab.imports import own_code
 from convlab.machine.host import Host, describe
 from convlab.paths import PACKAGE
 from convlab.pipeline.building import Compilation
-from convlab.pipeline.invocation import check_run_folder, config_of, targets_of
+from convlab.pipeline.invocation import check_run_folder, config_of
 from convlab.pipeline.measuring import Measurement
 from convlab.pipeline.plan import BISECT, MEASURED_FILES, Job, Plan, compilers_of, run_folder
 from convlab.pipeline.reporting import Update
@@ -56,11 +56,16 @@ class Session:
     @cached_property
     def _request(self) -> Request:
         """Snakemake has no targets until it has read the whole Snakefile."""
+        if self._named(EVERY_MEASURING_RULE) in self._workflow.dag_settings.forcerun:
+            self._force(*self.measuring_rules)
         rules = ("all", *self.targets, *REDRAWING_RULES, *(f"plot_{name}" for name in self.targets))
         own_names = {self._named(rule): rule for rule in rules}
         default = "all" if self._is_main else "the parent's default"
         return request_of(
-            [own_names.get(target, target) for target in targets_of(self._workflow) or [default]],
+            [
+                own_names.get(target, target)
+                for target in map(str, self._workflow.dag_settings.targets or [default])
+            ],
             self.experiments,
             {job["experiment"] for job in self.stored.values()},
             is_copy=bool(self.stored) and not (self.run / "builds").exists(),
@@ -77,8 +82,11 @@ class Session:
                 resources[rule].update(own)
             if alias in threads:
                 threads.setdefault(rule, threads[alias])
-        if (dag := self._workflow.dag_settings) and alias in dag.forcerun:
-            dag.forcerun = {*dag.forcerun, *rules} - {alias}
+
+    def _force(self, *rules: str) -> None:
+        """As --forcerun does, but without making them targets. It works while the DAG is being built."""
+        names = set(map(self._named, rules))
+        self._workflow.dag.forcerules.update(rule for rule in self._workflow.rules if rule.name in names)
 
     @property
     def on_cluster(self) -> bool:
@@ -127,12 +135,13 @@ class Session:
         return self.plan.setting.cores if self.on_cluster else self._workflow.cores
 
     def measurement(self, wildcards: Any) -> Measurement:
-        job, setting, dag = self.plan.job(wildcards.job), self.plan.setting, self._workflow.dag_settings
+        job, setting, dag = self.plan.job(wildcards.job), self.plan.setting, self._workflow.dag
+        forced = {*(rule.name for rule in dag.forcerules), *map(str, dag.forcefiles)}
         names = {
             self._named(BISECT if job.after else f"measure_{job.experiment}"),
             *map(str, self._outputs(job)),
         }
-        is_forced = self._workflow.remote_exec or dag.forceall or not names.isdisjoint(map(str, dag.forcerun))
+        is_forced = self._workflow.remote_exec or not names.isdisjoint(forced)
         return Measurement(job, self.run, self._described, setting.host, setting.cores, is_forced)
 
     @cached_property
