@@ -77,7 +77,7 @@ def plan_for(config, **host_facts):
 def jobs_in(output):
     """The count of each rule's jobs, from Snakemake's output."""
     table = output.partition("Job stats:")[2].partition("total")[0]
-    return {rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", table, re.M)}
+    return {rule: int(count) for rule, count in re.findall(r"^([\w-]+) +(\d+)$", table, re.M)}
 
 
 def record_of(run):

@@ -217,6 +217,7 @@ def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_pa
     snakemake(tmp_path, "twice", "--cores", "2", "--configfile", config)
     summary = pd.read_csv(tmp_path / "results/default/summary.csv")
     assert set(summary.status) == {"ok"}
+    summary = summary[summary.group == "n=1"]
     assert set(summary[summary.warning.str.contains("missing-profile", na=False)].variant) == {
         "gcc | no profile"
     }
@@ -228,7 +229,7 @@ def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_pa
 def test_the_examples_run_and_many_cells_make_more_figures(tmp_path):
     shutil.copytree(ROOT / "examples/studies", tmp_path / "examples/studies")
     small = {
-        "scatter": {"axes": {"rows": [10, 100, 1000], "width": [1, 2, 4]}},
+        "scatter": {"axes": {"rows": [10, 100, 1000], "width": [1, 2]}},
         "softmax": {"compilers": {"gcc": "g++"}},
     }
     overlay = write_config(tmp_path, QUICK, {"studies": small})

@@ -98,7 +98,7 @@ def test_flags_and_paths_never_reach_a_shell(tmp_path, monkeypatch):
 
 def test_a_compiler_that_hangs_is_stopped(tmp_path):
     compiler = tmp_path / "slow-cc"
-    compiler.write_text('#!/bin/sh\n[ "$1" = --version ] || sleep 600\necho 1')
+    compiler.write_text('#!/bin/sh\n[ "$1" = --version -o "$1" = -MM ] || sleep 600\necho 1')
     compiler.chmod(0o755)
     record = run_build(study(str(compiler)), describe([str(compiler)]), tmp_path, 0.3)
     assert (record["status"], record["reason"]) == ("failed", "did not compile within 0.3 s")

@@ -30,7 +30,8 @@ def main(packed: str, artifact: str) -> None:
     declined = []
     for make_data in workloads:
         try:
-            subject = setup(make_data(), Context(1, 0, artifact, None, sys.maxsize, False, {}))
+            context = Context(1, 0, artifact, None, sys.maxsize, False, {})  # it keeps the arrays alive
+            subject = setup(make_data(), context)
             for _ in range(CALLS):
                 subject.call()
         except CaseSkipped as reason:

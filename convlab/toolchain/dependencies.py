@@ -20,7 +20,7 @@ from convlab.toolchain.spec import STUDY, Build
 _TORCH_HEADER = re.compile(rb'^\s*#\s*include\s*["<]((torch|ATen|c10|pybind11)/|Python\.h)', re.M)
 _FOLDER_OPTIONS = ("-I", "-iquote", "-isystem", "-idirafter")
 _PREPROCESSOR_OPTIONS = ("-D", "-U", "-O", "-f", "-m", "-std=", "-include", "-imacros", "-pthread")
-SCAN_SECONDS = 60
+SCAN_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ def _ask_compiler(build: Build) -> list[Path]:
     for source in build.sources:
         command += ["-x", "c" if build.c_as_c and source.suffix == ".c" else "none", str(source)]
     command += [f"-I{folder}" for folder in _include_folders(build)]
-    for attempt in ([*command, *options], command):
-        with suppress(OSError, subprocess.TimeoutExpired):
+    with suppress(OSError, subprocess.TimeoutExpired):
+        for attempt in ([*command, *options], command):
             done = subprocess.run(
                 attempt, capture_output=True, stdin=subprocess.DEVNULL, timeout=SCAN_SECONDS
             )
