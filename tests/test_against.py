@@ -48,7 +48,7 @@ def repository(tmp_path, monkeypatch):
     kernels = {"rows": {"sources": "kernel/conv.cpp", "include": "kernel/include"}}
     studies = {"mine": {"file": "mine.py", "axes": {"n": [2]}}}
     quick = {"flags": None, "threads": None, "algorithms": {"sweep": {"side": 32, "kernel_sizes": 3}}}
-    write_config(folder, quick, {"budget": {"verdict_seconds": 3}, "studies": studies, "kernels": kernels})
+    write_config(folder, quick, {"budget": {"gate_seconds": 3}, "studies": studies, "kernels": kernels})
     git("init", "-q")
     git("add", ".")
     git("commit", "-qm", "first")

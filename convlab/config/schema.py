@@ -52,6 +52,7 @@ class Budget(Section):
     round_seconds: Positive
     case_seconds: Positive
     verdict_seconds: Positive
+    gate_seconds: Positive
     refining: Annotated[float, Field(ge=0)] | None
     call_seconds: Positive
     compile_seconds: Positive

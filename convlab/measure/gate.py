@@ -1,6 +1,7 @@
 """Is one version of a case slower than another? The two alternate until that is clear, or time is up."""
 
 import json
+import math
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -32,7 +33,7 @@ def outcome(ratio: Interval, percent: float) -> str:
 
 
 def measure_pair(harness: Harness, group: Group) -> Result:
-    """The group's cases are the earlier version and the later. They share `budget.verdict_seconds`."""
+    """The group's cases are the earlier version and the later. They share `budget.gate_seconds`."""
     percent, ids = group.gate or 0, [case.id for case in group.cases]
     harness.summary_of(group.data)  # makes the data, which is no part of this case's time
     start = time.monotonic()
@@ -41,14 +42,14 @@ def measure_pair(harness: Harness, group: Group) -> Result:
         if any(result.case(id)["status"] != "ok" for id in ids):
             return ()
         # The next look doubles the rounds, so it takes as long as all of them so far.
-        has_time = 2 * (time.monotonic() - start) <= harness.budget.verdict_seconds
+        has_time = 2 * (time.monotonic() - start) <= harness.budget.gate_seconds
         if has_time and outcome(slowdown(*map(result.series, ids)), percent) == UNDECIDED:
             return [(group.id, case.id, case.threads) for case in group.cases]
         return ()
 
     pair = replace(group, cases=tuple(replace(case, decides=True) for case in group.cases), twin=False)
     timing = harness.timing.model_copy(update=TIMING | {"precision": 1.0})
-    budget = harness.budget.model_copy(update={"refining": 0})
+    budget = harness.budget.model_copy(update={"refining": 0, "verdict_seconds": math.inf})
     with harness.using(timing, budget):
         result = harness.measure(pair, undecided=undecided)
     for row in result.cases:

@@ -8,7 +8,7 @@ from convlab.experiments.calibrate.cases import KERNEL, MORE_WORK
 from convlab.stats import Interval
 
 MOST_FALSE_ALARMS, LEAST_CAUGHT, LEAST_COMPARISONS = 0.05, 0.90, 100
-SOUGHT = 1.05  # halfway to the planted difference, which seldom costs its full 10%
+SOUGHT = 1.08  # what 10% more work costs at least, since part of a call's time is fixed
 
 
 @dataclass
