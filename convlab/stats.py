@@ -1,13 +1,14 @@
 """Intervals. A round is the unit: samples from one worker are not independent of each other."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convlab.units import number
+from convlab import units
 
 CONFIDENCE = 0.95
 TIE = 1.02
@@ -30,7 +31,24 @@ class Interval:
     cases: tuple[object, ...] = field(default=(), compare=False, repr=False)  # whose samples it comes from
 
     def __str__(self) -> str:
-        return f"{number(self.value)}× [{number(self.low)}, {number(self.high)}]"
+        return f"{self.factor} [{', '.join(units.bounds(self.value, self.low, self.high))}]"
+
+    @property
+    def margin(self) -> float:
+        return (self.high - self.low) / 2
+
+    @property
+    def factor(self) -> str:
+        """A ratio without its interval."""
+        return f"{units.measured(self.value, self.margin)}×"
+
+    @property
+    def duration(self) -> str:
+        return units.duration(self.value, self.margin)
+
+    def holding(self, value: float) -> "Interval":
+        """With another estimate of the same thing. It only ever widens, so it misses no more often."""
+        return Interval(value, min(self.low, value), max(self.high, value), self.cases)
 
     def inverse(self) -> "Interval":
         return Interval(1 / self.value, 1 / self.high, 1 / self.low, self.cases)
@@ -120,6 +138,12 @@ def unpaired_ratio(first: Series, second: Series, drift: float) -> Interval:
         freedom = (spread_a + spread_b) ** 2 / (spread_a**2 / (len(a) - 1) + spread_b**2 / (len(b) - 1))
         half += _quantile(freedom, max(first.looks, second.looks)) * math.sqrt(spread_a + spread_b)
     return Interval(centre, centre - half, centre + half).exp()
+
+
+def mean_ratio(ratios: Sequence[Interval]) -> Interval:
+    """Their geometric mean. Its ends are the means of theirs, which allows for any dependence among them."""
+    value, low, high = (geometric_mean([getattr(r, end) for r in ratios]) for end in ("value", "low", "high"))
+    return Interval(value, low, high)
 
 
 def geometric_mean(ratios: ArrayLike) -> float:

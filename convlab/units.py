@@ -1,6 +1,8 @@
 """Quantities as people read them."""
 
 import math
+from collections.abc import Iterable
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 
 
 def number(value: float) -> str:
@@ -10,13 +12,42 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
 
 
-def _scaled(value: float, units: dict[str, float]) -> str:
+def _digits(value: float, margin: float) -> int:
+    """Two significant digits, and a third if `margin`, which is how far the value may be off, supports it."""
+    second = 10 ** (math.floor(math.log10(abs(value))) - 1)
+    return 3 if margin < second else 2
+
+
+def _rounded(value: float, digits: int, rounding: str = ROUND_HALF_EVEN) -> str:
+    exact = Decimal(f"{value:.12g}")
+    return f"{exact.quantize(Decimal(1).scaleb(exact.adjusted() + 1 - digits), rounding):,f}"
+
+
+def measured(value: float, margin: float) -> str:
+    """With no more digits than its margin supports."""
+    return _rounded(value, _digits(value, margin)) if 1e-6 < abs(value) < 1e15 else number(value)
+
+
+def bounds(value: float, low: float, high: float) -> tuple[str, str]:
+    """An interval's ends, rounded outwards to the last digit of its value."""
+
+    def end(bound: float, rounding: str) -> str:
+        if not (1e-6 < abs(bound) < 1e15 and 1e-6 < abs(value) < 1e15):
+            return "0" if abs(bound) <= 1e-6 else number(bound)
+        longer = math.floor(math.log10(abs(bound))) - math.floor(math.log10(abs(value)))
+        return _rounded(bound, min(3, max(2, _digits(value, (high - low) / 2) + longer)), rounding)
+
+    return end(low, ROUND_FLOOR), end(high, ROUND_CEILING)
+
+
+def _scaled(value: float, units: dict[str, float], margin: float | None = None) -> str:
     unit = next((unit for unit, size in units.items() if abs(value) >= size * 0.9995), list(units)[-1])
-    return f"{number(value / units[unit])} {unit}"
+    size = units[unit]
+    return f"{number(value / size) if margin is None else measured(value / size, margin / size)} {unit}"
 
 
-def duration(seconds: float) -> str:
-    return _scaled(seconds, {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9})
+def duration(seconds: float, margin: float | None = None) -> str:
+    return _scaled(seconds, {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9}, margin)
 
 
 def size(count: float) -> str:
@@ -24,4 +55,10 @@ def size(count: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+    return f"{count} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listing(items: Iterable[object]) -> str:
+    """As in a sentence: a, b and c."""
+    *first, last = [*map(str, items)] or [""]
+    return f"{', '.join(first)} and {last}" if first else last

@@ -4,6 +4,8 @@ rule summarise:
     output:
         summary=report(RUN / "summary.csv", category="Tables"),
         verdicts=report(RUN / "verdicts.csv", category="Tables"),
+        numbers=multiext(str(RUN / "numbers"), ".tex", ".json"),
+        figure_settings=RUN / "figures.json",
     log:
         RUN / "logs/summarise.log",
     localrule: True
@@ -11,6 +13,7 @@ rule summarise:
         changes=session.update,
         record=session.record_state,
         code=session.report_code,
+        figures=session.figure_settings,
     script:
         "../scripts/summarise.py"
 
@@ -24,7 +27,7 @@ for experiment in session.targets:
             rules.summarise.output.summary,
         output:
             [report(path, category="Figures") for path in session.figures(experiment, ["svg"])],
-            session.figures(experiment, ["pdf", "png"]),
+            session.figures(experiment, ["pdf", "png", "csv"]),
             section=session.section(experiment),
         log:
             RUN / f"logs/plot_{experiment}.log",
@@ -57,7 +60,7 @@ rule figure_or_table:
         rules.summarise.output.summary,
         sections=session.sections_of_product,
     output:
-        RUN / "{folder,figures|tables}/{name,[^/]+}.{suffix,pdf|svg|png|tex}",
+        RUN / "{folder,figures|tables}/{name,[^/]+}.{suffix,pdf|svg|png|csv|tex}",
     log:
         RUN / "logs/{folder}/{name}.{suffix}.log",
     localrule: True

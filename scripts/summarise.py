@@ -7,4 +7,5 @@ from convlab.pipeline.script import rule_script
 snakemake: Any  # put here by Snakemake
 
 with rule_script(snakemake):
-    reporting.summarise(Path(snakemake.output.summary).parent, snakemake.params.changes)
+    folder = Path(snakemake.output.summary).parent
+    reporting.summarise(folder, snakemake.params.changes, snakemake.params.figures)

@@ -140,7 +140,7 @@ def test_a_threads_claim_says_at_which_size_it_holds():
     assert (
         judged(synthetic_run(seconds, experiments=["threads"]))
         .measured["threads-no-effect"]
-        .startswith("holds at k=15.")
+        .startswith("It holds with a kernel of 15×15.")
     )
 
 

@@ -3,16 +3,21 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import quote_plus
 
-from convlab.analysis.run import NotMeasured, Run
+from convlab.analysis.run import NotMeasured, Run, TimedCase
 from convlab.stats import Interval
 
 
 @dataclass(frozen=True)
 class Verdict:
     word: str
-    undecided: tuple[Any, ...] = field(default=(), compare=False)  # the cases that leave it inconclusive
+    cases: tuple[Any, ...] = field(default=(), compare=False)  # those that it rests on
     lean: float = field(default=0, compare=False)  # towards reproduced, in widths of its interval
+
+    @property
+    def undecided(self) -> tuple[Any, ...]:
+        return self.cases if self == INCONCLUSIVE else ()
 
 
 REPRODUCED, NOT_REPRODUCED = Verdict("reproduced"), Verdict("not reproduced")
@@ -24,11 +29,25 @@ Judgement = tuple[Verdict, str]  # the verdict, and what was measured
 
 
 @dataclass(frozen=True)
+class Post:
+    """A post on the PyTorch forum. Its address is not known, so the link is a search."""
+
+    title: str | None
+    story: str  # what it reported
+    keywords: str = ""  # to search for, if the title is not known
+
+    @property
+    def link(self) -> str:
+        return f"https://discuss.pytorch.org/search?q={quote_plus(self.title or self.keywords)}"
+
+
+@dataclass(frozen=True)
 class Claim:
     name: str
-    reported: str
-    test: str
+    reported: str  # a sentence
+    test: str  # a question
     judge: Callable[[Run], Judgement]
+    evidence: str = ""  # the name of a figure or a table
 
     def on(self, run: Run) -> Judgement:
         try:
@@ -43,17 +62,20 @@ class Answer:
 
     headline: str
     causes: list[str] = field(default_factory=list)
-    fixes: list[tuple[str, str]] = field(default_factory=list)  # the line to write, and its measured gain
+    fixes: list[tuple[str, str]] = field(
+        default_factory=list
+    )  # the line to write, and a sentence on its gain
     notes: list[str] = field(default_factory=list)
+    timed: str = ""  # what this run timed, for someone who has not seen the code
 
 
 def within(interval: Interval, low: float, high: float) -> Verdict:
     if low <= interval.low and interval.high <= high:
-        return REPRODUCED
+        return replace(REPRODUCED, cases=interval.cases)
     if interval.high < low or interval.low > high:
-        return NOT_REPRODUCED
+        return replace(NOT_REPRODUCED, cases=interval.cases)
     inside_by = min(interval.value - low, high - interval.value)
-    return replace(INCONCLUSIVE, undecided=interval.cases, lean=inside_by / (interval.high - interval.low))
+    return replace(INCONCLUSIVE, cases=interval.cases, lean=inside_by / (interval.high - interval.low))
 
 
 def gap(ratio: Interval) -> Verdict:
@@ -67,12 +89,12 @@ def equality(ratio: Interval) -> Verdict:
 def _combined(verdicts: Iterable[Verdict], order: tuple[Verdict, ...], direction: int) -> Verdict:
     """One member that turns out as `order` starts would settle the whole, so the likeliest get the rounds."""
     found = list(verdicts)
-    if (first := min(found, key=order.index)) != INCONCLUSIVE:
-        return first
-    members = sorted((v for v in found if v == INCONCLUSIVE), key=lambda verdict: -direction * verdict.lean)
-    likely = [verdict for verdict in members if direction * verdict.lean > 0][:MOST_PURSUED]
-    undecided = tuple(case for verdict in likely or members for case in verdict.undecided)
-    return replace(members[0], undecided=undecided)
+    first = min(found, key=order.index)
+    members = [verdict for verdict in found if verdict == first]
+    if first == INCONCLUSIVE:
+        members.sort(key=lambda verdict: -direction * verdict.lean)
+        members = [verdict for verdict in members if direction * verdict.lean > 0][:MOST_PURSUED] or members
+    return replace(members[0], cases=tuple(case for verdict in members for case in verdict.cases))
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
@@ -83,5 +105,16 @@ def any_of(verdicts: Iterable[Verdict]) -> Verdict:
     return _combined(verdicts, (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED), +1)
 
 
-def gain(before: str, after: str, ratio: Interval) -> str:
-    return f"{before} → {after}, {ratio}"
+def yes_or_no(verdict: Verdict) -> str:
+    return {REPRODUCED: "Yes.", NOT_REPRODUCED: "No."}.get(verdict, "Unclear.")
+
+
+def change(before: TimedCase, after: TimedCase) -> str:
+    """Two times and their ratio, to follow the word "from"."""
+    is_gain = after.seconds <= before.seconds
+    ratio = f"{before.over(after)} faster" if is_gain else f"{after.over(before)} slower"
+    return f"{before.time} to {after.time}, {ratio}"
+
+
+def against(case: TimedCase, other: TimedCase) -> str:
+    return f"{case.time} against {other.time}, or {case.over(other)} as long"

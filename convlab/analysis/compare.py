@@ -164,7 +164,7 @@ def compare(first: Run, second: Run, only: Sequence[str] = ()) -> Changes:
         )
         if a and b and a.ok and b.ok and is_alike:
             ratio = stats.unpaired_ratio(b.series(), a.series(), max(drift, _wander(a), _wander(b)))
-            changes.timed.append(Change(a, b, ratio, key_of(b)))
+            changes.timed.append(Change(a, b, ratio.holding(b.seconds / a.seconds), key_of(b)))
         else:
             changes.add_untimed(key_of(case), a, b, is_alike)
     changes.timed.sort(key=lambda change: -change.ratio.value)

@@ -1,22 +1,25 @@
 """What an experiment tells the rest of convlab about itself."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from convlab.analysis.claims import Answer, Claim
-from convlab.analysis.run import Run, TimedCase
+from convlab.analysis.claims import Answer, Claim, Post
+from convlab.analysis.run import Run, TimedCase, TimedGroup
 from convlab.config.loading import SectionRules
 from convlab.config.schema import Config
 from convlab.measure.model import Group, Search
 from convlab.measure.setting import Setting
+from convlab.stats import Interval
 
 if TYPE_CHECKING:
     from convlab.measure.harness import Harness
 
 Jobs = Mapping[str, list[Group] | Search]
+Number = Interval | TimedCase | str  # a ratio, a time, or text
+Numbers = Mapping[str, Callable[[Run], Number]]
 
 
 class Role(Enum):
@@ -34,7 +37,7 @@ class UnknownId(LookupError):
 @dataclass(frozen=True)
 class Experiment:
     name: str
-    title: str
+    title: str  # a puzzle's is a question
     role: Role
     jobs: Callable[[Any, Setting], Jobs]  # from its config section
     # The id of each group and variant. An id may go on after a colon, and that part fills the label's {}.
@@ -50,6 +53,13 @@ class Experiment:
     open_cases: Callable[[Run], Iterable[TimedCase]] = lambda run: ()  # beyond those of its claims
     columns: Callable[[Run, TimedCase], dict[str, float]] = lambda run, case: {}  # for summary.csv
     facts: Callable[[Run], dict[str, str]] = lambda run: {}  # for the table that describes the machine
+    post: Post | None = None  # where its claims were made
+    # For readers, where the stored label would mean little to them.
+    case_name: Callable[[Run, TimedCase], str | None] = lambda run, case: None
+    group_name: Callable[[TimedGroup], str | None] = lambda group: None
+    # For numbers.tex, where each key starts with the experiment's name and a slash.
+    numbers: Numbers = field(default_factory=dict)
+    headlines: Mapping[str, str] = field(default_factory=dict)  # names for the keys that `compare` draws
     # In the job, once the builds have run: the groups to time, and then the one that a search explains.
     complete: Callable[[list[Group], "Harness"], list[Group]] = lambda groups, harness: groups
     choose: Callable[[list[Group], Callable[[], Run]], Group] = lambda groups, open_run: groups[0]
@@ -86,3 +96,13 @@ class Experiment:
 
 def named_with(role: Role, experiments: Mapping[str, Experiment]) -> list[str]:
     return [name for name, experiment in experiments.items() if experiment.role is role]
+
+
+def owners(product: str, experiments: Mapping[str, Experiment]) -> list[str]:
+    """The experiment that a figure or table belongs to, if any. Its name starts with that of either."""
+    found = [
+        name
+        for name, experiment in experiments.items()
+        if any(f"{product}-".startswith(f"{start}-") for start in (name, *experiment.figures))
+    ]
+    return sorted(found, key=len)[-1:]

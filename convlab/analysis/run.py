@@ -3,14 +3,14 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from convlab import stats, units
+from convlab import stats
+from convlab.analysis.fit import fitted_times
 from convlab.measure.model import TWIN
 from convlab.stats import Interval
 from convlab.store import KEY, SAMPLE_COLUMNS, Record
@@ -37,7 +37,7 @@ def where_measured(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U
 
 @dataclass(eq=False)
 class TimedCase:
-    """A case with its samples. `group`, `variant` and `baseline` are labels, which are for showing."""
+    """A case with its samples. `group`, `variant` and `baseline` are stored labels. Readers see `name`."""
 
     experiment: str
     group: str
@@ -59,6 +59,8 @@ class TimedCase:
     job: str
     is_outdated: bool
     samples: dict[str, np.ndarray]
+    timed_in: "TimedGroup" = field(repr=False)
+    name: str = ""
 
     @property
     def ok(self) -> bool:
@@ -75,13 +77,23 @@ class TimedCase:
         return self.typical("seconds")
 
     @property
+    def seconds(self) -> float:
+        """The case's one time, which is all that is ever shown. NaN without samples."""
+        return self.timed_in.times.get(self, math.nan)
+
+    def fitted(self, column: str) -> float:
+        """Another clock's reading, at the same speed of the machine as `seconds`."""
+        return self.seconds * float(np.median(self.samples[column] / self.samples["seconds"]))
+
+    @property
     def time(self) -> str:
-        return units.duration(self.median)
+        return self.interval.duration
 
     @cached_property
     def interval(self) -> Interval:
-        """Of the time, as the geometric mean of its rounds' medians."""
-        return stats.mean_interval(np.log(stats.round_medians(self.series())), self.looks).exp()
+        """Of the time, from how its rounds' medians spread."""
+        logs = np.log(stats.round_medians(self.series()))
+        return stats.mean_interval(logs - logs.mean(), self.looks).exp().scaled(self.seconds).of(self)
 
     def percentile(self, percent: float) -> float:
         return float(np.percentile(self.samples["seconds"], percent)) if self.ok else math.nan
@@ -102,11 +114,16 @@ class TimedCase:
     def over(self, other: "TimedCase", column: str = "seconds") -> Interval:
         """How many times as long as `other` this case takes."""
         if not np.intersect1d(self.samples["round"], other.samples["round"]).size:
-            raise NotMeasured(f"{self.variant} and {other.variant} share no round")
-        return stats.ratio(self.series(column), other.series(column)).of(self, other)
+            raise NotMeasured(f"{self.name} and {other.name} share no round")
+        fitted = self.fitted(column) / other.fitted(column)
+        return stats.ratio(self.series(column), other.series(column)).holding(fitted).of(self, other)
 
     def minus(self, other: "TimedCase") -> Interval:
-        return stats.difference(self.series(), other.series()).of(self, other)
+        return (
+            stats.difference(self.series(), other.series())
+            .holding(self.seconds - other.seconds)
+            .of(self, other)
+        )
 
 
 @dataclass
@@ -114,10 +131,9 @@ class TimedGroup:
     """A group with its cases."""
 
     id: str
-    name: str
+    name: str  # for readers
     label_of: Callable[[str], str]
     cases: dict[tuple[str, int], TimedCase] = field(default_factory=dict)
-    _level_times: dict[TimedCase, float] = field(default_factory=dict)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -132,15 +148,13 @@ class TimedGroup:
         return [c for c in self.cases.values() if not c.id.startswith(TWIN) and threads in (None, c.threads)]
 
     def ranked(self, threads: int | None = None) -> list[TimedCase]:
-        return sorted((case for case in self.listed(threads) if case.ok), key=self.level_time)
+        return sorted((case for case in self.listed(threads) if case.ok), key=lambda case: case.seconds)
 
-    def level_time(self, case: TimedCase) -> float:
-        """The baseline's median over the speed-up. Unlike a case's own median, drift cannot misrank it."""
-        if case not in self._level_times:
-            self._level_times[case] = case.median
-            with suppress(NotMeasured):
-                self._level_times[case] = self.baseline(case).median / self.speedup(case).value
-        return self._level_times[case]
+    @cached_property
+    def times(self) -> dict[TimedCase, float]:
+        timed = [case for case in self.cases.values() if case.ok]
+        fitted = fitted_times([case.series() for case in timed]).tolist() if timed else []
+        return dict(zip(timed, fitted, strict=True))
 
     def has(self, id: str) -> bool:
         self.label_of(id)
@@ -151,7 +165,7 @@ class TimedGroup:
         if not case:
             raise NotMeasured(f"the config has no case {self.label_of(id.removeprefix(TWIN))} in {self.name}")
         if not case.ok:
-            raise NotMeasured(f"{case.variant}: {case.status}: {case.reason}")
+            raise NotMeasured(f"{case.name}: {case.status}: {case.reason}")
         return case
 
     def baseline(self, case: TimedCase) -> TimedCase:
@@ -179,11 +193,17 @@ class Run:
                 {} if where is None else {name: values[where] for name, values in columns.items()}
             )
             row["parameters"] = json.loads(row["parameters"])
-            case = TimedCase(id=row.pop("variant_id"), is_outdated=row["job"] in self.outdated, **row)
-            key = case.experiment, case.group_id
+            key = row["experiment"], row["group_id"]
             if key not in self.all_groups:
-                self.all_groups[key] = TimedGroup(case.group_id, case.group, self._labels(case.experiment))
-            self.all_groups[key].cases[case.id, case.threads] = case
+                self.all_groups[key] = TimedGroup(row["group_id"], row["group"], self._labels(key[0]))
+            group, is_outdated = self.all_groups[key], row["job"] in self.outdated
+            case = TimedCase(id=row.pop("variant_id"), is_outdated=is_outdated, timed_in=group, **row)
+            group.cases[case.id, case.threads] = case
+        for (name, _), group in self.all_groups.items():
+            experiment = experiments.get(name)
+            group.name = (experiment and experiment.group_name(group)) or group.name
+            for case in group.cases.values():
+                case.name = (experiment and experiment.case_name(self, case)) or case.variant
 
     def _labels(self, experiment: str) -> Callable[[str], str]:
         """A stored run opens whole even if one of its experiments has since been removed."""
@@ -192,6 +212,14 @@ class Run:
     @property
     def host(self) -> dict[str, Any]:
         return dict(max(self.jobs.values(), key=lambda job: job["finished"])["host"])
+
+    @property
+    def threads(self) -> int:
+        return int(max(job["threads"] for job in self.jobs.values()))
+
+    @property
+    def date(self) -> str:
+        return str(max(job["finished"] for job in self.jobs.values())[:10])
 
     @property
     def cases(self) -> list[TimedCase]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from convlab.analysis import trust
 from convlab.analysis.run import Run, TimedCase, TimedGroup, where_measured
 from convlab.stats import Interval
 from convlab.store import KEY
@@ -31,7 +32,7 @@ def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
         "p99_s": case.percentile(99),
         "inside_s": case.typical("inside_seconds"),
         "first_call_s": case.first_call_s,
-        "gflops": case.flops / case.median / 1e9,
+        "gflops": case.flops / case.seconds / 1e9,
         **added,
         "cores_used": case.cores_used,
         "page_faults": case.typical("page_faults"),
@@ -39,6 +40,7 @@ def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
         "warning": "; ".join(text for text, applies in warnings.items() if applies),
         "group_id": case.group_id,
         "variant_id": case.id,
+        "time_s": case.seconds,
     }
 
 
@@ -49,11 +51,16 @@ def summarise(run: Run) -> pd.DataFrame:
 
 
 def verdicts(run: Run) -> pd.DataFrame:
+    """Empty if the run measured nothing that has claims."""
+    claiming = {name: experiment for name, experiment in run.experiments.items() if experiment.claims}
     rows = []
-    for name, experiment in run.experiments.items():
+    for name, experiment in claiming.items() if any(map(run.has, claiming)) else ():
         for claim in experiment.claims:
             verdict, measured = claim.on(run)
             if run.is_outdated(name):
                 measured += " (outdated samples)"
-            rows.append((claim.name, verdict.word, claim.reported, measured, claim.test, name))
-    return pd.DataFrame(rows, columns=["claim", "verdict", "reported", "measured", "test", "experiment"])
+            noise = trust.noise_behind(verdict.cases)
+            rows.append((claim.name, verdict.word, claim.reported, measured, claim.test, name, noise))
+    return pd.DataFrame(
+        rows, columns=["claim", "verdict", "reported", "measured", "test", "experiment", "noise"]
+    )

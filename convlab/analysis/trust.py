@@ -1,9 +1,11 @@
 """How far a run can be trusted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from convlab.analysis.run import Run
+from convlab.analysis.claims import EQUAL
+from convlab.analysis.run import Run, TimedCase, where_measured
+from convlab.stats import Interval
 
 # A reading, when it spoils a job, and what to say of it.
 SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -27,6 +29,26 @@ SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
+def noise_share(floor: Interval) -> float:
+    """How far a baseline may differ from its own second copy."""
+    return max(floor.high, 1 / max(floor.low, 1e-9)) - 1
+
+
+def noise_behind(cases: Iterable[TimedCase]) -> str:
+    """A sentence on the noisiest of the cases' groups, if its noise is more than an equality allows."""
+    places = {(case.timed_in.id, case.threads): case for case in cases}
+    floors = [
+        (noise_share(floor), case.timed_in.name)
+        for case in places.values()
+        for floor in where_measured(case.timed_in.noise_floor, [case.threads])
+    ]
+    share, group = max(floors, default=(0, ""))
+    if share <= EQUAL:
+        return ""
+    size = f"up to {share:.0%}" if share < 1 else "a factor of two or more"
+    return f"Two copies of the same code may differ by {size} in the group “{group}”."
+
+
 def warnings(run: Run) -> list[str]:
     found = []
     for key, (spoils, message) in SPOILERS.items():
@@ -43,7 +65,6 @@ def warnings(run: Run) -> list[str]:
         targets = " ".join(sorted({run.jobs[job]["experiment"] for job in run.outdated}))
         found.append(
             f"{', '.join(sorted(run.outdated))}: These samples are outdated, since the code, config or "
-            "machine "
-            f"has changed. Run `snakemake --cores all {targets}` to renew them."
+            f"machine has changed. Run `snakemake --cores all {targets}` to renew them."
         )
     return found

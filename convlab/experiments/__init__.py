@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from convlab import store
-from convlab.analysis.experiment import Experiment
+from convlab.analysis.experiment import Experiment, owners
 from convlab.analysis.run import Run
-from convlab.config.loading import load_layers
+from convlab.config.loading import Findings, SectionRules, load_layers
 from convlab.config.schema import Config
-from convlab.config.types import enabled
+from convlab.config.types import enabled, suggestion
 from convlab.experiments.format_1 import add_ids
+from convlab.report.settings import FiguresSection
 
 # In the order of the report.
 NAMES = [
@@ -49,7 +50,21 @@ def registry(config: Config | None = None, stored: Iterable[Mapping[str, Any]] =
 
 
 def config_keys() -> list[str]:
-    return [*Config.model_fields, *(name for name, experiment in _exported().items() if experiment.section)]
+    sections = (name for name, experiment in _exported().items() if experiment.section)
+    return [*Config.model_fields, *sections, "figures"]
+
+
+def _unknown_figures(values: dict[str, Any]) -> Findings:
+    """Only a figure's experiment can be checked here, as some names depend on the run."""
+    section, studies = values.get("figures"), values.get("studies")
+    named = section.get("each") if isinstance(section, dict) else None
+    own = tuple(f"{name}-" for name in studies) if isinstance(studies, dict) else ()
+    known = [figure for experiment in registry().values() for figure in experiment.figures]
+    return [
+        (("figures", "each", name), f"is not a figure. {suggestion(name, known)}")
+        for name in (named if isinstance(named, dict) else ())
+        if not owners(name, registry()) and not f"{name}-".startswith(own)
+    ]
 
 
 def load_config(
@@ -61,6 +76,7 @@ def load_config(
 ) -> Config:
     """With every experiment's section. `origin` is what messages call the overrides."""
     sections = {name: experiment.section for name, experiment in _exported().items() if experiment.section}
+    sections["figures"] = SectionRules(FiguresSection, _unknown_figures)
     return load_layers(sections, files, (origin, overrides) if overrides else None, local, warn)
 
 

@@ -129,8 +129,13 @@ def _id_of(experiment: str, label: str) -> str:
 
 
 def add_ids(cases: "pd.DataFrame") -> None:
-    """Fills in the ids of the cases that were stored without any."""
+    """Fills in the ids of the cases that were stored without any, and completes one reason."""
     old = cases.variant_id == ""
+    # Its reason for this skip left out that the budget is for several calls.
+    cases["reason"] = cases.reason.str.replace(
+        ", too long for the time budget of",
+        ", so the several that an interval needs would pass the time budget of",
+    )
     groups, variants = [], []
     for experiment, group, variant in cases.loc[old, ["experiment", "group", "variant"]].values:
         groups.append(_id_of(experiment, group))

@@ -13,7 +13,7 @@ from convlab import store
 from convlab.config.schema import Config
 from convlab.errors import UserError
 from convlab.experiments import config_keys, load_config
-from convlab.pipeline.targets import is_product
+from convlab.pipeline.targets import run_of_product
 
 LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
 
@@ -45,7 +45,7 @@ def _module_config(given: Mapping[str, Any]) -> Config:
 
 def config_of(workflow: Any, given: Mapping[str, Any]) -> Config:
     if not workflow.modifier.is_main_snakefile():
-        if workflow.modifier.path_modifier.prefix or workflow.modifier.path_modifier.replace_prefix:
+        if workflow.modifier.path_modifier.replace_prefix("results/run") != "results/run":
             raise UserError(
                 "module: convlab takes no prefix. Name the folder under results/ with its `run` key."
             )
@@ -55,8 +55,9 @@ def config_of(workflow: Any, given: Mapping[str, Any]) -> Config:
     for argument in settings.config_args or ():
         if argument.startswith("run="):  # as typed: Snakemake would turn 007 into 7
             overrides["run"] = argument.removeprefix("run=")
-    for target in filter(is_product, sys.argv):  # Snakemake tells of its targets only after the Snakefile
-        if (folder := Path(target).parents[1]).parent == Path("results") and (folder / "run.json").exists():
+    # Snakemake tells of its targets only after the Snakefile.
+    for folder in filter(None, map(run_of_product, sys.argv)):
+        if folder.parent == Path("results") and (folder / "run.json").exists():
             overrides.setdefault("run", unquote(folder.name))
     return load_config(
         settings.configfiles, overrides, warn=(lambda text: None) if workflow.remote_exec else _warn

@@ -15,6 +15,7 @@ from convlab.pipeline.measuring import discard_outputs, publish
 from convlab.pipeline.plan import Job
 from convlab.pipeline.script import Usage
 from convlab.report.document import Section
+from convlab.report.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -38,23 +39,22 @@ def _apply(update: Update, folder: Path) -> None:
     store.mark_outdated(folder, {job: old for job, old in fingerprints.items() if old != update.planned[job]})
 
 
-def summarise(folder: Path, update: Update | None) -> None:
+def summarise(folder: Path, update: Update | None, settings: Settings) -> None:
     from convlab.report.write import write_summaries  # here and below, so that planning stays quick
 
     if update:
         _apply(update, folder)
     with machine_lock(timing=False):
-        write_summaries(open_run(folder), folder)
+        write_summaries(open_run(folder), folder, settings)
 
 
 def plot(folder: Path, experiment: str, section: Path) -> None:
     from convlab.report import plots
 
     with machine_lock(timing=False):
-        run = open_run(folder)
-        write_text(
-            section, to_json(plots.plot(run, run.experiments[experiment], folder / "figures").as_json())
-        )
+        run, settings = open_run(folder), Settings.stored_in(folder)
+        plotted = plots.plot(run, run.experiments[experiment], folder / "figures", settings=settings)
+        write_text(section, to_json(plotted.as_json()))
 
 
 def _sections(paths: Iterable[str]) -> dict[str, Section]:
@@ -76,15 +76,21 @@ def write_product(path: Path, sections: Iterable[str]) -> None:
 
     run, plotted = open_run(path.parents[1]), _sections(sections)
     owners = {picture.name: name for name, section in plotted.items() for picture in section.pictures}
-    tables = formats.latex_tables(compose(run, plotted))
-    names = tables if path.suffix == ".tex" else owners
+    is_table = path.parent.name == "tables"
+    tables = formats.table_files(compose(run, plotted)) if is_table else {}
+    names = [Path(name).stem for name in tables] if is_table else list(owners)
     if path.stem not in names:
-        raise UserError(f"{path}: this run has none of that name. {suggestion(path.stem, list(names))}")
-    if path.suffix == ".tex":
-        write_text(path, tables[path.stem])
+        raise UserError(f"{path}: this run has none of that name. {suggestion(path.stem, names)}")
+    if path.suffix not in ((".tex", ".csv") if is_table else (".pdf", ".svg", ".png", ".csv")):
+        raise UserError(
+            f"{path}: a figure is a .pdf, .svg, .png or .csv file, and a table a .tex or .csv file."
+        )
+    if is_table:
+        write_text(path, tables[path.name])
     else:
         with machine_lock(timing=False):
-            plots.plot(run, run.experiments[owners[path.stem]], path.parent, only=[path.name])
+            experiment, settings = run.experiments[owners[path.stem]], Settings.stored_in(path.parents[1])
+            plots.plot(run, experiment, path.parent, [path.name], settings)
 
 
 def recorded_usage(folder: Path) -> dict[tuple[str, str], Usage]:

@@ -10,7 +10,7 @@ from typing import Any
 from snakemake.io import ancient
 
 from convlab import store
-from convlab.analysis.experiment import Role
+from convlab.analysis.experiment import Role, owners
 from convlab.errors import UserError
 from convlab.experiments import registry
 from convlab.files import content_fingerprint, fingerprint, read_json
@@ -22,10 +22,11 @@ from convlab.pipeline.invocation import check_run_folder, config_of
 from convlab.pipeline.measuring import Measurement
 from convlab.pipeline.plan import BISECT, MEASURED_FILES, Job, Plan, compilers_of, run_folder
 from convlab.pipeline.reporting import Update
-from convlab.pipeline.targets import REDRAWING_RULES, Request, owners, request_of
+from convlab.pipeline.targets import REDRAWING_RULES, Request, request_of
+from convlab.report.settings import Settings
 
 EVERY_MEASURING_RULE = "time"  # in --set-resources, --set-threads and --forcerun
-FIGURE_FORMATS = ("pdf", "svg", "png")
+FIGURE_FORMATS = ("pdf", "svg", "png", "csv")
 
 
 class Session:
@@ -40,6 +41,7 @@ class Session:
             if not workflow.remote_exec:
                 check_run_folder(self.run)
             self.stored = store.stored_jobs(self.run)
+            self._last_drawn = Settings.stored_in(self.run)
         except UserError as error:
             print(error, file=sys.stderr, flush=True)
             os._exit(1)  # Snakemake would bury any exception, SystemExit too, under a traceback
@@ -51,6 +53,7 @@ class Session:
         # A cluster's nodes are described again when the software seen from here has changed.
         self.machine_file = self.run / "machine.json"
         self.software = fingerprint(self._here.versions, self._here.compilers)
+        self.figure_settings = Settings.of(self.config)
         self._spread_settings()
 
     @cached_property
@@ -58,6 +61,9 @@ class Session:
         """Snakemake has no targets until it has read the whole Snakefile."""
         if self._named(EVERY_MEASURING_RULE) in self._workflow.dag_settings.forcerun:
             self._force(*self.measuring_rules)
+        # Snakemake notices new settings only for files that it made itself, and while it has .snakemake/.
+        if self._last_drawn != self.figure_settings:
+            self._force("summarise")
         rules = ("all", *self.targets, *REDRAWING_RULES, *(f"plot_{name}" for name in self.targets))
         own_names = {self._named(rule): rule for rule in rules}
         default = "all" if self._is_main else "the parent's default"
@@ -146,7 +152,7 @@ class Session:
 
     @cached_property
     def _described(self) -> dict[str, Any]:
-        return self.config.model_dump(mode="json")
+        return self.config.model_dump(mode="json", exclude={"figures"})
 
     # Reporting
 

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from convlab.analysis.experiment import Experiment, Role, named_with
+from convlab.analysis.experiment import Experiment, Role, named_with, owners
 
 REDRAWING_RULES = ("figures", "report", "summarise")
 PRODUCT_FOLDERS = ("figures", "tables")
+NUMBERS = ("numbers.tex", "numbers.json")
 
 
 @dataclass
@@ -16,18 +17,12 @@ class Request:
     updates: bool = False  # if not, the config is not held against what is stored
 
 
-def is_product(target: str) -> bool:
-    return Path(target).parent.name in PRODUCT_FOLDERS
-
-
-def owners(product: str, experiments: Mapping[str, Experiment]) -> list[str]:
-    """The experiment that a figure or table belongs to, if any. Its name starts with that of either."""
-    found = [
-        name
-        for name, experiment in experiments.items()
-        if any(f"{product}-".startswith(f"{start}-") for start in (name, *experiment.figures))
-    ]
-    return sorted(found, key=len)[-1:]
+def run_of_product(target: str) -> Path | None:
+    """The run's folder, if the target is one of its figures, tables or files of numbers."""
+    path = Path(target)
+    if path.name in NUMBERS:
+        return path.parent
+    return path.parents[1] if path.parent.name in PRODUCT_FOLDERS else None
 
 
 def request_of(
@@ -42,7 +37,7 @@ def request_of(
         if target in experiments or target == "all":
             request.experiments += defaults if target == "all" else [target]
             request.updates = True
-        elif target in REDRAWING_RULES or target.startswith("plot_") or is_product(target):
+        elif target in REDRAWING_RULES or target.startswith("plot_") or run_of_product(target):
             own = owners(Path(target).stem.removeprefix("plot_"), experiments)
             request.experiments += [
                 name for name in own or ([] if stored else defaults) if name not in stored

@@ -52,8 +52,8 @@ def write_comparison(changes: Changes, folder: Path) -> None:
     rows = [
         (
             *c.key,
-            c.before.median,
-            c.after.median,
+            c.before.seconds,
+            c.after.seconds,
             c.ratio.value,
             c.ratio.low,
             c.ratio.high,

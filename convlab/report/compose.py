@@ -3,67 +3,103 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from convlab import units
+from convlab import stats, units
 from convlab.analysis import trust
 from convlab.analysis.claims import Answer
-from convlab.analysis.experiment import Experiment
+from convlab.analysis.experiment import Experiment, Role, named_with
 from convlab.analysis.run import NotMeasured, Run
 from convlab.analysis.summary import verdicts
 from convlab.report import method
-from convlab.report.document import Document, Section, Table
+from convlab.report.document import Document, JudgedClaim, Section, Table
 
 CLAIM_COLUMNS = ["claim", "verdict", "reported", "measured", "test"]
 
 
-def _answer(run: Run, experiment: Experiment) -> Answer:
-    assert experiment.answer
+def _answer(run: Run, experiment: Experiment, section: Section) -> Answer:
+    """Where the experiment gives none, its first figure says what was measured."""
+    shown = [picture.caption for picture in section.pictures] + [table.caption for table in section.tables]
     try:
-        answer = experiment.answer(run)
+        answer = experiment.answer(run) if experiment.answer else Answer(shown[0] if shown else "")
     except NotMeasured as reason:
-        return Answer(f"Not measured: {reason}.")
+        missing = f"The question itself was not measured, because {reason}."
+        answer = Answer(section.pictures[0].caption, notes=[missing]) if section.pictures else Answer(missing)
     if run.is_outdated(experiment.name):
         answer.headline += " (These samples are outdated.)"
     return answer
 
 
-def _warnings(run: Run) -> list[str]:
-    found = trust.warnings(run)
+def _section(run: Run, experiment: Experiment, plotted: Section | None, judged: list[Any]) -> Section:
+    section, evidence = plotted or Section(experiment.name, experiment.title), {}
+    for claim in experiment.claims:
+        evidence[claim.name] = claim.evidence
+    claims = [
+        JudgedClaim(**row, evidence=evidence[row["claim"]]) for row in judged if row["claim"] in evidence
+    ]
+    rows = [[c.claim, c.verdict + " (noisy)" * bool(c.noise), c.reported, c.measured, c.test] for c in claims]
+    listed = Table(f"{experiment.name}-claims", "The claims above, as a table.", CLAIM_COLUMNS, rows, True)
+    tables = [*section.tables, listed] if rows else section.tables
+    if run.is_outdated(experiment.name):
+        tables = [replace(table, caption=f"Outdated samples. {table.caption}") for table in tables]
+    answer = _answer(run, experiment, section)
+    return replace(section, answer=answer, tables=tables, post=experiment.post, claims=claims)
+
+
+def _about(run: Run, puzzles: list[str]) -> str:
+    host = run.host
+    where = (
+        f"on {run.date}, on {host['cpu']} with up to {units.plural(run.threads, 'thread')} and torch "
+        f"{host['versions']['torch']}. Brackets hold {stats.CONFIDENCE:.0%} confidence intervals."
+    )
+    if not puzzles:
+        return f"convlab timed the code below {where}"
+    return (
+        "People on the PyTorch forum reported CPU code that was slower than it should be. convlab rebuilt "
+        f"{units.plural(len(puzzles), 'such puzzle')}, looked for the cause and timed a fix, {where}"
+    )
+
+
+def _trust(run: Run, sections: list[Section], is_disturbed: bool) -> str:
     statuses = Counter(case.status for group in run.all_groups.values() for case in group.listed())
-    if broken := [f"{statuses[status]} {status}" for status in ("failed", "wrong") if statuses[status]]:
-        found.append(
-            f"Cases that are not ranked: {' and '.join(broken)}. summary.csv and the report's last section "
-            "say why."
-        )
-    return found
+    text = (
+        "Read this run with care: see the warnings below."
+        if is_disturbed
+        else "No notable other load or throttling was seen on the machine."
+    )
+    text += f" {units.plural(statuses['ok'], 'timed case')} gave the right result"
+    text += f", and {statuses['skipped']:,} more had to be skipped." if statuses["skipped"] else "."
+    claims = [claim for section in sections for claim in section.claims]
+    if noisy := sum(bool(claim.noise) for claim in claims):
+        text += f" Noisy timings lie behind {noisy} of the {len(claims)} verdicts, and each is marked."
+    return text
+
+
+def _broken(run: Run) -> list[str]:
+    statuses = Counter(case.status for group in run.all_groups.values() for case in group.listed())
+    outcomes = {"failed": "failed", "wrong": "gave a wrong result"}
+    counts = [f"{units.plural(statuses[s], 'case')} {text}" for s, text in outcomes.items() if statuses[s]]
+    text = f"{' and '.join(counts)}. Those have no time; summary.csv and the report's last table say why."
+    return [text] if counts else []
 
 
 def compose(run: Run, plotted: Mapping[str, Section]) -> Document:
-    judged, sections, summary = verdicts(run), [], []
-    for name, experiment in run.experiments.items():
-        section = plotted.get(name) or Section(name, experiment.title)
-        if run.is_outdated(name):
-            tables = [
-                replace(table, caption=f"Outdated samples. {table.caption}") for table in section.tables
-            ]
-            section = replace(section, tables=tables)
-        if experiment.answer:
-            claims = judged[judged.experiment == name]
-            caption = "What was claimed, and what this machine measured."
-            table = Table(f"{name}-claims", caption, CLAIM_COLUMNS, claims[CLAIM_COLUMNS].to_numpy().tolist())
-            tables = [table, *section.tables] if table.rows else section.tables
-            sections.append(replace(section, answer=_answer(run, experiment), tables=tables))
-            summary.append((name, list(zip(claims.claim, claims.verdict, strict=True))))
-        elif name in plotted:
-            sections.append(section)
-    sections.sort(key=lambda section: not section.answer)
+    judged = verdicts(run).to_dict("records")
+    measured = [e for name, e in run.experiments.items() if name in plotted or (e.answer and run.has(name))]
+    sections = [_section(run, experiment, plotted.get(experiment.name), judged) for experiment in measured]
+    sections.sort(key=lambda section: not section.claims)
     sections.append(Section("method", method.TITLE))
-    sections[-1].fill(run, method.PARTS, lambda picture: None)
+    sections[-1].fill(run, method.PARTS)
 
-    host, threads = run.host, max(job["threads"] for job in run.jobs.values())
-    finished = max(job["finished"] for job in run.jobs.values())[:10]
-    subtitle = (
-        f"{host['cpu']}, {units.plural(threads, 'thread')}, torch {host['versions']['torch']}, {finished}"
+    every = named_with(Role.PUZZLE, run.experiments)
+    puzzles, absent = list(filter(run.has, every)), [name for name in every if not run.has(name)]
+    spoilers = trust.warnings(run)
+    return Document(
+        f"{'Why is this slow under PyTorch?' if puzzles else 'Timings'} (convlab run “{run.config['run']}”)",
+        _about(run, puzzles),
+        _trust(run, sections, bool(spoilers)),
+        spoilers + _broken(run),
+        sections,
+        f"Not measured in this run: {units.listing(absent)}." if puzzles and absent else "",
+        [table for experiment in run.experiments.values() for table in experiment.printed],
     )
-    printed = [table for experiment in run.experiments.values() for table in experiment.printed]
-    return Document(f"convlab: run {run.config['run']}", subtitle, summary, _warnings(run), sections, printed)

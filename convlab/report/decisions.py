@@ -70,8 +70,8 @@ def decision_json(changes: Changes, decision: Decision) -> dict[str, Any]:
     cases = [
         row(
             c.key,
-            before_s=c.before.median,
-            after_s=c.after.median,
+            before_s=c.before.seconds,
+            after_s=c.after.seconds,
             ratio=c.ratio.value,
             ratio_low=c.ratio.low,
             ratio_high=c.ratio.high if math.isfinite(c.ratio.high) else None,

@@ -2,13 +2,18 @@
 
 import base64
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
+import pandas as pd
 from tabulate import tabulate
 
-from convlab.report.document import Document, Quantity, Table
+from convlab import store
+from convlab.report.document import Code, Document, Table
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -16,9 +21,14 @@ _LATEX = {
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': r'\texttt{"}',
     "`": r"\`{}", "×": r"$\times$", "µ": r"$\mu$", "²": "$^2$", "≥": r"$\geq$", "≤": r"$\leq$",
     "±": r"$\pm$", "→": r"$\to$", "∞": r"$\infty$", "−": "$-$", "…": r"\ldots{}", "\n": " ",
+    "‘": r"\textquoteleft{}", "’": r"\textquoteright{}", "“": r"\textquotedblleft{}",
+    "”": r"\textquotedblright{}", "–": r"\textendash{}", "—": r"\textemdash{}",
 }  # fmt: skip
 _IN_EVERY_FONT = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝ")
 WRAPPED_FROM = 30  # characters
+MARKDOWN_FIGURES = 4  # in a section; the rest are links
+TERMINAL_WIDTH = 100
+MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv", "tex": "text/plain"}
 
 
 def latex_text(text: str) -> str:
@@ -40,15 +50,12 @@ def _latex_columns(table: Table) -> str:
     wide = [min(width, 80) if width > WRAPPED_FROM else 0 for width in widths]
     room = max(0.4, 0.92 - sum(w + 2 for w, wraps in zip(widths, wide, strict=True) if not wraps) / 85)
     return "".join(
-        f"p{{{room * wraps / sum(wide):.2f}\\linewidth}}"
-        if wraps
-        else "r"
-        if isinstance(column[0], Quantity)
-        else "l"
-        for column, wraps in zip(columns, wide, strict=True)
+        f"p{{{room * wraps / sum(wide):.2f}\\linewidth}}" if wraps else "r" if is_numeric else "l"
+        for is_numeric, wraps in zip(table.numeric, wide, strict=True)
     )
 
 
+@cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("convlab.report"),
@@ -59,26 +66,44 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters |= {"md": markdown_text, "tex": latex_text}
+    environment.tests["code"] = lambda cell: isinstance(cell, Code)
     return environment
 
 
-def page(document: Document, figures: Path) -> str:
-    def embedded(name: str) -> str:
-        return (
-            "data:image/svg+xml;base64," + base64.b64encode((figures / f"{name}.svg").read_bytes()).decode()
-        )
+def page(document: Document, folder: Path) -> str:
+    """One file, with the run's figures and tables inside it."""
+
+    def embedded(path: str) -> str:
+        content = base64.b64encode((folder / path).read_bytes()).decode()
+        return f"data:{MEDIA[path.rpartition('.')[2]]};base64,{content}"
 
     return _environment().get_template("report.html").render(document=document, embedded=embedded)
 
 
 def markdown(document: Document) -> str:
-    return _environment().get_template("report.md").render(document=document)
+    return _environment().get_template("report.md").render(document=document, most_figures=MARKDOWN_FIGURES)
 
 
-def latex_tables(document: Document) -> dict[str, str]:
-    template = _environment().get_template("table.tex")
-    tables = (table for section in document.sections for table in section.tables)
-    return {table.name: template.render(table=table, columns=_latex_columns(table)) for table in tables}
+def table_files(document: Document) -> dict[str, str]:
+    """Each table in LaTeX and as CSV, by the file's name."""
+    template, files = _environment().get_template("table.tex"), {}
+    for table in (table for section in document.sections for table in section.tables):
+        files[f"{table.name}.tex"] = template.render(table=table, columns=_latex_columns(table))
+        files[f"{table.name}.csv"] = store.to_csv(
+            pd.DataFrame(table.rows, columns=table.columns, dtype=object)
+        )
+    return files
+
+
+def latex_numbers(numbers: Mapping[str, Mapping[str, Any]]) -> str:
+    texts = {}
+    for key, entry in numbers.items():
+        texts[key] = entry["text"]
+        if "with_interval" in entry or "reason" in entry:
+            texts[f"{key}/interval"] = entry.get("with_interval", entry["text"])
+    # A line must not break between a figure and its unit.
+    tied = {key: re.sub(r"(?<=[\d,]) ", "~", latex_text(text)) for key, text in texts.items()}
+    return _environment().get_template("numbers.tex").render(numbers=tied)
 
 
 def plain_table(table: Table) -> str:
@@ -86,17 +111,23 @@ def plain_table(table: Table) -> str:
 
 
 def terminal(document: Document) -> str:
-    lines = [document.title, document.subtitle]
-    answers = {section.name: section.answer for section in document.sections}
-    for puzzle, claims in document.verdicts:
-        answer = answers[puzzle]
-        lines += ["", f"{puzzle}: {answer.headline if answer else ''}"]
-        lines += [f"  {claim:26}{verdict}" for claim, verdict in claims]
-        lines += [f"  fix: {line}" for line, _ in (answer.fixes[:1] if answer else ())]
+    def wrapped(text: str, indent: str = "") -> str:
+        return textwrap.fill(
+            text, TERMINAL_WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+        )
+
+    lines = [document.title, wrapped(document.about)]
+    for section in document.sections:
+        if answer := section.answer:
+            lines += ["", f"{section.name}: {section.title}", wrapped(answer.headline, "  ")]
+            for line, gain in answer.fixes[:1]:
+                lines += [f"  Fix: {line}", wrapped(gain, "       ")]
+            lines += [f"    {c.claim:26}{c.verdict}{' (noisy)' if c.noise else ''}" for c in section.claims]
     tables = {table.name: table for section in document.sections for table in section.tables}
     lines += [
-        f"\n{tables[name].caption}\n{plain_table(tables[name])}"
+        f"\n{wrapped(tables[name].caption)}\n{plain_table(tables[name])}"
         for name in document.printed
         if name in tables
     ]
+    lines += [f"\n{wrapped(text)}" for text in (document.left_out, document.trust) if text]
     return "\n".join([*lines, *(f"\nWarning: {warning}" for warning in document.warnings), ""])

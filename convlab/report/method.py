@@ -1,6 +1,7 @@
 """How the run was measured, on what, and which cases have no time."""
 
 from convlab import stats, units
+from convlab.analysis import trust
 from convlab.analysis.claims import EQUAL, GAP
 from convlab.analysis.experiment import Role, named_with
 from convlab.analysis.run import Run, where_measured
@@ -10,30 +11,38 @@ TITLE = "Method and machine"
 
 
 def method(run: Run) -> Parts:
+    yield (
+        "A case is one variant of the code at one thread count. A group is the cases that are compared on "
+        "one input, and its baseline is the case that speed-ups are relative to. Every result is checked "
+        "against a reference before and after it is timed, and a wrong one gets no time."
+    )
     for timing in {str(job["timing"]): job["timing"] for job in run.jobs.values()}.values():
         yield (
             f"A group's cases alternate in shuffled order, over up to {timing['rounds']} rounds of fresh "
-            f"workers ({timing['threaded_rounds']} if any is multi-threaded), with up to "
-            f"{timing['samples']} samples a round of {units.duration(timing['sample_seconds'])} or one "
-            "call. Slow cases get fewer. Each worker's result is checked against float64 before and after "
-            "timing."
+            f"processes ({timing['threaded_rounds']} if any is multi-threaded). In a round, each case gives "
+            f"up to {timing['samples']} samples of {units.duration(timing['sample_seconds'])} or one call."
         )
     if any(case.looks > 1 for case in run.cases):
         yield (
             "A case stops early once its speed-up is known well enough, and goes on for longer while a "
-            "verdict "
-            "that rests on it is inconclusive. It can stop only at round counts that were fixed beforehand, "
-            "and "
-            "its intervals share their chance of a miss among those, so they hold wherever it stopped."
+            "verdict that rests on it is inconclusive. It can stop only at round counts that were fixed "
+            "beforehand, and its intervals share their chance of a miss among those, so they hold wherever "
+            "it stopped."
         )
     yield (
-        "A time is the median of a case's samples. A ratio is the geometric mean over rounds of the median "
-        f"ratio of neighbouring samples, with its {stats.CONFIDENCE:.0%} t-interval in brackets, so it can "
-        f"differ a little from the ratio of two medians. Under {stats.TIE - 1:.0%} is a tie. A reported gap "
-        f"is reproduced when its interval lies above {GAP}×, and an equality when it lies within "
-        f"±{EQUAL:.0%}; either is not reproduced when the interval lies wholly on the other side, and "
-        "inconclusive otherwise."
+        "Each case has one time, and every ratio is one such time over another. A machine's speed drifts, so "
+        "a group's times are fitted to the ratios of samples that were taken next to each other, and then "
+        "scaled to agree on average with the cases' medians. The brackets after a ratio hold its "
+        f"{stats.CONFIDENCE:.0%} confidence interval, from the rounds that its two cases share. A figure has "
+        f"a third digit only if its interval supports one. A difference under {stats.TIE - 1:.0%} is a tie."
     )
+    if any(run.has(name) for name, experiment in run.experiments.items() if experiment.claims):
+        yield (
+            f"A claim that one thing is slower is reproduced when the interval lies above {GAP}×, and a "
+            f"claim that two are equal when it lies within ±{EQUAL:.0%}. Either is not reproduced when the "
+            "interval lies wholly on the other side, and inconclusive otherwise. A verdict is marked as "
+            f"noisy if two copies of its group's baseline may differ by over {EQUAL:.0%}."
+        )
 
 
 def machine(run: Run) -> Parts:
@@ -80,22 +89,25 @@ def noise(run: Run) -> Parts:
             experiment,
             group.name,
             Quantity(threads),
+            group.baseline(group.listed(threads)[0]).name,
             times(floor),
-            percent(max(floor.high, 1 / max(floor.low, 1e-9)) - 1),
+            percent(trust.noise_share(floor)),
         ]
         for (experiment, _), group in run.all_groups.items()
         if experiment not in named_with(Role.SELF_TEST, run.experiments)
         for threads in group.thread_counts
         for floor in where_measured(group.noise_floor, [threads])
     ]
-    columns = ["experiment", "group", "threads", "baseline over itself", "noise floor"]
-    yield Table("noise", "Each group times its baseline twice, under two names.", columns, rows, folded=True)
+    columns = ["experiment", "group", "threads", "baseline", "baseline over its copy", "noise floor"]
+    yield Table(
+        "noise", "The noise in each group, from timing its baseline twice.", columns, rows, folded=True
+    )
 
 
 def untimed(run: Run) -> Parts:
     listed = [case for group in run.all_groups.values() for case in group.listed()]
     rows = [
-        [c.experiment, c.group, c.variant, Quantity(c.threads), c.status, c.reason]
+        [c.experiment, c.timed_in.name, c.name, Quantity(c.threads), c.status, c.reason]
         for c in listed
         if not c.ok
     ]
@@ -103,9 +115,10 @@ def untimed(run: Run) -> Parts:
     yield Table(
         "untimed", f"{units.plural(len(rows), 'case')} with no time, and why.", columns, rows, folded=True
     )
-    if empty := [f"{case.variant} ({case.group})" for case in listed if case.is_empty]:
+    if empty := [f"{case.name} ({case.timed_in.name})" for case in listed if case.is_empty]:
         yield (
-            f"No slower than an empty call, so they may not be doing what they appear to: {'; '.join(empty)}."
+            "These cases are no slower than an empty call, so they may not be doing what they appear to: "
+            f"{'; '.join(empty)}."
         )
 
 

@@ -6,15 +6,21 @@ from pathlib import Path
 from filelock import FileLock
 
 from convlab import store
+from convlab.analysis.numbers import numbers
 from convlab.analysis.run import Run
 from convlab.analysis.summary import summarise, verdicts
-from convlab.files import write_text
+from convlab.files import to_json, write_text
 from convlab.report import formats
 from convlab.report.compose import compose
 from convlab.report.document import Section
+from convlab.report.settings import SETTINGS_FILE, Settings
 
 
-def write_summaries(run: Run, folder: Path) -> None:
+def write_summaries(run: Run, folder: Path, settings: Settings) -> None:
+    found = numbers(run)
+    write_text(folder / "numbers.json", to_json(found))
+    write_text(folder / "numbers.tex", formats.latex_numbers(found))
+    write_text(folder / SETTINGS_FILE, to_json(settings.model_dump()))
     write_text(folder / "summary.csv", store.to_csv(summarise(run)))
     write_text(folder / "verdicts.csv", store.to_csv(verdicts(run)))
 
@@ -26,26 +32,28 @@ def _keep_only(names: Collection[str], folder: Path) -> None:
 
 
 def write_pages(run: Run, folder: Path, plotted: Mapping[str, Section]) -> str:
-    """Writes the LaTeX tables and the report in each format. Returns the summary for a terminal."""
+    """Writes the tables and the report in each format. Returns the summary for a terminal."""
     document = compose(run, plotted)
-    tables, summary = formats.latex_tables(document), formats.terminal(document)
+    tables, summary = formats.table_files(document), formats.terminal(document)
     for name, text in tables.items():
-        write_text(folder / "tables" / f"{name}.tex", text)
+        write_text(folder / "tables" / name, text)
     write_text(folder / "summary.txt", summary)
     write_text(folder / "report.md", formats.markdown(document))
-    write_text(folder / "report.html", formats.page(document, folder / "figures"))
+    write_text(folder / "report.html", formats.page(document, folder))
     figures = [picture.name for section in plotted.values() for picture in section.pictures]
     figures += [figure for name in plotted for figure in run.experiments[name].figures]
     _keep_only(figures, folder / "figures")
-    _keep_only(tables, folder / "tables")
+    _keep_only({Path(name).stem for name in tables}, folder / "tables")
     return summary
 
 
-def write_report(run: Run, folder: Path) -> str:
-    """All that the workflow's last rules write, in one go."""
+def write_report(run: Run, folder: Path, settings: Settings | None = None) -> str:
+    """All that the workflow's last rules write, in one go. By default, figures look as they last did."""
     from convlab.report.plots import plot  # here, because the other callers need no Matplotlib
 
     with FileLock(folder / ".report.lock"):
-        write_summaries(run, folder)
+        settings = settings or Settings.stored_in(folder)
+        write_summaries(run, folder, settings)
         present = [e for name, e in run.experiments.items() if e.parts and run.has(name)]
-        return write_pages(run, folder, {e.name: plot(run, e, folder / "figures") for e in present})
+        plotted = {e.name: plot(run, e, folder / "figures", settings=settings) for e in present}
+        return write_pages(run, folder, plotted)

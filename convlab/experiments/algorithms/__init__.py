@@ -1,5 +1,6 @@
 """Which convolution algorithm wins, and why can plain loops beat torch?"""
 
+from convlab.analysis.claims import Post
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
 from convlab.experiments.algorithms import cases, claims
@@ -7,7 +8,7 @@ from convlab.experiments.algorithms.config import AlgorithmsSection
 
 EXPERIMENT = Experiment(
     name="algorithms",
-    title="Four plain loops beat torch.conv2d",
+    title="Do four plain loops beat torch.conv2d on a large kernel?",
     role=Role.PUZZLE,
     section=SectionRules(AlgorithmsSection),
     jobs=cases.jobs,
@@ -17,4 +18,13 @@ EXPERIMENT = Experiment(
     answer=claims.answer,
     parts=f"{__name__}.figures:PARTS",
     figures=("algorithms-crossover", "algorithms-roofline", "algorithms-map"),
+    post=Post(
+        None,
+        "A forum user convolved a 512×512 image with a 256×256 kernel, and found four nested loops in C 91 "
+        "times as fast as torch.conv2d.",
+        keywords="conv2d slow large kernel",
+    ),
+    numbers=claims.NUMBERS,
+    headlines={"gap": "F.conv2d over plain loops", "fix/speedup": "gain of the fix"},
+    group_name=claims.group_name,
 )

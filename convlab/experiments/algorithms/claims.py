@@ -4,9 +4,21 @@ import math
 from contextlib import suppress
 
 from convlab import units
-from convlab.analysis.claims import REPRODUCED, Answer, Claim, Judgement, gain, gap
-from convlab.analysis.run import NotMeasured, Run, TimedGroup
+from convlab.analysis.claims import (
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    against,
+    change,
+    gap,
+    yes_or_no,
+)
+from convlab.analysis.experiment import Numbers
+from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
 from convlab.convolution.cases import NO_ONEDNN, OURS, TORCH
+from convlab.convolution.names import shapes, workload_name
 from convlab.experiments.algorithms.cases import (
     FILTER_COUNT,
     FILTERS,
@@ -15,27 +27,37 @@ from convlab.experiments.algorithms.cases import (
     REORDERED,
     UNFOLD,
 )
-from convlab.experiments.limits.shares import against_peak
+from convlab.experiments.limits.shares import peak_notes
 
 
-def posts_case(run: Run) -> TimedGroup:
+def group_name(group: TimedGroup) -> str | None:
+    given = group.parameters
+    if group.id == FILTERS:
+        return f"one filter against {FILTER_COUNT}"
+    if given.get("part") == "unfold":
+        return f"a size that can be unfolded ({shapes(given)}, {given.get('dtype', 'float32')})"
+    return workload_name(given)
+
+
+def posts_case(run: Run, id: str) -> TimedCase:
     shape = {"input": list(POSTS_CASE.input_shape), "weight": list(POSTS_CASE.weight_shape)}
-    return run.groups("algorithms", part="sweep", **shape)[0]
+    if run.has("algorithms") and not run.find("algorithms", part="sweep", **shape):
+        raise NotMeasured("algorithms.sweep lacks the post's 512×512 image with a 256×256 kernel")
+    return run.groups("algorithms", part="sweep", **shape)[0].case(id)
 
 
 def _large_kernel(run: Run) -> Judgement:
-    group = posts_case(run)
-    torch, loops = group.case(TORCH), group.case(REORDERED)
-    ratio = torch.over(loops)
-    return gap(ratio), f"torch {torch.time} on {torch.parameters['backend']}, loops {loops.time}, {ratio}"
+    torch, loops = posts_case(run, TORCH), posts_case(run, REORDERED)
+    return gap(torch.over(loops)), f"F.conv2d, compared with the loops, takes {against(torch, loops)}."
 
 
 CLAIMS = [
     Claim(
         "algorithms-large-kernel",
-        "torch 59.159 s, C 0.650 s",
-        "F.conv2d over the reordered loops, at 512² with a 256² kernel on one thread, is a gap",
+        "torch takes 59.159 s, where the loops in C take 0.650 s.",
+        "At the post's size and on one thread, is F.conv2d at least 1.5× slower than the post's loops?",
         _large_kernel,
+        "algorithms-crossover",
     )
 ]
 
@@ -43,14 +65,13 @@ CLAIMS = [
 def _idle_lanes(run: Run) -> list[str]:
     group = run.group("algorithms", FILTERS)
     one, many, loops = (group.case(variant) for variant in (TORCH, MANY_FILTERS, REORDERED))
-    total = many.over(one)
-    each = total.inverse().scaled(FILTER_COUNT)
+    each = many.over(one).inverse().scaled(FILTER_COUNT)
     if gap(each) != REPRODUCED or many.over(loops).high > FILTER_COUNT:
         return []
     return [
-        f"{one.parameters['backend']} pays for filters that are not there. On a smaller image, "
-        f"{FILTER_COUNT} times the filters take only {total} as long ({one.time} → {many.time}), which is "
-        f"less for each filter than the loops' {loops.time}."
+        f"{one.parameters['backend']}, the library that torch calls, computes many filters at a time, so "
+        f"with one filter most of its work is wasted. On a smaller image, {FILTER_COUNT} filters compared "
+        f"with one take {against(many, one)}. For each filter that is less than the loops' {loops.time}."
     ]
 
 
@@ -60,41 +81,57 @@ def _unfolding(run: Run) -> tuple[bool, str]:
     unfolded, loops = group.case(NO_ONEDNN), group.case(REORDERED)
     peak = "was not measured" if math.isnan(unfolded.peak_bytes) else f"is {units.size(unfolded.peak_bytes)}"
     return gap(unfolded.over(loops)) == REPRODUCED, (
-        f"With oneDNN off, torch runs {unfolded.parameters['backend']}. On a size that fits it takes "
-        f"{unfolded.time}, {unfolded.over(loops)} the loops' time, and its peak memory {peak}, where the "
-        f"unfolded input is {units.size(unfolded.parameters['unfold_bytes'])}. The post's shape would "
-        f"unfold to {units.size(POSTS_CASE.unfold_bytes)}."
+        f"Without oneDNN, torch runs {unfolded.parameters['backend']}, which first unfolds the input into a "
+        f"matrix. On a size that fits, and compared with the loops, it takes {against(unfolded, loops)}. Its "
+        f"peak memory {peak}, where the matrix is {units.size(unfolded.parameters['unfold_bytes'])}. The "
+        f"post's shape would unfold to {units.size(POSTS_CASE.unfold_bytes)}."
     )
 
 
 def answer(run: Run) -> Answer:
-    group = posts_case(run)
-    torch, loops = group.case(TORCH), group.case(REORDERED)
-    ratio = torch.over(loops)
+    torch, loops = posts_case(run, TORCH), posts_case(run, REORDERED)
+    ratio, backend = torch.over(loops), torch.parameters["backend"]
     is_present = gap(ratio) == REPRODUCED
+    start = "Not by much." if gap(ratio) == NOT_REPRODUCED and ratio.above_one else yes_or_no(gap(ratio))
     result = Answer(
-        f"F.conv2d runs {torch.parameters['backend']} and takes {ratio} the time of the plain loops."
+        f"{start} With a 256×256 kernel, F.conv2d takes {ratio} as long as the loops.",
+        timed="This run times F.conv2d, the post's loops (“reordered loops”), an FFT and convlab's own "
+        "operator on one thread, over a range of kernel sizes that includes the post's.",
     )
-    if is_present:
-        with suppress(NotMeasured):
-            result.causes += _idle_lanes(run)
+    with suppress(NotMeasured):
+        if is_present and (lanes := _idle_lanes(run)):
+            result.causes += lanes
+            result.headline += (
+                f" Its library, {backend}, computes many filters at a time, and there is only one."
+            )
     with suppress(NotMeasured):
         is_slow, evidence = _unfolding(run)
-        explains = is_present and is_slow and torch.parameters["backend"].startswith("Slow")
-        if explains:
+        if is_present and is_slow and backend.startswith("Slow"):
             result.causes.append(evidence)
+            result.headline += " It first unfolds the input into a huge matrix."
         else:
             result.notes.append(evidence)
         double = run.group("algorithms", UNFOLD["float64"]).case(TORCH)
         result.notes.append(
-            f"In float64 torch runs {double.parameters['backend']} unasked, in {double.time}."
+            f"In float64, torch runs {double.parameters['backend']} unasked, and takes {double.time} on "
+            "that size."
         )
     with suppress(NotMeasured):
-        ours = group.case(OURS)
+        ours = posts_case(run, OURS)
         if torch.over(ours).above_one:
-            result.fixes.append(
-                ("convlab.conv2d(x, w)", gain(torch.time, against_peak(run, ours), torch.over(ours)))
-            )
-    first = units.duration(torch.first_call_s)
+            how = "By FFT, the" if ours.parameters.get("algorithm") == "fft" else "The"
+            result.fixes.append(("convlab.conv2d(x, w)", f"{how} call goes from {change(torch, ours)}."))
+            result.notes += peak_notes(run, ours)
+    first = units.duration(torch.first_call_s, math.inf)
     result.notes.append(f"The post timed one cold call. Here torch's very first call took {first}.")
     return result
+
+
+NUMBERS: Numbers = {
+    "gap": lambda run: posts_case(run, TORCH).over(posts_case(run, REORDERED)),
+    "torch/time": lambda run: posts_case(run, TORCH),
+    "torch/backend": lambda run: str(posts_case(run, TORCH).parameters["backend"]),
+    "loops/time": lambda run: posts_case(run, REORDERED),
+    "fix/time": lambda run: posts_case(run, OURS),
+    "fix/speedup": lambda run: posts_case(run, TORCH).over(posts_case(run, OURS)),
+}

@@ -8,11 +8,12 @@ from matplotlib.patches import Rectangle
 from convlab import units
 from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
 from convlab.convolution.cases import TORCH
+from convlab.convolution.names import square
 from convlab.experiments.algorithms.cases import FORCED, REORDERED, TEXTBOOK
 from convlab.experiments.limits import shares as limits
 from convlab.files import fingerprint, slug
 from convlab.report import drawing
-from convlab.report.document import Parts, Picture, Quantity, Table, percent, seconds, speedup
+from convlab.report.document import Parts, Picture, Quantity, Table, speedup, time_of
 
 LOOKS = drawing.LOOKS | {
     TEXTBOOK: (drawing.GREY, "X"),
@@ -25,8 +26,8 @@ def _winners(groups: list[TimedGroup]) -> str:
     sizes: dict[str, list[str]] = {}
     for group in groups:
         if ranked := [case for case in group.ranked() if case.id not in FORCED.values()]:
-            sizes.setdefault(ranked[0].variant, []).append(str(group.parameters["kernel"]))
-    return "; ".join(f"{variant} at k = {', '.join(kernels)}" for variant, kernels in sizes.items())
+            sizes.setdefault(ranked[0].variant, []).append(square(group.parameters["kernel"]))
+    return "; ".join(f"{variant} at {units.listing(kernels)}" for variant, kernels in sizes.items())
 
 
 def crossover(run: Run) -> Parts:
@@ -39,15 +40,15 @@ def crossover(run: Run) -> Parts:
         for id, name in {case.id: case.variant for group in groups for case in group.listed()}.items():
             points = {g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.id == id}
             forced = {"linestyle": ":", "markerfacecolor": "none"} if id in FORCED.values() else {}
-            drawing.curve(axes, name, points, **drawing.look(id, LOOKS), **forced)
+            drawing.curve(axes, name, points, id, **drawing.look(id, LOOKS), **forced)
         drawing.log_scale(axes.yaxis)
         drawing.log_ticks(axes, [group.parameters["kernel"] for group in groups])
         axes.set(xlabel="kernel size (pixels a side)", ylabel="time a call")
         drawing.legend(figure)
         caption = (
-            f"Fastest on a {groups[0].parameters['input'][-1]}² image of "
-            f"{units.plural(channels, 'channel')}, on one thread: {_winners(groups)}. A missing point was "
-            "skipped or failed; the last section says why."
+            f"On a {square(groups[0].parameters['input'][-1])} image of {units.plural(channels, 'channel')} "
+            f"and one thread, the fastest is {_winners(groups)}. Dotted lines force convlab to use one "
+            "algorithm. A missing point was skipped or failed, and the last table says why."
         )
         yield Picture(
             f"algorithms-crossover-c{channels}" if index else "algorithms-crossover", caption, figure
@@ -61,38 +62,48 @@ def roofline(run: Run) -> Parts:
     # Only direct algorithms do the operations that are counted.
     variants = (TORCH, REORDERED, FORCED["direct"])
     cases = [c for g in run.groups("algorithms", part="sweep") for c in g.ranked() if c.id in variants]
+    cases = [case for case in cases if not math.isnan(limits.share_of_peak(run, case))]
     if not cases:
         return
     figure, [axes] = drawing.canvas(2.6)
     intensities = [case.flops / case.bytes for case in cases]
-    grid = np.geomspace(min(*intensities, peak / bandwidth) / 2, max(intensities) * 2, 200)
+    ridge = peak / bandwidth
+    grid = np.array([min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2])
     axes.plot(grid, np.minimum(peak, grid * bandwidth) / 1e9, color="black", label="machine's limit")
+    for intensity in grid:
+        drawing.record(
+            axes, "machine's limit", None, x=intensity, value=min(peak, intensity * bandwidth) / 1e9
+        )
     for id, name in {case.id: case.variant for case in cases}.items():
         own = [case for case in cases if case.id == id]
         rates = {c.flops / c.bytes: c.interval.inverse().scaled(c.flops / 1e9) for c in own}
-        drawing.curve(axes, name, rates, **drawing.look(id, LOOKS), linestyle="none")
+        drawing.curve(axes, name, rates, id, **drawing.look(id, LOOKS), linestyle="none")
     for axis in (axes.xaxis, axes.yaxis):
         drawing.log_scale(axis, lambda value: f"{value:g}")
     axes.set(xlabel="FLOP a byte of input, weights and output", ylabel="GFLOP/s")
     drawing.legend(figure)
-    best = {c.variant: limits.share_of_peak(run, c) for c in sorted(cases, key=lambda c: c.flops / c.median)}
-    shares = ", ".join(f"{variant} {share:.0%}" for variant, share in best.items())
+    best = {c.variant: limits.share_of_peak(run, c) for c in sorted(cases, key=lambda c: c.flops / c.seconds)}
+    shares = units.listing(f"{share:.0%} for {variant}" for variant, share in best.items())
     caption = (
-        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. Best share of "
-        f"the peak: {shares}. Data that stays in a cache can pass the sloping limit."
+        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. The highest "
+        f"share of that peak is {shares}. Data that stays in a cache can pass the sloping limit."
     )
     yield Picture("algorithms-roofline", caption, figure)
 
 
 def winner_map(run: Run) -> Parts:
     groups = [group for group in run.groups("algorithms", part="map") if group.ranked()]
+    if not groups:
+        return
     kernels, channels = (
         sorted({group.parameters[key] for group in groups}) for key in ("kernel", "channels")
     )
     figure, [axes] = drawing.canvas(0.6 + 0.45 * len(channels))
     wins: dict[str, int] = {}
     for group in groups:
-        best, *others = group.ranked()
+        if not (ranked := drawing.shown(group.ranked())):
+            continue
+        best, *others = ranked
         x, y = kernels.index(group.parameters["kernel"]), channels.index(group.parameters["channels"])
         is_clear = not others or others[0].over(best).above_one
         axes.add_patch(
@@ -105,10 +116,10 @@ def winner_map(run: Run) -> Parts:
                 linewidth=0,
             )
         )
-        name = best.variant.replace(" ", "\n", len(kernels) > 3)
-        axes.text(
-            x, y, f"{name}{'' if is_clear else '*'}\n{best.time}", ha="center", va="center", fontsize=6.5
-        )
+        name = drawing.wrapped(drawing.case_label(best), 48 // len(kernels))
+        axes.text(x, y, f"{name}{'' if is_clear else '*'}\n{best.time}", ha="center", va="center")
+        place = {"kernel": group.parameters["kernel"], "channels": group.parameters["channels"]}
+        drawing.record(axes, drawing.case_label(best), best.interval, **place, clear_lead=is_clear)
         wins[best.variant] = wins.get(best.variant, 0) + 1
     axes.set_xticks(range(len(kernels)), map(str, kernels))
     axes.set_yticks(range(len(channels)), map(str, channels))
@@ -119,11 +130,13 @@ def winner_map(run: Run) -> Parts:
         ylabel="channels",
     )
     axes.grid(False)
-    tally = ", ".join(f"{variant} in {count}" for variant, count in wins.items())
+    tally = units.listing(f"{variant} in {count}" for variant, count in wins.items())
     yield Picture(
         "algorithms-map",
-        f"The fastest algorithm in {len(groups)} cells: {tally}. A star marks a lead within the noise.",
+        f"Of {len(groups)} shapes with a {square(groups[0].parameters['input'][-1])} image, the fastest is "
+        f"{tally}. A star marks a lead within the noise.",
         figure,
+        "Grid of kernel sizes and channel counts, with the fastest algorithm and its time in each cell.",
     )
 
 
@@ -136,11 +149,13 @@ def workloads(run: Run) -> Parts:
         if ranked := group.ranked():
             name, best = group.parameters["name_given"], ranked[0]
             caption = (
-                f"On {name}, {best.variant} is fastest at {best.time}: {speedup(group, best)} the speed of "
-                f"{best.baseline}."
+                f"On {group.name}, {best.name} is fastest at {best.time}, which is {speedup(group, best)} "
+                f"the speed of {best.baseline}."
             )
             yield Picture(
-                picture_name("algorithms-workload", name), caption, drawing.time_dots(ranked, LOOKS)
+                picture_name("algorithms-workload", name),
+                caption,
+                drawing.time_dots(ranked, LOOKS, group.name),
             )
 
 
@@ -148,16 +163,23 @@ def _ran(case: TimedCase) -> str:
     return str(case.parameters.get("backend") or case.parameters.get("algorithm") or "")
 
 
+def _rate(run: Run, case: TimedCase) -> str:
+    rate = case.interval.inverse().scaled(case.flops / 1e9)
+    is_direct = not math.isnan(limits.share_of_peak(run, case))
+    return Quantity(rate.value, lambda value: units.measured(value, rate.margin)) if is_direct else ""
+
+
 def cases(run: Run) -> Parts:
     yield Table(
         "algorithms-cases",
-        "Every case. GFLOP/s counts the direct sum's operations, whichever algorithm ran.",
+        "Every case. GFLOP/s and the share of the FMA peak are given only where the direct sum was computed.",
         [
             "group",
             "variant",
             "ran",
             "time",
             "first call",
+            "baseline",
             "speed-up",
             "GFLOP/s",
             "FMA peak",
@@ -169,11 +191,12 @@ def cases(run: Run) -> Parts:
                 group.name,
                 case.variant,
                 _ran(case),
-                seconds(case.median),
-                seconds(case.first_call_s),
+                time_of(case),
+                Quantity(case.first_call_s, lambda once: units.duration(once, math.inf)),
+                case.baseline,
                 speedup(group, case),
-                Quantity(case.flops / case.median / 1e9),
-                percent(limits.share_of_peak(run, case)),
+                _rate(run, case),
+                limits.peak_cell(run, case),
                 Quantity(case.peak_bytes, units.size),
                 Quantity(case.error, "{:.1e}".format),
             ]

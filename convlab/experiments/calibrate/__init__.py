@@ -7,7 +7,7 @@ from convlab.experiments.calibrate.config import CalibrateSection
 
 EXPERIMENT = Experiment(
     name="calibrate",
-    title="How often the harness is wrong on this machine",
+    title="How often is the timing wrong on this machine?",
     role=Role.SELF_TEST,
     section=SectionRules(CalibrateSection),
     jobs=cases.jobs,
@@ -18,4 +18,5 @@ EXPERIMENT = Experiment(
     printed=("calibration", "calibration-gate"),
     open_cases=rates.open_cases,
     facts=rates.facts,
+    numbers=rates.NUMBERS,
 )

@@ -1,8 +1,10 @@
 """How the harness did on known answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from convlab.analysis.experiment import Numbers
 from convlab.analysis.run import Run, where_measured
 from convlab.experiments.calibrate.cases import KERNEL, MORE_WORK
 from convlab.stats import Interval
@@ -72,3 +74,14 @@ def facts(run: Run) -> dict[str, str]:
     if not run.has("calibrate"):
         return {"the harness's error rates": "not measured; `snakemake --cores all calibrate` measures them"}
     return {}
+
+
+def _count(index: int, kind: str) -> Callable[[Run], str]:
+    return lambda run: str(getattr(calibrations(run)[index], kind))
+
+
+NUMBERS: Numbers = {
+    f"{threads}/{kind.replace('_', '-')}": _count(index, kind)
+    for threads, index in (("one-thread", 0), ("all-threads", -1))
+    for kind in ("false_alarms", "caught")
+}

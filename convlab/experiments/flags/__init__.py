@@ -1,15 +1,16 @@
 """Why is the same C++ slower under some compiler flags?"""
 
+from convlab.analysis.claims import Post
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
 from convlab.config.types import enabled
-from convlab.experiments.flags import cases, claims
+from convlab.experiments.flags import cases, claims, names
 from convlab.experiments.flags.config import FlagsSection, with_former_names
 from convlab.experiments.flags.matrix import matrix_problems
 
 EXPERIMENT = Experiment(
     name="flags",
-    title="The same C++ is slower when setuptools builds it",
+    title="Is the same C++ slower when setuptools builds it?",
     role=Role.PUZZLE,
     section=SectionRules(FlagsSection, matrix_problems, claims.claims_left_out, with_former_names),
     jobs=cases.jobs,
@@ -20,4 +21,14 @@ EXPERIMENT = Experiment(
     parts=f"{__name__}.figures:PARTS",
     figures=("flags-matrix", "flags-cause"),
     compilers=lambda section: enabled(section.compilers).values(),
+    post=Post(
+        "Significant difference of performance between the extension that was compiled by g++ directly and "
+        'that was built by "python3 setup.py install"',
+        "A forum user's 3×3 convolution in C++ ran three times slower as a PyTorch extension than when g++ "
+        "compiled it directly, and nobody found out why.",
+    ),
+    numbers=claims.NUMBERS,
+    headlines={"gap": "slow build over fast build", "fix/speedup": "gain of the fix"},
+    case_name=names.case_name,
+    group_name=names.group_name,
 )

@@ -1,6 +1,5 @@
 """The claims of the flags puzzle, judged from the matrix, and its answer, from the bisection."""
 
-import math
 from contextlib import suppress
 from typing import Any
 
@@ -12,14 +11,18 @@ from convlab.analysis.claims import (
     Claim,
     Judgement,
     all_of,
+    change,
     equality,
-    gain,
     gap,
     within,
+    yes_or_no,
 )
+from convlab.analysis.experiment import Numbers
 from convlab.analysis.run import NotMeasured, Run, TimedCase
 from convlab.config.loading import Findings
+from convlab.convolution.names import shapes
 from convlab.diagnose.variants import FAST, SLOW, fixed_by, with_cause
+from convlab.experiments.flags import names
 from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX, POST, SETUPTOOLS, WITHOUT_PRAGMA
 from convlab.experiments.flags.config import (
     DIRECT,
@@ -32,7 +35,8 @@ from convlab.experiments.flags.config import (
     build_id,
 )
 from convlab.experiments.flags.matrix import cells
-from convlab.experiments.limits.shares import against_peak
+from convlab.experiments.limits.shares import peak_notes
+from convlab.stats import Interval
 
 INSIDE = "inside_seconds"
 
@@ -41,13 +45,9 @@ def _build(run: Run, id: str) -> TimedCase:
     return run.group("flags", MATRIX).case(id)
 
 
-def _inside(case: TimedCase) -> str:
-    return units.duration(case.typical(INSIDE))
-
-
-def _slower(slow: TimedCase, fast: TimedCase) -> Judgement:
-    ratio = slow.over(fast, INSIDE)
-    return gap(ratio), f"{_inside(slow)} against {_inside(fast)}, {ratio}"
+def _over_direct(run: Run, id: str, name: str) -> Judgement:
+    ratio = _build(run, id).over(_build(run, POST[DIRECT]), INSIDE)
+    return gap(ratio), f"Timed inside C++, {name} takes {ratio} as long as the direct build."
 
 
 def _extra_ignored(run: Run) -> Judgement:
@@ -55,55 +55,59 @@ def _extra_ignored(run: Run) -> Judgement:
         _build(run, POST[name]).over(_build(run, POST[EXTENSION]), INSIDE)
         for name in (EXTENSION_O1, EXTENSION_NO_O)
     )
-    return all_of([equality(with_o1), equality(without)]), f"against -O3: -O1 {with_o1}, nothing {without}"
+    measured = f"With -O1 it takes {with_o1} as long as with -O3, and with neither {without}."
+    return all_of([equality(with_o1), equality(without)]), measured
 
 
 def _pragma(run: Run) -> Judgement:
     without, with_o1 = _build(run, WITHOUT_PRAGMA[DIRECT]), _build(run, WITHOUT_PRAGMA[DIRECT_O1])
     loss, recovery = without.over(_build(run, POST[DIRECT]), INSIDE), without.over(with_o1, INSIDE)
-    measured = (
-        f"without it {_inside(without)}, {loss} slower; adding -O1, {_inside(with_o1)}, {recovery} faster"
-    )
+    measured = f"Without the pragma it takes {loss} as long, and -O1 then makes it {recovery} as fast."
     return all_of([gap(loss), gap(recovery)]), measured
 
 
 def _call_cost(run: Run) -> Judgement:
     case = _build(run, SETUPTOOLS)
     cost = stats.difference(case.series(), case.series(INSIDE)).of(case)
-    measured = f"{units.duration(cost.value)} [{units.duration(cost.low)}, {units.duration(cost.high)}]"
-    return within(cost, 1e-3 / GAP, 2e-3 * GAP), measured
+    low, high = (units.duration(end, cost.margin) for end in (cost.low, cost.high))
+    return within(cost, 1e-3 / GAP, 2e-3 * GAP), f"A call spends {cost.duration} [{low}, {high}] outside C++."
 
 
 CLAIMS = [
     Claim(
         "flags-gap",
-        "extension 16 ms, direct 5 ms",
-        "the post's extension line over its direct line, timed inside C++, is a gap",
-        lambda run: _slower(_build(run, POST[EXTENSION]), _build(run, POST[DIRECT])),
+        "The kernel takes 16 ms when it is built as an extension, and 5 ms when g++ builds it directly.",
+        "Is the extension build at least 1.5× slower than the direct build?",
+        lambda run: _over_direct(run, POST[EXTENSION], "the extension build"),
+        "flags-builds",
     ),
     Claim(
         "flags-extra-ignored",
-        "extra -O3, -O1 or nothing: always 16 ms",
-        "the extension line with -O1, and with nothing, each equals it with -O3",
+        "The extension takes 16 ms whether it is given -O3, -O1 or neither.",
+        "With -O1, and with neither, is the extension build within 15% of its time with -O3?",
         _extra_ignored,
+        "flags-builds",
     ),
     Claim(
         "flags-pragma",
-        "without the O3 pragma 35 ms; adding -O1, 6 to 7 ms",
-        "dropping the pragma from the direct build opens a gap, and adding -O1 wins one back",
+        "Without the source's O3 pragma the direct build takes 35 ms, and -O1 brings that down to 6 or 7 ms.",
+        "Does dropping the pragma cost at least 1.5×, and does -O1 then gain at least 1.5×?",
         _pragma,
+        "flags-builds",
     ),
     Claim(
         "flags-more-flags",
-        "more optimisation flags did not close the gap",
-        "the extension line with those flags over the direct line is still a gap",
-        lambda run: _slower(_build(run, POST[MORE_FLAGS]), _build(run, POST[DIRECT])),
+        "More optimisation flags, such as -funroll-loops, do not close the gap.",
+        "With those flags added, is the extension still at least 1.5× slower than the direct build?",
+        lambda run: _over_direct(run, POST[MORE_FLAGS], "the extension build with those flags"),
+        "flags-builds",
     ),
     Claim(
         "flags-call-cost",
-        "calling the extension costs 1 to 2 ms",
-        "a setuptools extension's time from Python, less its time inside C++, is within 1.5× of that range",
+        "Calling the extension from Python costs 1 to 2 ms.",
+        "Is a real extension's time from Python, less its time inside C++, within 1.5× of that range?",
         _call_cost,
+        "flags-builds",
     ),
 ]
 
@@ -127,50 +131,116 @@ def claims_left_out(section: FlagsSection) -> Findings:
 
 
 def bisection(run: Run) -> dict[str, Any]:
-    run.group("flags", CAUSE)
+    if CAUSE_JOB not in run.jobs:
+        raise NotMeasured("the run has no search for the cause, which flags.bisect sets up")
     return dict(run.jobs[CAUSE_JOB]["bisection"])
 
 
-def _other_sources(run: Run) -> list[str]:
-    notes = []
-    for case in run.group("flags", MATRIX).ranked():
+def searched(run: Run, id: str) -> TimedCase:
+    bisection(run)
+    return run.group("flags", CAUSE).case(id)
+
+
+def cause(run: Run) -> str:
+    if not bisection(run)["causes"]:
+        raise NotMeasured("no flag explained a gap")
+    return ", and also ".join(names.changes(run))
+
+
+def _fix(run: Run) -> dict[str, Any]:
+    if not (fix := bisection(run)["fix"]):
+        raise NotMeasured("no fix was found")
+    return dict(fix)
+
+
+def fixed(run: Run) -> TimedCase:
+    return searched(run, fixed_by(_fix(run)))
+
+
+def cause_alone(run: Run, index: int = 0) -> TimedCase:
+    cause(run)
+    return searched(run, with_cause(index))
+
+
+def gaps_by_source(run: Run) -> dict[str, Interval]:
+    """The post's extension build over its direct build, for each way of writing the kernel."""
+    gaps = {}
+    for case in run.group("flags", MATRIX).listed():
         source = case.parameters.get("source", "")
-        if case.id == build_id("gcc", EXTENSION, source) and not math.isnan(case.typical(INSIDE)):
+        if case.ok and case.id == build_id("gcc", EXTENSION, source):
             with suppress(NotMeasured):
-                notes.append(f"{source} {case.over(_build(run, build_id('gcc', DIRECT, source)), INSIDE)}")
-    return [f"The extension line over the direct line, by source: {'; '.join(notes)}."] if notes else []
+                name = ", ".join(names.source_parts(source))
+                gaps[name] = case.over(_build(run, build_id("gcc", DIRECT, source)))
+    return gaps
 
 
-def answer(run: Run) -> Answer:
-    group, found = run.group("flags", CAUSE), bisection(run)
-    fast, slow = group.case(FAST), group.case(SLOW)
-    ratio = slow.over(fast)
-    if not found["causes"]:
-        reason = "but no flag explained it on its own" if gap(ratio) == REPRODUCED else "so no cause is named"
-        return Answer(f"The slow line takes {ratio} the time of the fast one here, {reason}.")
-    changes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
-    result = Answer(f"The build is {ratio} slower because of {', and also '.join(changes)}.")
-    for index, change in enumerate(changes):
-        alone = group.case(with_cause(index))
+def _other_sources(run: Run) -> list[str]:
+    gaps = gaps_by_source(run)
+    present = [name for name, ratio in gaps.items() if gap(ratio) == REPRODUCED]
+    text = (
+        f"Of {len(gaps)} ways of writing the kernel, the gap is clear in {len(present)}: "
+        f"{'; '.join(present) or 'none'}. A table below has them all."
+    )
+    return [text] if len(gaps) > 1 else []
+
+
+def _stops_vectorising(run: Run, case: TimedCase) -> bool:
+    builds = run.jobs[CAUSE_JOB]["builds"]
+    fast, slowed = (builds.get(c.variant, {}).get("vector_bits") for c in (searched(run, FAST), case))
+    return bool(fast) and slowed == 0
+
+
+def _explain(run: Run, result: Answer) -> None:
+    found, fast, slow, first = bisection(run), searched(run, FAST), searched(run, SLOW), cause_alone(run)
+    effect = " It stops the compiler from vectorising the loops." if _stops_vectorising(run, first) else ""
+    alone = f"which alone costs {first.over(fast).factor}" if len(found["causes"]) == 1 else "each on its own"
+    result.headline += f" The cause is {cause(run)}, {alone}.{effect}"
+    for index, difference in enumerate(names.changes(run)):
         result.causes.append(
-            f"{change}: with only that changed, the fast build goes "
-            f"{gain(fast.time, alone.time, alone.over(fast))}. The search took "
-            f"{units.plural(len(found['steps']), 'step')}. The post gave no source, so this is sufficient "
-            "in our kernel, and need not be the post's cause."
+            f"With {difference} as its only change, the {fast.name} goes from "
+            f"{change(fast, cause_alone(run, index))}. A search of "
+            f"{units.plural(len(found['steps']), 'step')} found it. The post gave no source, so this is "
+            "sufficient in our kernel, and need not be the post's cause."
         )
     if fix := found["fix"]:
-        fixed = group.case(fixed_by(fix))
         line = (
             f"extra_compile_args=[..., {', '.join(map(repr, fix['append']))}]"
             if "append" in fix
             else "; ".join(fix["edits"])
         )
-        result.fixes.append((line, gain(slow.time, against_peak(run, fixed), slow.over(fixed))))
+        result.fixes.append((line, f"The {slow.name} goes from {change(slow, fixed(run))}."))
+        result.notes += peak_notes(run, fixed(run))
+
+
+def answer(run: Run) -> Answer:
+    fast, slow = searched(run, FAST), searched(run, SLOW)
+    ratio = slow.over(fast)
+    result = Answer(
+        f"{yes_or_no(gap(ratio))} The {slow.name} takes {ratio} as long as the {fast.name}.",
+        timed=f"This run times convolution kernels of our own ({shapes(fast.parameters)}) under each "
+        "compiler and set of flags. The direct build has the flags of the post's g++ command, and the "
+        "extension build has those that setuptools passed.",
+    )
+    if bisection(run)["causes"]:
+        _explain(run, result)
+    elif gap(ratio) == REPRODUCED:
+        result.headline += " No flag explained that on its own."
     with suppress(NotMeasured):
-        matrix = run.group("flags", MATRIX)
         result.notes += _other_sources(run)
-        before, after = matrix.case(SETUPTOOLS), matrix.case("route:setuptools-no-wrapv")
-        result.notes.append(
-            f"A real CppExtension, given -fno-wrapv: {gain(before.time, after.time, before.over(after))}."
-        )
+        before, after = _build(run, SETUPTOOLS), _build(run, "route:setuptools-no-wrapv")
+        result.notes.append(f"Given -fno-wrapv, a real CppExtension goes from {change(before, after)}.")
     return result
+
+
+NUMBERS: Numbers = {
+    "gap": lambda run: searched(run, SLOW).over(searched(run, FAST)),
+    "fast/time": lambda run: searched(run, FAST),
+    "slow/time": lambda run: searched(run, SLOW),
+    "cause/flag": cause,
+    "cause/slowdown": lambda run: cause_alone(run).over(searched(run, FAST)),
+    "fix/flag": lambda run: " ".join(_fix(run).get("append") or _fix(run)["edits"]),
+    "fix/time": fixed,
+    "fix/speedup": lambda run: searched(run, SLOW).over(fixed(run)),
+    "builds": lambda run: str(len(run.group("flags", MATRIX).ranked())),
+    "shapes": lambda run: shapes(run.group("flags", MATRIX).parameters),
+}

@@ -1,182 +1,207 @@
 """Figures and tables of the flags experiment."""
 
+import math
 from collections.abc import Sequence
-
-import pandas as pd
-import seaborn as sns
-from matplotlib.colors import LogNorm
-from matplotlib.figure import Figure
+from typing import Any
 
 from convlab import units
+from convlab.analysis.claims import change
 from convlab.analysis.run import Run, TimedCase, TimedGroup
+from convlab.convolution.names import shapes
 from convlab.diagnose.variants import FAST, SLOW, fixed_by
+from convlab.experiments.flags import names
 from convlab.experiments.flags.cases import CAUSE, CAUSE_JOB, MATRIX
-from convlab.experiments.flags.claims import INSIDE, bisection
-from convlab.experiments.limits.shares import share_of_peak
+from convlab.experiments.flags.claims import INSIDE, bisection, gaps_by_source
+from convlab.experiments.flags.heat_map import MARK, heat_maps, ineffective, paged_panels
+from convlab.experiments.limits.shares import peak_cell
+from convlab.files import fingerprint
 from convlab.report import drawing
-from convlab.report.document import Parts, Picture, Quantity, Table, percent, seconds, speedup
+from convlab.report.commands import pasteable
+from convlab.report.document import (
+    Code,
+    Link,
+    Parts,
+    Picture,
+    Quantity,
+    Table,
+    percent,
+    speedup,
+    time_of,
+    times,
+)
 from convlab.report.evidence import differing_remarks, vector_width
 from convlab.toolchain.flags import malformation, parse
 
-COLUMNS_A_FIGURE = 10
-SHORT_STATUS = {"failed": "fail", "skipped": "skip", "wrong": "wrong"}
+# The real routes compile copies of these.
+SOURCES = {"conv3x3.cpp": "study", "study_extension.cpp": "bindings"}
 
 
-def _place(case: TimedCase) -> tuple[str, str]:
-    p = case.parameters
-    if "route" in p:
-        return f"{p['route']} route", "real extension"
-    return p["set"], f"{p['compiler']}, {p['source']}"
+def _groups(run: Run) -> list[TimedGroup]:
+    return [run.group("flags", MATRIX), *run.find("flags", part="workload")]
 
 
-def _heat_map(group: TimedGroup, cases: Sequence[TimedCase], norm: LogNorm) -> Figure:
-    places = {_place(case): case for case in cases}
-    rows, columns = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
-    grid = [
-        [group.level_time(places[r, c]) if (r, c) in places else float("nan") for c in columns] for r in rows
-    ]
-    figure, [axes] = drawing.canvas(1.5 + 0.16 * len(rows))
-    table = pd.DataFrame(grid, [drawing.label(r, 26) for r in rows], [drawing.label(c, 26) for c in columns])
-    sns.heatmap(
-        table,
-        ax=axes,
-        norm=norm,
-        vmin=norm.vmin,
-        vmax=norm.vmax,
-        cmap="mako_r",
-        cbar=False,
-        linewidths=0.5,
-        xticklabels=True,
-        yticklabels=True,
-    )
-    for (row, column), case in places.items():
-        text = units.number(group.level_time(case) * 1e3) if case.ok else SHORT_STATUS[case.status]
-        colour = "white" if case.ok and norm(group.level_time(case)) > 0.4 else "black"
-        axes.text(
-            columns.index(column) + 0.5,
-            rows.index(row) + 0.5,
-            text,
-            ha="center",
-            va="center",
-            color=colour,
-            fontsize=6,
-        )
-    axes.set_xticks(axes.get_xticks(), table.columns, rotation=55, ha="right", rotation_mode="anchor")
-    axes.tick_params("y", labelrotation=0)
-    axes.grid(False)
-    axes.set_title("ms a call (darker is slower)")
-    return figure
+def _build(run: Run, case: TimedCase) -> dict[str, Any]:
+    return dict(run.jobs[case.job]["builds"].get(case.variant, {}))
+
+
+def _anchor(case: TimedCase) -> str:
+    return f"build-{fingerprint(case.id)[:8]}"
+
+
+def _linked(run: Run, case: TimedCase) -> str:
+    return Link(case.name, target=_anchor(case)) if _build(run, case).get("commands") else case.name
+
+
+def _span(cases: Sequence[TimedCase]) -> str:
+    """Of the first workload among the cases."""
+    timed = sorted((c for c in cases if c.ok and c.group_id == cases[0].group_id), key=lambda c: c.seconds)
+    if not timed:
+        return "None of these builds ran."
+    first, last = timed[0], timed[-1]
+    text = f"One convolution ({shapes(first.parameters)}) takes"
+    if first is last:
+        return f"{text} {first.time} ({first.name})."
+    return f"{text} from {first.time} ({first.name}) to {last.time} ({last.name}) in {len(timed)} builds."
 
 
 def matrix(run: Run) -> Parts:
-    group = run.group("flags", MATRIX)
-    cases, ranked = group.listed(), group.ranked()
-    if not ranked:
-        return
-    norm = LogNorm(group.level_time(ranked[0]), group.level_time(ranked[-1]) * 1.001)
-    columns: dict[str, list[TimedCase]] = {}
-    for case in cases:
-        columns.setdefault(_place(case)[1], []).append(case)
-    for block_name, block in drawing.pages("flags-matrix", list(columns), COLUMNS_A_FIGURE):
-        rows: dict[str, list[TimedCase]] = {}
-        for case in (case for column in block for case in columns[column]):
-            rows.setdefault(_place(case)[0], []).append(case)
-        for index, (_, page) in enumerate(drawing.pages("", list(rows.values()))):
-            shown = [case for row in page for case in row]
-            timed = sorted((case for case in shown if case.ok), key=group.level_time)
-            caption = "None of these builds ran."
-            if timed:
-                least, most = (units.duration(group.level_time(case)) for case in (timed[0], timed[-1]))
-                caption = (
-                    f"The same convolution takes from {least} ({timed[0].variant}) to {most} "
-                    f"({timed[-1].variant}). Each time is the baseline's over the build's speed-up, which "
-                    "cancels drift. Blank cells were not built. The table of builds has the intervals."
-                )
-            yield Picture(
-                f"{block_name}-rows-{index + 1}" if index else block_name,
-                caption,
-                _heat_map(group, shown, norm),
-            )
+    for name, [panels] in drawing.pages("flags-matrix", paged_panels(run, _groups(run)), 1):
+        figure, cases = heat_maps(run, panels)
+        caption = _span(cases)
+        if any(case.ok and ineffective(run, case) for case in cases):
+            caption += f" {MARK} marks a build in which a flag did nothing; the table of builds says which."
+        alt = (
+            f"Heat maps of the time of {len(cases)} builds, with flags as rows and darker cells for slower "
+            "ones."
+        )
+        yield Picture(name, caption, figure, alt)
 
-    builds = run.jobs[cases[0].job]["builds"]
+
+def builds(run: Run) -> Parts:
+    groups = _groups(run)
+    timed = [(group, case) for group in groups for case in group.ranked()]
+    is_warned = any(ineffective(run, case) for _, case in timed)
+    columns = ["workload"] * (len(groups) > 1) + ["build", "time"] + ["a flag did nothing"] * is_warned
+    baselines = [
+        f"{group.baseline(group.ranked()[0]).name} ({shapes(group.parameters)})"
+        for group in groups
+        if group.ranked()
+    ]
     yield Table(
         "flags-builds",
-        f"Every build, against {cases[0].baseline}.",
-        ["build", "from Python", "inside C++", "speed-up", "FMA peak", "vectors", "floating-point state"],
+        f"Every build, linked to its command. The baseline is {units.listing(baselines)}.",
+        [*columns, "speed-up", "spent inside C++", "FMA peak", "vectors", "floating-point state"],
         [
             [
-                case.variant,
-                seconds(case.median),
-                seconds(case.typical(INSIDE)),
+                *[group.parameters.get("name_given", "main")] * (len(groups) > 1),
+                _linked(run, case),
+                time_of(case),
+                *["; ".join(ineffective(run, case))] * is_warned,
                 speedup(group, case),
-                percent(share_of_peak(run, case)),
-                vector_width(builds.get(case.variant, {})),
+                percent(case.fitted(INSIDE) / case.seconds),
+                peak_cell(run, case),
+                vector_width(_build(run, case)),
                 case.parameters["fp_state"],
             ]
-            for case in ranked
+            for group, case in timed
         ],
         folded=True,
     )
-    if changed := [case.variant for case in ranked if case.parameters["fp_state"] != "unchanged"]:
-        yield f"Loading these builds changed the process's floating-point state: {'; '.join(changed[:10])}."
+    if changed := [case for case in groups[0].ranked() if case.parameters["fp_state"] != "unchanged"]:
+        sets = dict.fromkeys(names.set_name(run, case.parameters.get("set", case.name)) for case in changed)
+        yield (
+            f"Loading {units.plural(len(changed), 'build')} ({'; '.join(sets)}) changed the floating-point "
+            "state of the whole process. The table of builds says how."
+        )
+    used = {case.parameters.get("set") for case in groups[0].listed()}
     for name, flags in (run.config.get("flags") or {}).get("sets", {}).items():
-        for flag in parse(flags or ()):
+        for flag in parse(flags or ()) if name in used else ():
             if fault := malformation(flag):
-                yield f"Malformed flag in the set {name}: {' '.join(flag)}: {fault}."
+                yield (
+                    f"The set “{names.set_name(run, name)}” has the malformed flag {' '.join(flag)}: {fault}."
+                )
 
 
-def origins(run: Run) -> Parts:
+def sources(run: Run) -> Parts:
     group = run.group("flags", MATRIX)
-    builds = run.jobs[group.listed()[0].job]["builds"]
-    routes = [case.variant for case in group.ranked() if "route" in case.parameters]
+    yield Table(
+        "flags-sources",
+        f"The gap for each way of writing the kernel ({shapes(group.parameters)}). The baseline is the "
+        "direct build.",
+        ["kernel", "extension build's time over the direct build's"],
+        [[name, times(ratio)] for name, ratio in gaps_by_source(run).items()],
+    )
+
+
+def commands(run: Run) -> Parts:
+    cases = [case for case in run.group("flags", MATRIX).listed() if _build(run, case).get("commands")]
+    words = (word for case in cases for line in _build(run, case)["commands"] for word in line.split())
+    csrc = next(
+        (word[2:-6] for word in words if word.startswith("-I") and word.endswith("csrc/study")), "csrc"
+    )
+    originals = {name: f"{csrc}/{folder}/{name}" for name, folder in SOURCES.items()}
+    yield Table(
+        "flags-commands",
+        "The command for each build. Paste it into a shell in the folder where the run was made, with its "
+        "virtual environment active.",
+        ["build", "command"],
+        [[Link(c.name, anchor=_anchor(c)), Code(pasteable(_build(run, c), originals))] for c in cases],
+        folded=True,
+    )
     yield Table(
         "flags-origins",
-        "Where each flag of the real routes came from.",
+        "Where each flag of the real extensions came from.",
         ["build", "flag", "origin", "overridden by", "malformed"],
         [
-            [name, flag["flag"], flag["origin"], flag["overridden_by"] or "", flag["malformed"] or ""]
-            for name in routes
-            for flag in builds[name]["flags"]
+            [
+                _linked(run, case),
+                flag["flag"],
+                flag["origin"],
+                flag["overridden_by"] or "",
+                flag["malformed"] or "",
+            ]
+            for case in cases
+            if "route" in case.parameters
+            for flag in _build(run, case)["flags"]
         ],
         folded=True,
-    )
-    lines = [[name, line] for name, build in builds.items() for line in build.get("commands", ())]
-    yield Table(
-        "flags-commands", "The compile and link lines that ran.", ["build", "line"], lines, folded=True
     )
 
 
 def cause(run: Run) -> Parts:
-    group, found, builds = run.group("flags", CAUSE), bisection(run), run.jobs[CAUSE_JOB]["builds"]
+    if CAUSE_JOB not in run.jobs:
+        return
+    group, found, built = run.group("flags", CAUSE), bisection(run), run.jobs[CAUSE_JOB]["builds"]
     fast, slow = group.case(FAST), group.case(SLOW)
-    caption = f"The slow line takes {slow.over(fast)} the time of the fast one."
+    caption = f"The {slow.name} takes {slow.over(fast)} as long as the {fast.name}."
     if found["fix"]:
-        caption += f" The fix makes it {slow.over(group.case(fixed_by(found['fix'])))} faster."
-    yield Picture("flags-cause", caption, drawing.time_dots([case for case in group.listed() if case.ok]))
+        caption += f" The fix takes it from {change(slow, group.case(fixed_by(found['fix'])))}."
+    timed = [case for case in group.listed() if case.ok]
+    yield Picture("flags-cause", caption, drawing.time_dots(timed, title=shapes(group.parameters)))
     widths = (
-        f"Widest arithmetic in the machine code: fast {vector_width(builds['fast'])}, slow "
-        f"{vector_width(builds['slow'])}."
+        f"The widest arithmetic in the machine code is {vector_width(built['fast'])} in the {fast.name} and "
+        f"{vector_width(built['slow'])} in the {slow.name}."
     )
-    columns = ["place", "source", "fast build", "slow build"]
-    if remarks := differing_remarks(builds["fast"], builds["slow"]):
-        yield Table(
-            "flags-remarks",
-            f"What the optimiser said about the loops that differ. {widths}",
-            columns,
-            remarks,
-        )
+    if remarks := differing_remarks(built["fast"], built["slow"]):
+        caption = f"What the compiler said about the loops that differ. {widths}"
+        yield Table("flags-remarks", caption, ["place", "source", fast.name, slow.name], remarks)
     else:
-        yield f"The optimiser's remarks show the same loops vectorised in both builds. {widths}"
+        yield f"The compiler's remarks show the same loops vectorised in both builds. {widths}"
     yield Table(
         "flags-bisection",
-        "The search: the fast line with some of the slow line's differences.",
+        f"The search for the cause ({shapes(group.parameters)}). Each step gives the {fast.name}, which is "
+        f"the baseline, some of the {slow.name}'s flags, and times it briefly.",
         ["step", "differences applied", "slowdown"],
         [
-            [Quantity(index + 1), ", ".join(step["changes"]), Quantity(step["slowdown"] or float("nan"))]
-            for index, step in enumerate(found["steps"])
+            [Quantity(number), ", ".join(step["changes"]), Quantity(step["slowdown"] or math.nan, _roughly)]
+            for number, step in enumerate(found["steps"], 1)
         ],
         folded=True,
     )
 
 
-PARTS = [matrix, cause, origins]
+def _roughly(ratio: float) -> str:
+    return f"{units.measured(ratio, math.inf)}×"
+
+
+PARTS = [matrix, cause, sources, builds, commands]

@@ -1,5 +1,6 @@
 """Why is table[ids] slow and unsteady, and what is faster?"""
 
+from convlab.analysis.claims import Post
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
 from convlab.experiments.gather import cases, claims
@@ -7,7 +8,7 @@ from convlab.experiments.gather.config import GatherSection
 
 EXPERIMENT = Experiment(
     name="gather",
-    title="A feature look-up is slow and unsteady",
+    title="Why is looking up rows with feats[ids] slow and unsteady?",
     role=Role.PUZZLE,
     section=SectionRules(GatherSection),
     jobs=cases.jobs,
@@ -18,4 +19,13 @@ EXPERIMENT = Experiment(
     open_cases=claims.open_cases,
     parts=f"{__name__}.figures:PARTS",
     figures=("gather-distribution", "gather-causes"),
+    post=Post(
+        "How to find the cause of function runtime instability",
+        "A forum user looked up 256,000 rows of a table of 1.2 million with feats[ids]. That was the slowest "
+        "step of their function, whose time also jumped from call to call.",
+    ),
+    numbers=claims.NUMBERS,
+    headlines={"gap": "feats[ids] over a plain copy", "fix/speedup": "gain of the fix"},
+    case_name=lambda run, case: claims.NAMES.get(case.id),
+    group_name=claims.group_name,
 )

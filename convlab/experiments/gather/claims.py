@@ -1,5 +1,6 @@
 """The claims and the answer of the gather puzzle."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -13,11 +14,13 @@ from convlab.analysis.claims import (
     Answer,
     Claim,
     Judgement,
+    against,
     all_of,
-    gain,
+    change,
     gap,
     within,
 )
+from convlab.analysis.experiment import Numbers
 from convlab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
 from convlab.experiments.gather.cases import (
     ALLOCATING,
@@ -28,7 +31,6 @@ from convlab.experiments.gather.cases import (
     HUGE_TABLE,
     INDEXING,
     KEPT_HEAP,
-    LABELS,
     OURS,
     OURS_OUT,
     SELECT,
@@ -42,16 +44,31 @@ from convlab.experiments.gather.cases import (
 )
 
 QUOTABLE = 1.75
+KERNEL, FAULTS = "indexing's slow kernel", "page faults on the fresh result"
+TRANSLATION, MISSES = "misses in the address cache (TLB)", "cache and TLB misses"
 # What each intervention shows: the case before, the case after, and the one thing changed.
 INTERVENTIONS = [
-    ("The indexing kernel", INDEXING, SELECT, "index_select in its place"),
-    ("Page faults on the fresh result", SELECT, SELECT_OUT, "a reused output"),
-    ("Page faults on the fresh result", SELECT, KEPT_HEAP, "malloc keeping freed memory"),
-    ("Page faults on the fresh result", SELECT, HUGE_OUTPUT, "huge pages for the result"),
-    ("TLB misses", SELECT_OUT, HUGE_TABLE, "the table on huge pages"),
-    ("Cache and TLB misses", SELECT_OUT, SORTED_IDS, "ids already sorted"),
-    ("Cache and TLB misses", SELECT_OUT, SMALL_TABLE, "a table that fits the cache"),
+    (KERNEL, INDEXING, SELECT, "index_select in its place"),
+    (FAULTS, SELECT, SELECT_OUT, "a reused output"),
+    (FAULTS, SELECT, KEPT_HEAP, "malloc keeping freed memory"),
+    (FAULTS, SELECT, HUGE_OUTPUT, "huge pages for the result"),
+    (TRANSLATION, SELECT_OUT, HUGE_TABLE, "the table on huge pages"),
+    (MISSES, SELECT_OUT, SORTED_IDS, "ids already sorted"),
+    (MISSES, SELECT_OUT, SMALL_TABLE, "a table that fits the cache"),
 ]
+NAMES = {
+    HUGE_TABLE: "index_select(out=), huge pages",
+    SORTED_IDS: "index_select(out=), sorted ids",
+    SMALL_TABLE: "index_select(out=), small table",
+    BUSY: "index_select(out=), busy neighbour",
+    COPY_IDS: "copying the ids in",
+    STAGE_ROWS: "copying the rows out",
+}
+FIXES = {OURS_OUT: "convlab.gather_rows(feats, ids, out=rows)", OURS: "convlab.gather_rows(feats, ids)"}
+
+
+def group_name(group: TimedGroup) -> str:
+    return f"rows of {group.parameters['width']} floats"
 
 
 def cause_group(run: Run) -> TimedGroup:
@@ -71,101 +88,124 @@ def swing(case: TimedCase) -> stats.Interval:
 
 def _jitter(run: Run) -> Judgement:
     whole = cause_group(run).case(WHOLE)
-    scope = "" if whole.parameters["device"] == "cuda" else " (no CUDA: the host stages alone)"
-    span = " to ".join(units.duration(whole.percentile(percent)) for percent in (0, 100))
-    return gap(swing(whole)), f"{span}; within a round {swing(whole)}{scope}"
+    scope = (
+        "" if whole.parameters["device"] == "cuda" else " Without CUDA, only the host's stages were timed."
+    )
+    span = " to ".join(units.duration(whole.percentile(percent), math.inf) for percent in (0, 100))
+    return gap(swing(whole)), (
+        f"Single calls take from {span}. Within a round, the slowest takes {swing(whole)} as long as the "
+        f"fastest.{scope}"
+    )
 
 
 def _bottleneck(run: Run) -> Judgement:
     group = cause_group(run)
     lookup, ids, rows = (group.case(variant) for variant in (INDEXING, COPY_IDS, STAGE_ROWS))
-    others = rows.series()._replace(value=rows.series().value + ids.median)
-    ratio = stats.ratio(lookup.series(), others).of(lookup, rows)
+    others, total = rows.series()._replace(value=rows.series().value + ids.median), rows.seconds + ids.seconds
+    ratio = stats.ratio(lookup.series(), others).holding(lookup.seconds / total).of(lookup, rows)
+    together = units.duration(total, rows.interval.margin)
     return gap(
         ratio
-    ), f"feats[ids] {lookup.time}, the other stages {units.duration(rows.median + ids.median)}, {ratio}"
+    ), f"feats[ids] takes {lookup.time} against {together} for the other stages, or {ratio} as long."
 
 
 def _indexing_is_best(run: Run) -> Judgement:
     group = cause_group(run)
-    ratios = {way: group.case(INDEXING).over(group.case(way)) for way in (*ALLOCATING[1:], SELECT_OUT)}
-    best = max(ratios, key=lambda way: ratios[way].value)
-    verdict = all_of(within(ratio, 0, 1 + EQUAL) for ratio in ratios.values())
-    return verdict, f"feats[ids] takes {ratios[best]} the time of {LABELS[best]}"
+    indexing, ways = group.case(INDEXING), [group.case(way) for way in (*ALLOCATING[1:], SELECT_OUT)]
+    best = min(ways, key=lambda way: way.seconds)
+    verdict = all_of(within(indexing.over(way), 0, 1 + EQUAL) for way in ways)
+    return verdict, f"Compared with {best.name}, feats[ids] takes {against(indexing, best)}."
 
 
 def _unsynchronised(run: Run) -> Judgement:
     group = cause_group(run)
     without, after = group.case(UNSYNCHRONISED), group.case(SYNCHRONISED)
-    return gap(without.over(after)), f"{without.time} against {after.time}, {without.over(after)}"
+    return gap(without.over(after)), f"Without a synchronise, the copy takes {against(without, after)}."
 
 
 CLAIMS = [
     Claim(
         "gather-jitter",
-        "5 to 26 ms from call to call",
-        "the whole function's slowest call of a round over its fastest is a gap",
+        "The whole function takes from 5 to 26 ms, changing from call to call.",
+        "Within a round, is its slowest call at least 1.5× slower than its fastest?",
         _jitter,
+        "gather-stages",
     ),
     Claim(
         "gather-bottleneck",
-        "feats[ids] about 30 ms, the other operations about 20",
-        "feats[ids] over the other stages (we chose: copy the ids in, copy the rows out) is a gap",
+        "feats[ids] takes about 30 ms, and the other operations about 20 ms.",
+        "Is feats[ids] at least 1.5× slower than the other stages? We chose those: copy the ids in, and copy "
+        "the rows out.",
         _bottleneck,
+        "gather-stages",
     ),
     Claim(
         "gather-indexing-is-best",
-        "indexing is the right operation",
-        "feats[ids] is at most 15% slower than each of torch's and NumPy's other ways",
+        "Indexing is already the right operation for this.",
+        "Is feats[ids] at most 15% slower than each of torch's and NumPy's other ways?",
         _indexing_is_best,
+        "gather-distribution",
     ),
     Claim(
         "gather-unsynchronised",
-        "the copy to the host is charged for earlier GPU work",
-        "the copy without a synchronise over the copy after one is a gap",
+        "Without a synchronise, the copy from the GPU is charged for the GPU's earlier work.",
+        "Is the copy at least 1.5× slower without a synchronise than after one?",
         _unsynchronised,
+        "gather-cases",
     ),
 ]
 
 
-def _with_faults(case: TimedCase) -> str:
-    return f"{case.time} and {case.typical('page_faults'):,.0f} faults"
+def _effect(before: TimedCase, after: TimedCase) -> str:
+    faults = " to ".join(f"{case.typical('page_faults'):,.0f}" for case in (before, after))
+    return f"{before.name} goes from {change(before, after)}, and its page faults from {faults} a call"
 
 
 def answer(run: Run) -> Answer:
     group = cause_group(run)
-    indexing, copy = group.case(INDEXING), group.case(COPY)
-    ratio, width = indexing.over(copy), group.parameters["width"]
-    result = Answer(f"feats[ids] takes {indexing.time} at width {width}, {ratio} a contiguous copy's time.")
+    indexing, copy, given = group.case(INDEXING), group.case(COPY), group.parameters
+    result = Answer(
+        f"It takes {indexing.time} against {copy.time} for a plain copy of as many bytes, or "
+        f"{indexing.over(copy)} as long, and varies by {swing(indexing).factor} from call to call.",
+        timed=f"This run looks up {given['ids']:,} rows of a table of {given['rows']:,} in several ways, and "
+        "then changes one thing at a time. The post gave no width, so the figures here are for "
+        f"{group.name}.",
+    )
     savings: dict[str, float] = {}
-    for cause, before_name, after_name, change in INTERVENTIONS if gap(ratio) == REPRODUCED else ():
+    for cause, first, second, changed in INTERVENTIONS if gap(indexing.over(copy)) == REPRODUCED else ():
         with suppress(NotMeasured):
-            before, after = group.case(before_name), group.case(after_name)
-            effect = gain(_with_faults(before), _with_faults(after), before.over(after))
+            before, after = group.case(first), group.case(second)
             if before.over(after).above_one:
-                savings[cause] = max(savings.get(cause, 0), before.median - after.median)
-                result.causes.append(f"{cause}. With {change}: {effect}.")
+                savings[cause] = max(savings.get(cause, 0), before.seconds - after.seconds)
+                result.causes.append(
+                    f"{cause[0].upper()}{cause[1:]}. With {changed}, {_effect(before, after)}."
+                )
             else:
-                result.notes.append(f"No clear gain from {change}: {effect}.")
-    if savings:
-        largest = max(savings, key=savings.__getitem__)
-        result.headline += f" The largest part is {largest[0].lower()}{largest[1:]}."
-    for line, variant in (
-        ("convlab.gather_rows(feats, ids, out=rows)", OURS_OUT),
-        ("convlab.gather_rows(feats, ids)", OURS),
-    ):
+                result.notes.append(f"There is no clear gain from {changed}: {_effect(before, after)}.")
+    if causes := sorted(savings, key=lambda cause: -savings[cause])[:2]:
+        result.headline += f" The largest cause is {', followed by '.join(causes)}."
+    for variant, line in FIXES.items():
         with suppress(NotMeasured):
             ours = group.case(variant)
             if indexing.over(ours).above_one:
-                after_text = f"{ours.time} (a copy takes {copy.time})"
-                result.fixes.append((line, gain(indexing.time, after_text, indexing.over(ours))))
+                result.fixes.append((line, f"The look-up goes from {change(indexing, ours)}."))
     with suppress(NotMeasured):
         quiet, busy = group.case(SELECT_OUT), group.case(BUSY)
         result.notes.append(
-            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long, and its slowest "
-            f"call of a round over its fastest is {swing(busy)}, against {swing(quiet)} alone."
+            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long. Its slowest call "
+            f"of a round then takes {swing(busy)} as long as its fastest, against {swing(quiet)} on its own."
         )
     return result
+
+
+NUMBERS: Numbers = {
+    "gap": lambda run: cause_group(run).case(INDEXING).over(cause_group(run).case(COPY)),
+    "width": lambda run: str(cause_group(run).parameters["width"]),
+    "indexing/time": lambda run: cause_group(run).case(INDEXING),
+    "copy/time": lambda run: cause_group(run).case(COPY),
+    "fix/time": lambda run: cause_group(run).case(OURS_OUT),
+    "fix/speedup": lambda run: cause_group(run).case(INDEXING).over(cause_group(run).case(OURS_OUT)),
+}
 
 
 def open_cases(run: Run) -> Iterable[Any]:

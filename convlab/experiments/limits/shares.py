@@ -6,7 +6,9 @@ from collections.abc import Callable
 from convlab import units
 from convlab.analysis.run import NotMeasured, Run, TimedCase
 from convlab.experiments.limits.cases import COPY, FMA
+from convlab.report.document import percent
 
+TRANSFORMS = ("fft", "winograd", "oaconvolve", "opencv")  # OpenCV takes a transform for large kernels
 BEST_PERCENT = 5  # the median of a disturbed job would set the limit low, and flatter every share of it
 
 
@@ -32,24 +34,34 @@ def bandwidth(run: Run, threads: int = 1) -> float:
     return _rate(run, COPY, "bytes", threads)
 
 
+def _is_direct_sum(case: TimedCase) -> bool:
+    """Whether the case does the operations that `flops` counts. Transforms do others, and far fewer."""
+    ran = f"{case.id} {case.parameters.get('algorithm', '')} {case.parameters.get('backend', '')}".lower()
+    return not any(word in ran for word in TRANSFORMS)
+
+
 def share_of_peak(run: Run, case: TimedCase) -> float:
-    """Above 1 where an algorithm needs fewer operations than the direct sum that `flops` counts."""
+    """NaN unless the counted operations were done, which a share above 1 also rules out."""
     lanes = 0.5 if case.parameters.get("dtype") == "float64" else 1
-    return case.flops / case.median / (fma_peak(run, case.threads) * lanes)
+    share = case.flops / case.seconds / (fma_peak(run, case.threads) * lanes)
+    return share if share <= 1 and _is_direct_sum(case) else math.nan
+
+
+def peak_cell(run: Run, case: TimedCase) -> str:
+    share = share_of_peak(run, case)
+    is_known = not math.isnan(case.flops * fma_peak(run, case.threads))
+    return "not a direct sum" if is_known and math.isnan(share) else percent(share)
 
 
 def share_of_bandwidth(run: Run, case: TimedCase) -> float:
     """Above 1 where the data stays in a cache."""
-    return case.bytes / case.median / bandwidth(run, case.threads)
+    return case.bytes / case.seconds / bandwidth(run, case.threads)
 
 
-def against_peak(run: Run, case: TimedCase) -> str:
+def peak_notes(run: Run, case: TimedCase) -> list[str]:
     share = share_of_peak(run, case)
-    if math.isnan(share):
-        return case.time
-    if share > 1:
-        return f"{case.time} (a direct sum at FMA peak would take {units.duration(case.median * share)})"
-    return f"{case.time} ({share:.0%} of FMA peak)"
+    text = f"With the fix, the code runs at {share:.0%} of the CPU's peak rate of multiply-adds."
+    return [] if math.isnan(share) else [text]
 
 
 def columns(run: Run, case: TimedCase) -> dict[str, float]:
@@ -63,4 +75,7 @@ def facts(run: Run) -> dict[str, str]:
         texts = [f"{units.number(v / 1e9)} {unit} on {units.plural(n, 'thread')}" for n, v in found.items()]
         return ", ".join(texts) or "not measured"
 
-    return {"FMA peak": rates(fma_peak, "GFLOP/s"), "copy bandwidth": rates(bandwidth, "GB/s")}
+    return {
+        "peak rate of multiply-adds (FMA peak)": rates(fma_peak, "GFLOP/s"),
+        "copy bandwidth": rates(bandwidth, "GB/s"),
+    }

@@ -1,5 +1,6 @@
 """What does torch cost on tiny tensors, and where does that time go?"""
 
+from convlab.analysis.claims import Post
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
 from convlab.experiments.overhead import cases, claims
@@ -7,7 +8,7 @@ from convlab.experiments.overhead.config import OverheadSection
 
 EXPERIMENT = Experiment(
     name="overhead",
-    title="Tiny tensors are many times slower than NumPy",
+    title="Is torch many times slower than NumPy on tiny tensors?",
     role=Role.PUZZLE,
     section=SectionRules(OverheadSection),
     jobs=cases.jobs,
@@ -18,4 +19,11 @@ EXPERIMENT = Experiment(
     open_cases=claims.open_cases,
     parts=f"{__name__}.figures:PARTS",
     figures=("overhead-size", "overhead-split", "overhead-remedies"),
+    post=Post(
+        "PyTorch Tensor slow on small matrix operations (large overhead?)",
+        "A forum user added 1 to a 3×3 array, and found torch 15 times slower than NumPy.",
+    ),
+    numbers=claims.NUMBERS,
+    headlines={"gap": "torch over NumPy", "fix/speedup": "gain of the fix"},
+    group_name=claims.group_name,
 )

@@ -2,7 +2,7 @@
 
 from matplotlib.ticker import EngFormatter
 
-from convlab import units
+from convlab.analysis.claims import change
 from convlab.analysis.run import Run
 from convlab.experiments.overhead.cases import (
     LABELS,
@@ -16,7 +16,7 @@ from convlab.experiments.overhead.cases import (
 )
 from convlab.experiments.overhead.claims import crossover, sizes, split
 from convlab.report import drawing
-from convlab.report.document import Parts, Picture, Quantity, Table, seconds
+from convlab.report.document import Parts, Picture, Quantity, Table, speedup, time_of
 
 LOOKS = {
     NUMPY: (drawing.ORANGE, "o"),
@@ -39,6 +39,7 @@ def against_size(run: Run) -> Parts:
                 axes,
                 LABELS[library],
                 {g.parameters["side"] ** 2: g.case(library).interval for g in groups},
+                library,
                 **drawing.look(library, LOOKS),
             )
         drawing.log_scale(axes.yaxis)
@@ -50,53 +51,71 @@ def against_size(run: Run) -> Parts:
                 if elements
                 else "not within the sizes tried"
             )
-            fixed = (seconds(groups[0].case(library).median) for library in (numpy, torch))
+            fixed = (time_of(groups[0].case(library)) for library in (numpy, torch))
             rows.append([statement, f"{LABELS[numpy]}, {LABELS[torch]}", *fixed, closes])
     drawing.log_scale(panels[-1].xaxis, EngFormatter(sep=""))
     panels[-1].set_xlabel("elements")
-    figure.supylabel("time a call", fontsize=7)
+    figure.supylabel("time a call")
     drawing.legend(figure)
-    ratios = [group.case(TORCH).over(group.case(NUMPY)) for group in sizes(run, statements[0])]
+    ratios = [group.case(TORCH).over(group.case(NUMPY_32)) for group in sizes(run, statements[0])]
     first, last = ratios[0], ratios[-1]
     caption = (
-        f"For {statements[0]}, {LABELS[TORCH]} takes {first} the time of {LABELS[NUMPY]} on the smallest "
+        f"For {statements[0]}, with float32 in both, torch takes {first} as long as NumPy on the smallest "
         f"array, and {last} on the largest."
     )
     yield Picture("overhead-size", caption, figure)
     columns = ["operation", "dtypes", "NumPy", "torch", "gap under 1.5× from (elements)"]
     yield Table(
         "overhead-crossover",
-        "The cost of a call on the smallest array, and where the gap closes.",
+        "The time of a call on the smallest array, and the size from which torch is close to its baseline, "
+        "NumPy.",
         columns,
         rows,
     )
 
 
-def parts(run: Run) -> Parts:
+def split_of_a_call(run: Run) -> Parts:
     found = split(run)
-    figure, [axes] = drawing.canvas(1.8)
-    values = [part.value * 1e6 for part in found.values()]
-    axes.barh(
-        range(len(found)), values, xerr=[(p.high - p.value) * 1e6 for p in found.values()], color=drawing.BLUE
-    )
-    drawing.name_rows(axes, list(found))
+    parts = {name: part for name, part in found.items() if drawing.shows(name)}
+    figure, [axes] = drawing.canvas(0.6 + 0.17 * len(parts))
+    micro = [part.scaled(1e6) for part in parts.values()]
+    errors = [[part.value - part.low for part in micro], [part.high - part.value for part in micro]]
+    axes.barh(range(len(parts)), [part.value for part in micro], xerr=errors, color=drawing.BLUE)
+    for name, part in parts.items():
+        drawing.record(axes, drawing.renamed(name), part)
+    drawing.name_rows(axes, list(parts))
     axes.set_xlabel("µs a call")
     largest = max(found, key=lambda name: found[name].value)
     caption = (
-        f"Of torch's x + 1 on a 3×3, {largest} takes {units.duration(found[largest].value)} "
-        f"and the arithmetic {units.duration(found['arithmetic'].value)}."
+        f"Of torch's x + 1 on a 3×3, {largest} takes {found[largest].duration} and the arithmetic "
+        f"{found['the arithmetic'].duration}."
     )
-    yield Picture("overhead-split", caption, figure)
+    alt = f"Bar chart of the parts of one call: {'; '.join(f'{n}, {p.duration}' for n, p in parts.items())}."
+    yield Picture("overhead-split", caption, figure, alt)
 
 
 def remedies(run: Run) -> Parts:
     group = run.group("overhead", REMEDIES)
     plain, best = group.case(PLAIN), group.ranked()[0]
     caption = (
-        f"Transforming {group.parameters['items']} 3×3 tensors is fastest the {best.variant} way, at "
-        f"{plain.over(best)} the speed of the plain code."
+        f"The fastest way to transform {group.parameters['items']} tensors of 3×3 is “{best.name}”. It takes "
+        f"the code as written from {change(plain, best)}."
     )
     yield Picture("overhead-remedies", caption, drawing.time_dots(group.ranked()))
 
 
-PARTS = [against_size, parts, remedies]
+def cases(run: Run) -> Parts:
+    yield Table(
+        "overhead-cases",
+        "Every case.",
+        ["group", "variant", "time", "baseline", "speed-up"],
+        [
+            [group.name, case.name, time_of(case), case.baseline, speedup(group, case)]
+            for group in run.groups("overhead")
+            for case in group.ranked()
+        ],
+        folded=True,
+    )
+
+
+PARTS = [against_size, split_of_a_call, remedies, cases]

@@ -5,7 +5,7 @@ from convlab.analysis.run import Run
 from convlab.experiments.limits import shares as limits
 from convlab.experiments.peers.standings import Contest, against_torch, contests, standings
 from convlab.report import drawing
-from convlab.report.document import NOT_MEASURED, Parts, Picture, Quantity, Table, percent, seconds, times
+from convlab.report.document import NOT_MEASURED, Parts, Picture, Quantity, Table, percent, time_of, times
 
 
 def targets(run: Run) -> Parts:
@@ -70,14 +70,14 @@ def speedups(run: Run) -> Parts:
 
 def shapes(run: Run) -> Parts:
     def row(c: Contest) -> list[str]:
-        peak = percent(limits.share_of_peak(run, c.ours)) if "family" in c.ours.parameters else ""
+        peak = limits.peak_cell(run, c.ours) if "family" in c.ours.parameters else ""
         return [
             c.family,
             c.shape,
             Quantity(c.ours.threads),
             c.peer.variant,
-            seconds(c.peer.median),
-            seconds(c.ours.median),
+            time_of(c.peer),
+            time_of(c.ours),
             c.ours.parameters.get("algorithm", ""),
             times(c.speedup),
             peak,

@@ -1,5 +1,6 @@
 """What do more threads buy, and why does an FFT lose despite fewer operations?"""
 
+from convlab.analysis.claims import Post
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
 from convlab.experiments.threads import cases, claims
@@ -7,7 +8,7 @@ from convlab.experiments.threads.config import ThreadsSection
 
 EXPERIMENT = Experiment(
     name="threads",
-    title="One thread changes nothing, and FFT loses despite fewer operations",
+    title="Do threads make no difference, and does an FFT lose to F.conv2d?",
     role=Role.PUZZLE,
     section=SectionRules(ThreadsSection),
     jobs=cases.jobs,
@@ -17,4 +18,12 @@ EXPERIMENT = Experiment(
     answer=claims.answer,
     parts=f"{__name__}.figures:PARTS",
     figures=("threads-scaling", "threads-vectors"),
+    post=Post(
+        "Understanding Time Performance of F.Conv2d",
+        "A forum user timed four ways to convolve. One thread was as fast as many, and F.conv2d beat an FFT "
+        "that needs fewer operations.",
+    ),
+    numbers=claims.NUMBERS,
+    headlines={"speedup": "F.conv2d's gain from all threads"},
+    group_name=claims.group_name,
 )

@@ -7,30 +7,33 @@ from convlab.convolution.cases import TORCH
 from convlab.experiments.threads.cases import LABELS, LADDER
 from convlab.experiments.threads.claims import BY_SIZE, by_size, operations, size_label
 from convlab.report import drawing
-from convlab.report.document import Parts, Picture, Quantity, Table, seconds, speedup
+from convlab.report.document import Parts, Picture, Quantity, Table, speedup, time_of
 
 
 def _panels(groups: list[TimedGroup]) -> Figure:
-    columns = min(2, len(groups))
+    columns = min(2 if drawing.room() < 1.7 else 4, len(groups))
     rows = -(-len(groups) // columns)
-    figure, panels = drawing.canvas(0.9 + 1.25 * rows, rows, columns)
+    figure, panels = drawing.canvas(0.9 + (1.25 if columns < 3 else 1.6) * rows, rows, columns)
     for axes, group in zip(panels, groups, strict=False):
         for id, name in {case.id: case.variant for case in group.listed()}.items():
             drawing.curve(
                 axes,
                 name,
                 {c.threads: c.interval for c in group.listed() if c.ok and c.id == id},
+                id,
                 **drawing.look(id),
             )
         drawing.log_scale(axes.yaxis)
         drawing.log_ticks(axes, group.thread_counts)
         axes.set(
-            title=drawing.label(size_label(group) if "kernel" in group.parameters else group.name, 22),
+            title=drawing.label(
+                group.parameters.get("name_given") or f"{size_label(group)} kernel", 44 // columns
+            ),
             xlabel="threads",
         )
     for unused in panels[len(groups) :]:
         unused.set_visible(False)
-    figure.supylabel("time a call", fontsize=7)
+    figure.supylabel("time a call")
     drawing.legend(figure, 3)
     return figure
 
@@ -40,17 +43,18 @@ def scaling(run: Run) -> Parts:
     for name, groups in drawing.pages("threads-scaling", [group for group in every if group.ranked()], 6):
         counts = groups[0].thread_counts
         gains = [
-            one.over(many).value
+            one.over(many)
             for group in groups
             for one in group.ranked(counts[0])
             for many in group.ranked(counts[-1])
             if one.id == many.id
         ]
+        gains.sort(key=lambda gain: gain.value)
         caption = "Only one thread count was run."
         if len(counts) > 1 and gains:
             caption = (
-                f"From {counts[0]} to {counts[-1]} threads, the variants run at {min(gains):.2f} to "
-                f"{max(gains):.2f}× their speed."
+                f"On {counts[-1]} threads the variants are {gains[0].factor} to {gains[-1].factor} as fast "
+                f"as on {counts[0]}."
             )
         yield Picture(name, caption, _panels(list(groups)))
 
@@ -73,44 +77,39 @@ def verdicts_by_size(run: Run) -> Parts:
 def vectors(run: Run) -> Parts:
     groups = run.groups("threads", part="vectors")
     figure, [axes] = drawing.canvas(2.7)
-    slowest = []
+    slowest, steps = [], [LABELS[id] for id in LADDER]
     for index, group in enumerate(groups):
         torch = group.case(TORCH)
         points = {LADDER.index(case.id): case.over(torch) for case in group.ranked()}
-        slowest.append(max(ratio.value for ratio in points.values()))
+        slowest.append(max(points.values(), key=lambda ratio: ratio.value))
         offset = 0.6 * ((index + 0.5) / len(groups) - 0.5)
-        ratios = list(points.values())
-        axes.errorbar(
-            [ratio.value for ratio in ratios],
-            [row + offset for row in points],
-            xerr=drawing.whiskers(ratios),
-            color=str(0.7 * (1 - (index + 1) / len(groups))),
-            marker="os^Dv"[index % 5],
-            linestyle="none",
-            label=f"{size_label(group)} ({torch.time})",
-        )
-    drawing.name_rows(axes, [LABELS[id] for id in LADDER])
+        shade = str(0.7 * (1 - (index + 1) / len(groups)))
+        drawing.dots(axes, size_label(group), steps, points, offset, color=shade, marker="os^Dv"[index % 5])
+    drawing.name_rows(axes, steps)
     drawing.log_scale(axes.xaxis, drawing.factor)
     axes.set_xlabel("time over F.conv2d's")
-    drawing.legend(figure)
+    drawing.legend(figure, 4)
     caption = (
-        f"Vector code turned down step by step, on one thread. The slowest step takes {max(slowest):.3g}× "
-        "F.conv2d's time."
+        f"Vector instructions are turned down step by step, on one thread. The slowest step takes "
+        f"{max(slowest, key=lambda ratio: ratio.value)} as long as F.conv2d. Each series is a kernel size."
     )
-    yield Picture("threads-vectors", caption, figure)
+    alt = f"Dot plot of the time over F.conv2d's, at each kernel size, for: {'; '.join(steps)}."
+    yield Picture("threads-vectors", caption, figure, alt)
 
 
 def cases(run: Run) -> Parts:
     yield Table(
         "threads-cases",
-        "Every case. Cores used is CPU time over wall time in one process, spinning included.",
-        ["group", "variant", "threads", "time", "speed-up", "cores used", "MFLOP"],
+        "Every case, against its baseline on as many threads. Cores used is CPU time over wall time in one "
+        "process, spinning included.",
+        ["group", "variant", "threads", "time", "baseline", "speed-up", "cores used", "MFLOP"],
         [
             [
                 group.name,
                 case.variant,
                 Quantity(case.threads),
-                seconds(case.median),
+                time_of(case),
+                case.baseline,
                 speedup(group, case),
                 Quantity(case.cores_used, "{:.1f}".format),
                 Quantity(operations(case) / 1e6),
