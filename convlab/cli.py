@@ -12,6 +12,7 @@ from convlab.errors import UserError
 
 if TYPE_CHECKING:
     from convlab.analysis.compare import Changes
+    from convlab.analysis.run import Run
     from convlab.config.schema import Config
 
 BAD_INPUT = 2
@@ -39,41 +40,63 @@ def _init(arguments: argparse.Namespace) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    from convlab.experiments import open_run
+    from convlab.experiments import load_config, open_run
+    from convlab.report.settings import Settings
     from convlab.report.write import write_report
 
-    print(
-        write_report(open_run(arguments.run), arguments.run),
-        f"Report: {arguments.run / 'report.html'}",
-        sep="\n",
-    )
+    settings = Settings.of(load_config(arguments.configfile, local=False)) if arguments.configfile else None
+    summary = write_report(open_run(arguments.run), arguments.run, settings)
+    print(summary, f"Report: {arguments.run / 'report.html'}", sep="\n")
     return 0
 
 
-def _changes(arguments: argparse.Namespace) -> "Changes":
+def _changes(arguments: argparse.Namespace, runs: list["Run"]) -> "Changes":
     from convlab.analysis.compare import compare
-    from convlab.experiments import load_config, open_run
+    from convlab.experiments import load_config
     from convlab.pipeline.against import against
 
     if arguments.against:
         files, percent = arguments.configfile, arguments.fail_if_slower or 0
         config = load_config(files, warn=lambda text: _say(f"Warning: {text}"))
         return against(arguments.against, config, files, arguments.runs, arguments.only, percent, _say)
-    if len(arguments.runs) != 2 or arguments.configfile:
-        raise UserError(
-            "compare takes two runs' folders, or --against REV with any targets and --configfile."
-        )
-    first, second = (open_run(Path(folder)) for folder in arguments.runs)
+    first, second = runs
     return compare(first, second, arguments.only)
 
 
 def _compare(arguments: argparse.Namespace) -> int:
+    """Stored runs' verdicts side by side, and then each later run's times against the first's."""
+    from convlab.analysis.replication import run_names
+    from convlab.experiments import open_run
+    from convlab.report.replication import write_replication
+
+    if arguments.against:
+        return _compare_times(arguments, [], arguments.out)
+    folders = list(map(Path, arguments.runs))
+    if len(folders) < 2 or arguments.configfile:
+        raise UserError(
+            "compare takes two or more runs' folders, or --against REV with any targets and --configfile."
+        )
+    if len(folders) > 2 and (arguments.json or arguments.strict or arguments.fail_if_slower is not None):
+        raise UserError("--fail-if-slower, --strict and --json judge one run against another. Name two runs.")
+    runs = dict(zip(run_names(folders), map(open_run, folders), strict=True))
+    if (text := write_replication(runs, arguments.out)) and not arguments.json:
+        print(text, end="\n\n")
+    (first_name, first), *later = runs.items()
+    if len(later) == 1:
+        return _compare_times(arguments, [first, later[0][1]], arguments.out)
+    for number, (name, run) in enumerate(later, 2):
+        print(f"\nTimes in {first_name} (first) and {name} (second)\n")
+        _compare_times(arguments, [first, run], arguments.out / f"run-{number}")
+    return 0
+
+
+def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) -> int:
     from convlab.analysis.decision import decide
     from convlab.files import to_json, write_text
     from convlab.report.comparison import stored_runs_text, write_comparison
     from convlab.report.decisions import decision_json, decision_markdown, decision_text
 
-    changes, out = _changes(arguments), arguments.out
+    changes = _changes(arguments, runs)
     decision = decide(changes, arguments.fail_if_slower, arguments.strict)
     write_comparison(changes, out)
     write_text(out / "comparison.md", decision_markdown(changes, decision))
@@ -141,6 +164,9 @@ def _parser() -> argparse.ArgumentParser:
 
     report = commands.add_parser("report", help="rebuild summaries, figures and report from stored samples")
     report.add_argument("run", type=Path, metavar="RUN_DIR")
+    report.add_argument(
+        "--configfile", type=Path, action="append", default=[], metavar="F", help="for its `figures` section"
+    )
     report.set_defaults(command=_report)
 
     compare = commands.add_parser("compare", help="what changed between runs, or since a git revision")
