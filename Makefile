@@ -22,5 +22,5 @@ lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakefmt --check Snakefile rules examples/paper/Snakefile
 	git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 $(BIN)/clang-format --dry-run --Werror

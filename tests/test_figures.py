@@ -1,0 +1,157 @@
+"""What figures draw, and the config that says how."""
+
+import shutil
+
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from support import (
+    FIXTURE,
+    ROOT,
+    jobs_in,
+    plan_for,
+    record_of,
+    run_of,
+    snakemake,
+    synthetic_run,
+    write_config,
+)
+
+from convlab.cli import main
+from convlab.errors import UserError
+from convlab.experiments import load_config, open_run, registry
+from convlab.imports import own_code
+from convlab.measure.model import modules_of
+from convlab.pipeline.plan import BISECTION, HARNESS
+from convlab.report import drawing
+from convlab.report.plots import plot
+from convlab.report.settings import Settings
+
+
+def settings_of(**figures):
+    return Settings.of(load_config([], {"figures": figures}, local=False))
+
+
+def matrix_of(folder, flags, change=lambda record: None):
+    """The section of a run with those flags, and the cells of each page of its heat map."""
+    config = load_config([], {"flags": flags}, local=False)
+    record = synthetic_run(lambda *case: 1e-3, config=config, experiments=["flags"])
+    change(record)
+    run, names = run_of(record), ["flags-matrix.csv", *(f"flags-matrix-{n}.csv" for n in range(2, 20))]
+    section = plot(run, registry()["flags"], folder, names)
+    return run, section, [pd.read_csv(folder / f"{picture.name}.csv") for picture in section.pictures]
+
+
+def test_a_large_matrix_is_drawn_in_legible_pages(tmp_path):
+    run, _, pages = matrix_of(tmp_path, {"sets": {f"set {n}": "-O2" for n in range(60)}})
+    assert all(len(page.groupby(["panel", "row"], dropna=False)) <= drawing.ROWS_A_FIGURE for page in pages)
+    assert sorted(pd.concat(pages).series) == sorted(case.name for case in run.cases)
+
+
+def test_axes_are_rows_and_columns_and_workloads_are_facets(tmp_path):
+    def warn(record):
+        record.jobs["flags"]["builds"] = {
+            "gcc | -O3 native | rows-int-plain": {"ineffective": ["no profile"]}
+        }
+
+    flags = {
+        "axes": {"level": ["-O2", "-O3"], "target": {"generic": "", "native": "-march=native"}},
+        "workloads": {"large": {"input": [1, 4, 30, 30], "weight": [4, 4, 3, 3]}},
+    }
+    _, section, pages = matrix_of(tmp_path, flags, warn)
+    [page] = [page for page in pages if page.shown.str.contains("†").any()]
+    marked = page[page.shown.str.contains("†")]
+    assert set(zip(marked.row, marked.column, strict=True)) == {("level: -O3", "target:, native")}
+    assert ["large (input 1×4×30×30" in panel for panel in marked.panel] == [False, True]
+    assert all(len(page[page.panel == panel]) == 4 for panel in marked.panel)
+    [builds] = [table for table in section.tables if table.name == "flags-builds"]
+    assert [row[0] for row in builds.rows if "no profile" in row] == ["main", "large"]
+
+
+def test_settings_for_all_figures_and_for_one(tmp_path):
+    (tmp_path / "red.mplstyle").write_text("figure.facecolor: red\n")
+    settings = settings_of(
+        width=7,
+        labels={"torch": "PyTorch"},
+        series=["F.conv2d", "convlab"],
+        each={
+            "algorithms-crossover": {"width": 3, "series": ["gemm"], "style": str(tmp_path / "red.mplstyle")}
+        },
+    )
+    run = open_run(FIXTURE)
+    names = ("algorithms-crossover", "algorithms-roofline", "overhead-remedies", "threads-scaling")
+    for experiment in ("algorithms", "overhead", "threads"):
+        only = [*(f"{name}.csv" for name in names), *(f"{name}.png" for name in names[:2])]
+        plot(run, registry()[experiment], tmp_path, only, settings)
+    series = {name: set(pd.read_csv(tmp_path / f"{name}.csv").series) for name in names}
+    assert series["threads-scaling"] == {"PyTorch", "convlab"}
+    assert series["algorithms-crossover"] == {"im2col + GEMM"}
+    assert len(series["overhead-remedies"]) == 6  # it has none of those series
+    own, common = (imread(tmp_path / f"{name}.png") for name in names[:2])
+    assert (own.shape[1], own[0, 0].tolist()) == (3 * drawing.DPI, [1, 0, 0, 1])
+    assert (common.shape[1], common[0, 0].tolist()) == (7 * drawing.DPI, [1, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("figures", "message"),
+    [
+        ({"width": 90}, "mine.yaml: figures.width: .* 20"),
+        ({"style": "ggplt"}, 'figures.style: .* Did you mean "ggplot"'),
+        ({"style": "absent.mplstyle"}, "figures.style: .* working directory"),
+        ({"style": "bad.mplstyle"}, 'figures.style: bad.mplstyle: line 2: "font.sze"'),
+        ({"each": {"flag-matrix": {"width": 7}}}, 'figures.each.flag-matrix: .* "flags-matrix"'),
+        ({"each": {"threads-scaling": {"series": "F.conv2"}}}, 'threads-scaling.series: .* "F.conv2d"'),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(tmp_path, monkeypatch, figures, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.mplstyle").write_text("# mine\nfont.sze: 9\n")
+
+    def draw():
+        settings = Settings.of(load_config([write_config(tmp_path, {"figures": figures})], local=False))
+        plot(open_run(FIXTURE), registry()["threads"], tmp_path, [], settings)
+
+    with pytest.raises(UserError, match=message):
+        draw()
+
+
+def test_no_job_depends_on_the_settings_or_their_code():
+    plain, wide = (
+        plan_for(load_config([], {"figures": {"width": width}}, local=False)).jobs(registry())
+        for width in (3.5, 7)
+    )
+    assert [job.fingerprint for job in plain] == [job.fingerprint for job in wide]
+    modules = modules_of(group for job in plain for group in job.groups)
+    assert ROOT / "convlab/report/settings.py" not in own_code(*HARNESS, BISECTION, *modules).files
+
+
+def test_a_stored_run_follows_the_config_and_is_drawn_the_same_again(tmp_path):
+    run = shutil.copytree(FIXTURE, tmp_path / "results/theirs")
+    for job in run.glob("jobs/*.json"):
+        if not job.name.startswith("threads"):
+            job.unlink()
+    figure, before = run / "figures/threads-scaling.png", record_of(run)
+    assert main(["report", str(run)]) == 0  # so Snakemake finds files, and no record of how they were made
+    config = write_config(tmp_path, {"run": "theirs", "figures": {"width": 7}})
+    arguments = ["figures", "results/theirs/numbers.tex", "--cores", "2", "--configfile", config]
+    assert set(jobs_in(snakemake(tmp_path, *arguments))) == {"summarise", "plot_threads", "report", "figures"}
+    assert imread(figure).shape[1] == 7 * drawing.DPI
+    assert "Nothing to be done" in snakemake(tmp_path, *arguments)
+    derived = {path: path.read_bytes() for path in run.rglob("*.*") if path.is_file()}
+    assert main(["report", str(run)]) == 0
+    assert [path for path, content in derived.items() if path.read_bytes() != content] == []
+    assert record_of(run) == before
+
+
+def test_the_example_paper_builds(tmp_path):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    paper = ROOT / "examples/paper"
+    for path in (*paper.glob("paper.*"), paper / "config.yaml"):
+        shutil.copy(path, tmp_path)
+    assert not any("measure" in rule for rule in jobs_in(snakemake(tmp_path, "--cores", "2", root=paper)))
+    log = (tmp_path / "build/pdflatex.log").read_text()
+    assert "(2 pages" in log
+    assert "Overfull" not in log
+    body = (paper / "paper.tex").read_text().partition(r"\begin{document}")[2]
+    assert not any(character.isdigit() for character in body.replace("conv2d", ""))
