@@ -18,7 +18,7 @@ from convlab.config.types import (
     ThreadCount,
     Whole,
 )
-from convlab.config.workload import Workload
+from convlab.config.workload import PlanarWorkload, Workload
 
 Rounds = Annotated[Count, Field(ge=2, le=1000)]
 Counts = Annotated[OneOrMany[Count], Field(min_length=1, max_length=100)]
@@ -35,7 +35,7 @@ def or_empty(value: Any) -> Any:
     return {} if value is None else value
 
 
-Workloads = Annotated[dict[Name, Workload | None], BeforeValidator(or_empty), Field(max_length=1000)]
+Workloads = Annotated[dict[Name, PlanarWorkload | None], BeforeValidator(or_empty), Field(max_length=1000)]
 
 
 class Timing(Section):

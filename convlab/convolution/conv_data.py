@@ -1,8 +1,9 @@
 """A convolution workload's tensors and right answer."""
 
+import math
 import mmap
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,20 +28,31 @@ def placed(array: np.ndarray, context: Context) -> np.ndarray:
 
 @dataclass
 class ConvData:
-    """The arrays have four dimensions. For the 16-bit types they are float32, already rounded."""
+    """The arrays have two or three axes of pixels. For 16-bit types they are float32, already rounded."""
 
     workload: Workload
     input: np.ndarray
     weight: np.ndarray
     bias: np.ndarray | None
     answer: np.ndarray
+    upstream: np.ndarray | None = None  # in training, the output's gradient
+    gradients: Sequence[np.ndarray] = ()  # and the right ones of the input, the weight and any bias
+
+    def error(self, result: Any) -> float:
+        """In training, a result is the output followed by the gradients, and the worst of them counts."""
+        if not self.gradients:
+            return checking.relative_error(result, self.answer)
+        answers = (self.answer, *self.gradients)
+        return max(map(checking.relative_error, result, answers)) if len(result) == len(answers) else math.inf
 
     def subject(self, call: Callable[[], Any], least_tolerance: float = 0.0, **extras: Any) -> Subject:
         """`least_tolerance` is what an algorithm states for float32, where that exceeds a direct sum's."""
-        dtype = self.workload.dtype
+        dtype, terms = self.workload.dtype, self.workload.terms
+        if self.gradients:  # a weight's gradient sums over the batch and the pixels
+            terms = max(terms, self.answer[:, 0].size)
         stated = least_tolerance * min(1.0, checking.EPSILON[dtype] / checking.EPSILON["float32"])
-        tolerance = max(checking.tolerance(dtype, self.workload.terms), stated)
-        return Subject(call, lambda result: checking.relative_error(result, self.answer), tolerance, **extras)
+        tolerance = max(checking.tolerance(dtype, terms), stated)
+        return Subject(call, self.error, tolerance, **extras)
 
 
 def _values(source: Any, shape: tuple[int, ...], dtype: str, generator: np.random.Generator) -> np.ndarray:
@@ -67,8 +79,12 @@ def make(workload: Workload, seed: int) -> ConvData:
     generator, dtype = np.random.default_rng(seed), workload.dtype
     input = _values(workload.input, workload.input_shape, dtype, generator)
     weight = _values(workload.weight, workload.weight_shape, dtype, generator)
-    bias = _values(workload.bias, workload.weight_shape[:1], dtype, generator) if workload.bias else None
-    return ConvData(workload, input, weight, bias, reference.convolve(input, weight, bias, workload))
+    bias = _values(workload.bias, (workload.filters,), dtype, generator) if workload.bias else None
+    data = ConvData(workload, input, weight, bias, reference.convolve(input, weight, bias, workload))
+    if workload.training:
+        data.upstream = _values(None, workload.output_shape, dtype, generator)
+        data.gradients = reference.gradients(input, weight, data.upstream, workload)
+    return data
 
 
 def make_several(workloads: tuple[Workload, ...], seed: int) -> list[ConvData]:

@@ -1,12 +1,12 @@
 """Convolutions called on torch tensors: torch's own, im2col, extensions and users' drivers."""
 
 import os
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,58 +18,76 @@ from convlab.measure.model import CaseSkipped, Context, Subject
 from convlab.measure.user_code import driver_call, load_built
 
 
+def laid_out(array: np.ndarray, workload: Workload, context: Context, layout: str | None) -> Tensor:
+    channels = -1 if (layout or workload.layout) == "channels_last" else 1
+    tensor = torch.from_numpy(placed(np.moveaxis(array, 1, channels), context))
+    return tensor.movedim(channels, 1).to(getattr(torch, workload.dtype))
+
+
 def tensors(
     data: ConvData, context: Context, layout: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Input, weight and bias in four dimensions, in the workload's dtype, under inference mode."""
-    dtype = getattr(torch, data.workload.dtype)
-    last = (layout or data.workload.layout) == "channels_last"
-    order, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if last else ((0, 1, 2, 3), (0, 1, 2, 3))
-    input, weight = (
-        torch.from_numpy(placed(array.transpose(order), context)).permute(back).to(dtype)
-        for array in (data.input, data.weight)
-    )
-    bias = None if data.bias is None else torch.from_numpy(data.bias).to(dtype)
-    context.stack.enter_context(torch.inference_mode())
+    """Input, weight and bias, shaped like the data. Unless the workload trains, inference mode is left on."""
+    input, weight = (laid_out(array, data.workload, context, layout) for array in (data.input, data.weight))
+    bias = None if data.bias is None else torch.from_numpy(data.bias).to(input.dtype)
+    if not data.workload.training:
+        context.stack.enter_context(torch.inference_mode())
     return input, weight, bias
 
 
-def window(workload: Workload) -> tuple[Any, Any, Any, int]:
-    """Stride, leading padding, dilation and groups, for the workload's own number of dimensions."""
-    count, padding = workload.dimensions, tuple(before for before, _ in workload.margins)
+def window(workload: Workload, axes: int | None = None) -> tuple[Any, Any, Any, int]:
+    """Stride, leading padding, dilation and groups, by default for the workload's own number of axes."""
+    count, padding = axes or workload.dimensions, tuple(before for before, _ in workload.margins)
     return workload.strides[-count:], padding[-count:], workload.dilations[-count:], workload.groups
 
 
-def arguments(data: ConvData, context: Context, layout: str | None = None) -> tuple[Any, ...]:
-    """The seven arguments of F.conv2d or F.conv1d, as the workload gives them."""
+def arguments(data: ConvData, context: Context, layout: str | None = None) -> dict[str, Any]:
+    """Those of the function of torch.nn.functional that `function_name` names, in its order."""
     workload = data.workload
     input, weight, bias = tensors(data, context, layout)
-    if workload.dimensions == 1:
+    # F.conv1d copies a channels-last input, so such a one stays a single row for F.conv2d.
+    if workload.dimensions == 1 and layout != "channels_last":
         input, weight = input.squeeze(2), weight.squeeze(2)
-    if len(shape_of(workload.input)) < weight.dim():
+    if len(shape_of(workload.input)) < len(shape_of(workload.weight)):
         input = input.squeeze(0)
-    stride, margins, dilation, groups = window(workload)
+    stride, margins, dilation, groups = window(workload, weight.dim() - 2)
     padding = workload.padding if isinstance(workload.padding, str) else margins
-    return input, weight, bias, stride, padding, dilation, groups
+    given = {"input": input, "weight": weight, "bias": bias, "stride": stride, "padding": padding}
+    if workload.transposed:
+        extras = workload.extras[-len(stride) :]
+        return given | {"output_padding": extras, "groups": groups, "dilation": dilation}
+    return given | {"dilation": dilation, "groups": groups}
+
+
+def function_name(given: dict[str, Any]) -> str:
+    return f"conv{'_transpose' * ('output_padding' in given)}{len(given['stride'])}d"
 
 
 def backend(
-    input: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+    input: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    output_padding: Any = None,
 ) -> str:
-    """The answer of the function that torch's convolution itself asks."""
+    """The answer of the function that torch's convolution itself asks. Output padding makes it transposed."""
     if isinstance(padding, str):
         padding = [
             (k - 1) * d // 2 * (padding == "same") for k, d in zip(weight.shape[2:], dilation, strict=True)
         ]
     batched = input if input.dim() == weight.dim() else input[None]
+    transposed, extras = output_padding is not None, output_padding or [0] * len(stride)
     choice = torch._C._select_conv_backend(  # type: ignore[attr-defined]
-        batched, weight, bias, stride, padding, dilation, False, [0] * len(stride), groups, None
+        batched, weight, bias, stride, padding, dilation, transposed, extras, groups, None
     )
     return str(choice.name).replace("Mkldnn", "oneDNN")
 
 
-def refuse_large_unfold(data: ConvData, context: Context, given: tuple[Any, ...]) -> None:
-    name = context.notes["backend"] = backend(*given)
+def refuse_large_unfold(data: ConvData, context: Context, given: dict[str, Any]) -> None:
+    name = context.notes["backend"] = backend(**given)
     needed = data.workload.unfold_bytes
     if name.startswith("Slow") and needed > context.memory_budget:
         raise CaseSkipped(
@@ -83,8 +101,8 @@ def functional(data: ConvData, context: Context, onednn: bool = True, layout: st
     if context.screening:
         context.notes["capability"] = torch.backends.cpu.get_cpu_capability()
         refuse_large_unfold(data, context, given)
-    function: Callable[..., Tensor] = F.conv1d if data.workload.dimensions == 1 else F.conv2d
-    return data.subject(partial(function, *given), least_tolerance=1e-5, foreign=True)
+    call = partial(getattr(F, function_name(given)), *given.values())
+    return data.subject(call, least_tolerance=1e-5, foreign=True)
 
 
 def im2col(data: ConvData, context: Context) -> Subject:
@@ -115,8 +133,7 @@ def extension(data: ConvData, context: Context) -> Subject:
 
 
 def driven(data: ConvData, context: Context, driver: Path) -> Subject:
-    names = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
-    conv = SimpleNamespace(**dict(zip(names, arguments(data, context), strict=True)), threads=context.threads)
+    conv = SimpleNamespace(**arguments(data, context), threads=context.threads)
     return data.subject(driver_call(driver, load_built(context.artifact), conv))
 
 

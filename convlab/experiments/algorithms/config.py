@@ -2,11 +2,11 @@
 
 from convlab.config.schema import Sweep, Workloads
 from convlab.config.types import Section
-from convlab.config.workload import Workload
+from convlab.config.workload import PlanarWorkload
 
 
 class AlgorithmsSection(Section):
     sweep: Sweep | None
     map: Sweep | None
-    unfold: Workload | None
+    unfold: PlanarWorkload | None
     workloads: Workloads = {}  # noqa: RUF012

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from convlab.config.schema import or_empty
 from convlab.config.types import Flags, Name, OneOrMany, Program, Section
-from convlab.config.workload import Workload
+from convlab.config.workload import PlanarWorkload
 
 FORMS = {"rows": "FORM_ROWS", "pixels": "FORM_PIXELS", "avx": "FORM_AVX"}
 INDICES = {"int": "int", "u32": "uint32_t", "i64": "int64_t"}
@@ -63,7 +63,7 @@ class Bisection(Section):
 
 
 class FlagsSection(Section):
-    workload: Workload
+    workload: PlanarWorkload
     compilers: dict[Name, Program | None]
     sets: dict[Name, Flags | None]
     sources: OneOrMany[Name]
