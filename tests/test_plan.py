@@ -14,7 +14,7 @@ from convlab.experiments import load_config, registry
 from convlab.files import to_json, write_text
 from convlab.machine.host import describe
 from convlab.toolchain.build import run_build
-from convlab.toolchain.own_builds import TUNED
+from convlab.toolchain.own_builds import TUNED, tuned_for
 
 FINGERPRINTS = """
 from convlab.experiments import load_config, registry
@@ -61,7 +61,8 @@ def test_a_new_compiler_torch_or_cpu_outdates_what_depends_on_it():
     assert {name.split(" | ")[0] for name in builds} == {"clang"}
     jobs, builds = outdated(before, jobs_for(config, versions=host.versions | {"torch": "9"}))
     assert {job.name for job in before} - jobs == {"limits", "flags-cause", "calibrate"}
-    assert {name for name in builds if not name.startswith("route")} == {TUNED.name, "FFT extension"}
+    with_torch = {TUNED.name, tuned_for("float64").name, "FFT extension"}
+    assert {name for name in builds if not name.startswith("route")} == with_torch
     jobs, builds = outdated(before, jobs_for(config, cpu_id="another"))
     assert jobs == {job.name for job in before}
     assert "gcc | native | rows-int-plain" in builds

@@ -12,7 +12,7 @@ from convlab.files import content_fingerprint
 from convlab.measure.model import Call, Case, Group, calls_in
 from convlab.measure.setting import Setting
 from convlab.paths import CSRC
-from convlab.toolchain.own_builds import COMPILER, TUNED
+from convlab.toolchain.own_builds import COMPILER, tuned_for
 from convlab.toolchain.spec import STUDY, Build
 
 TORCH, NO_ONEDNN, GEMM = "torch", "no-onednn", "gemm"
@@ -79,7 +79,7 @@ def library_cases(workload: Workload) -> dict[str, Case]:
         Case(GEMM, subject("torch_conv:im2col"), memory=workload.unfold_bytes * workload.groups),
         Case(FFT_PYTHON, subject("torch_fft:plain"), **fft),
         Case(FFT_CPP, subject("torch_fft:plain"), build=FFT_EXTENSION, **fft),
-        Case(OURS, subject("tuned:one_shot"), build=TUNED),
+        Case(OURS, subject("tuned:one_shot"), build=tuned_for(workload.dtype)),
     ]
     return {case.id: case for case in cases}
 

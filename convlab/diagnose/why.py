@@ -17,7 +17,7 @@ from convlab.measure.model import Call, Case, Group, calls_in
 from convlab.measure.trial import Result
 from convlab.stats import Interval
 from convlab.toolchain.build import cached_build
-from convlab.toolchain.own_builds import COMPILER, PROBES, TUNED
+from convlab.toolchain.own_builds import COMPILER, PROBES, TUNED, tuned_for
 
 AS_IS = "as it is"
 # Many changes are tried on many layers, so an interval that merely clears 1 would often be luck.
@@ -127,7 +127,8 @@ def why(target: str, top: int, config: Config, say: Callable[[str], object]) -> 
             sorted(found, key=lambda f: -f["seconds"]),
         )
 
-        investigation = _Investigation(harness, threads, cached_build(TUNED, host, patience))
+        tuned = tuned_for("float64") if any(facts["dtype"] == "float64" for facts in found) else TUNED
+        investigation = _Investigation(harness, threads, cached_build(tuned, host, patience))
         total = sum(facts["seconds"] for facts in found)
         for facts in [f for f in diagnosis.convolutions if f["seconds"] >= LEAST_SHARE * total][
             :top

@@ -30,7 +30,7 @@ _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_F
 _TUNED = """import sys
 from convlab.errors import UserError
 from convlab.ops.library import build_library
-try: print(build_library())
+try: print(*map(build_library, sys.argv[1:]), sep="\n")
 except UserError as error: sys.exit(str(error))
 """
 
@@ -171,10 +171,12 @@ def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, A
 
 def _build_operators(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
     """Built in the user's cache, which runs share. `artifact` becomes a cache that holds them alone."""
-    library = Path(_run([sys.executable, "-c", _TUNED], timeout).splitlines()[-1])
-    copy = artifact / library.relative_to(cache_dir())
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(library, copy)
+    target = {"CONVLAB_ARCH_FLAGS": shlex.join(build.flags)}
+    output = _run([sys.executable, "-c", _TUNED, *build.parts], timeout, env=target)
+    for library in map(Path, output.splitlines()[-len(build.parts) :]):
+        copy = artifact / library.relative_to(cache_dir())
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, copy)
     return {"flags": flags.annotate(build.flags, build.flags, None)}
 
 

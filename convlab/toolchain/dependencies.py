@@ -109,7 +109,7 @@ def build_fingerprint(build: Build, files: Files, host: Host) -> str:
     # Whether a build is skipped depends on the CPU's instruction sets even where its code does not.
     is_for_this_cpu = build.kind == "tuned" or any(flag.startswith("-m") for flag in build.flags)
     return fingerprint(
-        (build.kind, build.compiler, flags.expand_route(build.flags), route, build.defines),
+        (build.kind, build.compiler, flags.expand_route(build.flags), route, build.defines, build.parts),
         [source.name for source in build.sources],
         content_fingerprint(files.paths),
         host.compilers.get(build.compiler),

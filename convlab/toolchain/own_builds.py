@@ -2,12 +2,19 @@
 
 import os
 import shlex
+from dataclasses import replace
 
 from convlab.toolchain.flags import default_compiler
 from convlab.toolchain.spec import STUDY, Build
 
 COMPILER = default_compiler()
-TUNED = Build("convlab", "tuned", COMPILER, tuple(shlex.split(os.environ.get("CONVLAB_ARCH_FLAGS", ""))))
+TUNED = Build(
+    "convlab",
+    "tuned",
+    COMPILER,
+    tuple(shlex.split(os.environ.get("CONVLAB_ARCH_FLAGS", ""))),
+    parts=("main",),
+)
 PROBES = Build(
     "probes",
     "library",
@@ -15,3 +22,11 @@ PROBES = Build(
     ("-O2", "-march=native", "-ffp-contract=fast", "-pthread"),
     (STUDY / "probes.cpp",),
 )
+
+
+def tuned_for(dtype: str, gradients: bool = False) -> Build:
+    """The operators with the parts that such calls load, and no others, since each takes a while to build."""
+    if dtype != "float64" and not gradients:
+        return TUNED
+    part = "float64" if dtype == "float64" else "gradients"  # float64's gradients need no part of their own
+    return replace(TUNED, name=f"{TUNED.name} with {part}", parts=(*TUNED.parts, part))

@@ -21,3 +21,4 @@ class Build:
     include: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()
     x86_only: bool = False
+    parts: tuple[str, ...] = ()  # of the operators' library

@@ -20,7 +20,7 @@ from convlab.convolution.cases import LABELS as CONVOLUTION_LABELS
 from convlab.experiments.algorithms.config import AlgorithmsSection
 from convlab.measure.model import Case, Group
 from convlab.measure.setting import Setting
-from convlab.toolchain.own_builds import TUNED
+from convlab.toolchain.own_builds import tuned_for
 
 TEXTBOOK, REORDERED = "textbook", "reordered"
 FORCED = {algorithm: f"convlab-{algorithm}" for algorithm in ("direct", "fft", "winograd")}
@@ -49,7 +49,9 @@ def _variants(workload: Workload) -> dict[str, Case]:
     ]
     for algorithm, id in FORCED.items():
         if algorithm != "winograd" or (workload.weight_shape[2:] == (3, 3) and workload.groups == 1):
-            cases.append(Case(id, subject("tuned:one_shot", algorithm=algorithm), build=TUNED))
+            cases.append(
+                Case(id, subject("tuned:one_shot", algorithm=algorithm), build=tuned_for(workload.dtype))
+            )
     variants = {case.id: case for case in cases}
     if workload == POSTS_CASE:
         # The post timed one cold call, and at these lengths a call to warm up would double the cost.
