@@ -13,7 +13,8 @@ from convlab.experiments import open_run
 
 
 def test_the_pinned_versions_lie_in_the_packages_ranges():
-    pins = re.findall(r"^(\S+)==(\S+)$", (ROOT / "requirements.txt").read_text(), re.M)
+    text = "".join(path.read_text() for path in ROOT.glob("requirements*.txt"))
+    pins = re.findall(r"^(\S+)==(\S+)$", text, re.M)
     pinned = {canonicalize_name(name): version for name, version in pins}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for lines in (project["dependencies"], *project["optional-dependencies"].values()):

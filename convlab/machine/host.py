@@ -14,7 +14,7 @@ from convlab.machine import linux
 
 # The packages whose versions a run records, by the module that each provides.
 PACKAGES = {
-    **{name: name for name in ("torch", "numpy", "scipy", "setuptools", "onnxruntime")},
+    **{name: name for name in ("torch", "numpy", "scipy", "setuptools", "onnxruntime", "openvino")},
     "cv2": "opencv-python-headless",
 }
 
