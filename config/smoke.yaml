@@ -24,6 +24,12 @@ peers:
     image: null
     depthwise: null
     dense: null
+    pointwise: null
+    strided: null
+    sequence: null
+    transposed: null
+    volume: null
+    training: null
     other: null
     signal: null
     small:

@@ -2,18 +2,19 @@
 
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
-from convlab.experiments.peers import cases
-from convlab.experiments.peers.config import PeersSection
+from convlab.experiments.peers import cases, targets
+from convlab.experiments.peers.config import PeersSection, unknown_families, with_former_places
 
 EXPERIMENT = Experiment(
     name="peers",
     title="Our operators against the fastest peers",
     role=Role.ON_REQUEST,
-    section=SectionRules(PeersSection),
+    section=SectionRules(PeersSection, warnings=unknown_families, respell=with_former_places),
     jobs=cases.jobs,
     labels=cases.LABELS,
     needs=("limits",),
+    open_cases=targets.open_cases,
     parts=f"{__name__}.figures:PARTS",
     figures=("peers",),
-    printed=("peers-shapes", "peers-targets"),
+    printed=("peers-shapes", "peers-targets", "peers-targets-avx2"),
 )

@@ -1,125 +1,93 @@
-"""Our operators against every alternative that a PyTorch user has, each in its best layout."""
+"""The jobs: one for each family of shapes and instruction set, and one for the gather."""
 
 from dataclasses import replace
 
 from convlab.config.types import enabled
 from convlab.config.workload import Workload
-from convlab.convolution.cases import OURS, TORCH, conv_group, fft_bytes, subject
+from convlab.convolution.cases import OURS, TORCH, conv_group
 from convlab.experiments.gather import cases as gather
+from convlab.experiments.gather.config import Table
+from convlab.experiments.peers import avx2, variants
 from convlab.experiments.peers.config import PeersSection
 from convlab.files import fingerprint, slug
-from convlab.measure.model import Call, Case, Group, calls_in
+from convlab.measure.model import Case, Group
 from convlab.measure.setting import Setting
-from convlab.toolchain.own_builds import TUNED
 
-ONE_SHOT, PREPARED = "one-shot", "prepared"
-PREPARED_FAMILY = "dense"
-LAYOUTS = {"contiguous": "", "channels_last": "-last"}
-GATHER_SAMPLES = 16  # a round: p99 needs many
-LABELS = gather.WAY_LABELS | {
-    "shape": "{}",
+NATIVE, AVX2 = "shape", "avx2"  # each starts the ids of its groups
+# The look-ups that race a second time with malloc keeping freed memory, as gather_rows keeps its own.
+KEPT_HEAP = {gather.SELECT: gather.KEPT_HEAP, "take": "take-kept-heap"}
+GATHER_SAMPLES = 16  # a round, for every case: p99 needs many
+LABELS = {
+    NATIVE: "{}",
+    AVX2: "{}, AVX2",
     "gather": "gather, width {}",
-    TORCH: "F.conv2d",
-    f"{TORCH}-last": "F.conv2d, channels-last",
-    OURS: "convlab",
-    f"{OURS}-last": "convlab, channels-last",
-    f"{OURS}-prepared": "convlab prepared",
-    f"{OURS}-prepared-last": "convlab prepared, channels-last",
-    "torch-fft": "torch.fft",
-    "fftconvolve": "SciPy fftconvolve",
-    "oaconvolve": "SciPy oaconvolve",
-    "opencv": "OpenCV",
-    "onnx": "ONNX Runtime",
-    "onnx-prepared": "ONNX Runtime prepared",
-    "onednn-prepared": "oneDNN prepacked",
+    **variants.LABELS,
+    **gather.WAY_LABELS,
+    **{kept: f"{gather.WAY_LABELS[way]}, malloc keeps memory" for way, kept in KEPT_HEAP.items()},
 }
 
-own = calls_in(__package__)
+
+def _labelled(case: Case, workload: Workload) -> Case:
+    """F.conv2d stands for F.conv1d too, as it has in every stored run."""
+    if case.id.removesuffix("-last") != TORCH or not (workload.transposed or workload.dimensions == 3):
+        return case
+    function = "conv_transpose" if workload.transposed else "conv3d"
+    return replace(case, label=LABELS[case.id].replace("conv2d", function))
 
 
-def _peer(id: str, setup: Call, race: str = ONE_SHOT, memory: int = 0) -> Case:
-    parameters = {"side": "peer", "weights": race}
-    return Case(id, setup, memory=memory, race=race, parameters=parameters)
+def shape_group(
+    setting: Setting, kind: str, family: str, name: str, workload: Workload, threads: int
+) -> Group:
+    cases = variants.variants(workload, setting.host)
+    cases = avx2.held(cases) if kind == AVX2 else cases
+    return conv_group(
+        setting,
+        "peers",
+        f"{kind}:{family}: {name}",
+        workload,
+        [replace(_labelled(case, workload), threads=threads) for case in cases],
+        # The baseline is timed twice and in every round, and torch can take seconds a call.
+        OURS if any(case.id == OURS for case in cases) else variants.OURS_PREPARED,
+        family=family,
+        name_given=name,
+        unavoidable_flops=workload.unavoidable_flops,
+    )
 
 
-def _cases(setting: Setting, workload: Workload, family: str) -> list[Case]:
-    cases = []
-    for layout, suffix in LAYOUTS.items():
-        if layout == "channels_last" and (workload.dimensions == 1 or workload.input_shape[1] == 1):
-            continue  # with one channel the two layouts are the same bytes
-        torch = _peer(TORCH + suffix, subject("torch_conv:functional", layout=layout))
-        cases.append(replace(torch, essential=True, parameters={**torch.parameters, "layout": layout}))
-        ours = {ONE_SHOT: (OURS, "tuned:one_shot"), PREPARED: (f"{OURS}-prepared", "tuned:prepared")}
-        for weights in (ONE_SHOT, PREPARED) if family == PREPARED_FAMILY else (ONE_SHOT,):
-            name, function = ours[weights]
-            parameters = {"side": "ours", "weights": weights, "layout": layout}
-            cases.append(
-                Case(
-                    name + suffix,
-                    subject(function, layout=layout),
-                    build=TUNED,
-                    essential=True,
-                    parameters=parameters,
-                )
-            )
-    spectra = fft_bytes(workload)
-    cases += [
-        _peer("torch-fft", subject("torch_fft:best"), memory=4 * spectra),
-        _peer("fftconvolve", own("scipy_conv:signal", function_name="fftconvolve"), memory=4 * spectra),
-        _peer("oaconvolve", own("scipy_conv:signal", function_name="oaconvolve"), memory=4 * spectra),
-    ]
-    optional = {
-        "opencv-python-headless": [_peer("opencv", own("opencv_conv:filter2d"))],
-        "onnxruntime": [_peer("onnx", own("onnx_conv:session", constant_weights=False))],
-    }
-    if family == PREPARED_FAMILY:
-        cases.append(_peer("onednn-prepared", own("torch_prepared:prepacked"), PREPARED))
-        optional["onnxruntime"].append(
-            _peer("onnx-prepared", own("onnx_conv:session", constant_weights=True), PREPARED)
-        )
-    for package, extras in optional.items():
-        missing = f"{package} is not installed (the `peers` extra has it)"
-        cases += (
-            extras
-            if setting.host.versions[package]
-            else [replace(c, refusal=("skipped", missing)) for c in extras]
-        )
-    return cases
+def _gather_group(setting: Setting, table: Table, width: int, threads: int) -> Group:
+    cases = gather.ways()
+    cases += [replace(c, id=KEPT_HEAP[c.id], malloc="fixed") for c in cases if c.id in KEPT_HEAP]
+    group = gather.table_group(setting, "peers", f"gather:{width}", table, width, cases)
+
+    def entered(case: Case) -> Case:
+        race = case.malloc if case.id in (*gather.ALLOCATING, *KEPT_HEAP.values()) else None
+        samples = max(GATHER_SAMPLES, setting.config.timing.samples)
+        return replace(case, threads=threads, least_samples=samples, race=race, essential=not race)
+
+    return replace(group, baseline=gather.OURS, cases=tuple(map(entered, group.cases)))
+
+
+def _job_name(kind: str, family: str) -> str:
+    is_plain = slug(family) == family != "gather" and not family.startswith(AVX2)
+    return f"peers-{f'{AVX2}-' * (kind == AVX2)}{family if is_plain else fingerprint(family)}"
 
 
 def jobs(section: PeersSection, setting: Setting) -> dict[str, list[Group]]:
-    counts = setting.thread_counts(section.threads)
-    found: dict[str, list[Group]] = {}
-    for family, shapes in section.shapes.items():
-        job = f"peers-{family}" if slug(family) == family != "gather" else f"peers-{fingerprint(family)}"
-        found[job] = [
-            conv_group(
-                setting,
-                "peers",
-                f"shape:{family}: {name}",
-                workload,
-                [replace(case, threads=count) for case in _cases(setting, workload, family)],
-                OURS,  # the baseline is timed twice and in every round, and torch can take seconds a call
-                family=family,
-                name_given=name,
-            )
-            for name, workload in enabled(shapes).items()
+    counts, host = setting.thread_counts(section.threads), setting.host
+    races = [(NATIVE, family) for family in section.shapes]
+    if not avx2.why_not(host.architecture, host.features):
+        races += [(AVX2, family) for family in section.shapes if family in section.avx2]
+    found = {
+        _job_name(kind, family): [
+            shape_group(setting, kind, family, name, workload, count)
+            for name, workload in enabled(section.shapes[family]).items()
             for count in counts
         ]
+        for kind, family in races
+    }
     if table := section.gather:
-        steady = (gather.OURS, gather.COPY)
         found["peers-gather"] = [
-            gather.table_group(
-                setting,
-                "peers",
-                f"gather:{width}",
-                table,
-                width,
-                [
-                    replace(c, threads=count, least_samples=GATHER_SAMPLES if c.id in steady else 2)
-                    for c in gather.ways()
-                ],
-            )
+            _gather_group(setting, table, width, count)
             for width in sorted(set(table.widths))
             for count in counts
         ]

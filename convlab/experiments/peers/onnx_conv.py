@@ -1,34 +1,69 @@
-"""ONNX Runtime on a graph of one Conv, fully optimised."""
+"""ONNX Runtime on a graph of one convolution, fully optimised."""
 
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as the library loads
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+from convlab.config.workload import Workload
 from convlab.convolution.conv_data import ConvData, placed
-from convlab.measure.model import CaseSkipped, Context, Subject
+from convlab.experiments.peers.engine_layouts import Order, in_best_layout, inverse
+from convlab.measure.model import Context, Subject
+
+REFUSALS = (RuntimeError, errors.Fail, errors.InvalidArgument, errors.NotImplemented, errors.RuntimeException)
+
+
+def _nodes(workload: Workload, operands: list[str], order: Order) -> list[NodeProto]:
+    options: dict[str, Any] = {
+        "strides": workload.strides,
+        "dilations": workload.dilations,
+        "pads": [margins[side] for side in (0, 1) for margins in workload.margins],
+        "group": workload.groups,
+    }
+    kind = "ConvTranspose" if workload.transposed else "Conv"
+    if workload.transposed:
+        options["output_padding"] = workload.extras
+    if order == sorted(order):
+        return [helper.make_node(kind, ["input", *operands], ["output"], **options)]
+    return [  # the optimiser folds the two into its own changes of layout
+        helper.make_node("Transpose", ["input"], ["x"], perm=order),
+        helper.make_node(kind, ["x", *operands], ["y"], **options),
+        helper.make_node("Transpose", ["y"], ["output"], perm=inverse(order)),
+    ]
 
 
 def session(data: ConvData, context: Context, constant_weights: bool) -> Subject:
-    workload = data.workload
-    if workload.dtype != "float32":
-        raise CaseSkipped("ONNX Runtime's CPU convolution is for float32")
-    given = {"input": placed(data.input, context), "weight": placed(data.weight, context)}
-    given |= {} if data.bias is None else {"bias": data.bias}
-    fed = {"input": given["input"]} if constant_weights else given
-    (top, bottom), (left, right) = workload.margins
-    options = {
-        "strides": workload.strides,
-        "dilations": workload.dilations,
-        "pads": [top, left, bottom, right],
-    }
-    graph = helper.make_graph(
-        [helper.make_node("Conv", list(given), ["output"], group=workload.groups, **options)],  # type: ignore[arg-type]
-        "conv",
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape) for name, array in fed.items()],
-        [helper.make_tensor_value_info("output", TensorProto.FLOAT, workload.output_shape)],
-        [numpy_helper.from_array(array, name) for name, array in given.items() if name not in fed],
-    )
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = context.threads
-    runtime = onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
-    return data.subject(lambda: runtime.run(None, fed)[0], least_tolerance=1e-5)
+    operands = {"weight": placed(data.weight, context)} | ({} if data.bias is None else {"bias": data.bias})
+
+    def engine(input: np.ndarray, output: np.ndarray, order: Order) -> Callable[[], object]:
+        fed = {"input": input} | ({} if constant_weights else operands)
+        graph = helper.make_graph(
+            _nodes(data.workload, list(operands), order),
+            "conv",
+            [
+                helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape)
+                for name, array in fed.items()
+            ],
+            [helper.make_tensor_value_info("output", TensorProto.FLOAT, output.shape)],
+            [numpy_helper.from_array(array, name) for name, array in operands.items() if name not in fed],
+        )
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = context.threads
+        runtime = onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
+        binding = runtime.io_binding()
+        for name, array in fed.items():
+            binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+        binding.bind_output("output", "cpu", 0, np.float32, output.shape, output.ctypes.data)
+        context.stack.callback(operands.clear)  # the pointers alone would not keep the arrays alive
+        return partial(runtime.run_with_iobinding, binding)
+
+    return in_best_layout(data, context, engine, REFUSALS)

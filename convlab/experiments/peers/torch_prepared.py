@@ -5,25 +5,26 @@ from functools import partial
 import torch
 
 from convlab.convolution.conv_data import ConvData
-from convlab.convolution.torch_conv import tensors
-from convlab.measure.model import CaseSkipped, Context, Subject
+from convlab.convolution.torch_conv import tensors, window
+from convlab.measure.model import CaseFailed, CaseSkipped, Context, Subject
 
 
 def prepacked(data: ConvData, context: Context) -> Subject:
-    workload = data.workload
+    """With packed weights torch computes in channels-last, whatever the input's layout."""
+    workload, operators = data.workload, torch.ops.mkldnn
     if not torch.backends.mkldnn.is_available():
         raise CaseSkipped("this torch has no oneDNN")
     input, weight, bias = tensors(data, context, "channels_last")
-    options = (
-        [margin for margin, _ in workload.margins],
-        workload.strides,
-        workload.dilations,
-        workload.groups,
-    )
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *options, list(input.shape))
-    convolution = torch.ops.mkldnn._convolution_pointwise.default
-    return data.subject(
-        partial(convolution, input, packed, bias, *options, "none", [], ""),
-        least_tolerance=1e-5,
-        foreign=True,
-    )
+    stride, padding, dilation, groups = window(workload, len(workload.kernel))
+    options = [padding, stride, dilation, groups]
+    pack, convolve = operators._reorder_convolution_weight, operators._convolution_pointwise
+    if workload.transposed:
+        options.insert(1, workload.extras)
+        pack = operators._reorder_convolution_transpose_weight
+        convolve = operators._convolution_transpose_pointwise
+    try:
+        packed = pack(weight, *options, list(input.shape))
+    except RuntimeError as error:
+        raise CaseFailed(error) from error
+    call = partial(convolve.default, input, packed, bias, *options, "none", [], "")
+    return data.subject(call, least_tolerance=1e-5, foreign=True)
