@@ -21,7 +21,8 @@ ENVIRONMENT = {
 ONNX_REFUSAL = "ONNX Runtime has no setting that holds it to AVX2"
 CAVEAT = (
     f"{ONNX_REFUSAL}, so it is not raced here, and a target that needs it cannot read met. Two peers "
-    "are raced although they may still use AVX-512: SciPy in its NumPy steps, and MKL under torch on an AMD CPU."
+    "are raced although they may still use AVX-512: SciPy in its NumPy steps, and MKL under torch on an "
+    "AMD CPU."
 )
 # Each of these has a prepared counterpart, which does the same with less work.
 _SUPERSEDED = {variants.FFT, variants.ONNX, *(OURS + suffix for suffix in LAYOUTS.values())}
