@@ -238,7 +238,7 @@ def test_a_target_is_met_only_if_the_whole_interval_reaches_it():
 
 
 def test_a_target_is_met_only_if_every_peer_ran():
-    missing = without_samples(depthwise_record(1.2), "OpenVINO", status="skipped", error=math.nan)
+    missing = without_samples(depthwise_record(1.2), "OpenVINO", status="skipped", first_call_s=math.nan)
     assert (standing_of(missing).result, standing_of(missing).absent) == (targets.REACHED, ["OpenVINO"])
     wrong = without_samples(depthwise_record(1.8), "convlab prepared, channels-last", status="wrong")
     assert standing_of(wrong).result == targets.REACHED

@@ -1,6 +1,5 @@
 """Our best case against the fastest peer, for each shape."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,10 +34,8 @@ class Contest:
 
 
 def _was_outrun(case: TimedCase, by: TimedCase | None) -> bool:
-    """Whether it got no rounds only because screening, which checked its result, found it too slow."""
-    return bool(
-        by and case.status == "skipped" and not math.isnan(case.error) and case.first_call_s > by.median
-    )
+    """Whether it got no rounds only because screening found it too slow."""
+    return bool(by and case.status == "skipped" and case.first_call_s > by.median)
 
 
 def _contest(

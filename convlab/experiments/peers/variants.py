@@ -37,8 +37,8 @@ PACKAGE_OF = {
     ONNX_PREPARED: "onnxruntime",
     OPENVINO: "openvino",
 }
-# The filter libraries work on one pair of planes at a time, which suits few channels or many taps.
-FEW_CHANNELS, MANY_TAPS = 4, 25
+# The filter libraries work on one pair of planes at a time, which suits few channels or a large kernel.
+FEW_CHANNELS, MANY_TAPS, LONG_SIDE = 4, 25, 5
 # Up to here torch's function is timed however far behind it is. Beyond, it can take seconds a call.
 ALWAYS_TIMED_FLOPS = 5e9
 
@@ -83,7 +83,8 @@ def _engines(workload: Workload, host: Host) -> Iterator[Case]:
 
 
 def _filter_libraries(w: Workload) -> Iterator[Case]:
-    is_filter = w.weight_shape[1] <= FEW_CHANNELS or math.prod(w.kernel) >= MANY_TAPS
+    is_large = math.prod(w.kernel) >= MANY_TAPS and max(w.kernel) >= LONG_SIDE
+    is_filter = w.weight_shape[1] <= FEW_CHANNELS or is_large
     if w.transposed or not is_filter or w.dtype not in ("float32", "float64"):
         return
     memory = 4 * fft_bytes(w)
