@@ -22,7 +22,7 @@ from convlab.pipeline.invocation import check_run_folder, config_of, targets_of
 from convlab.pipeline.measuring import Measurement
 from convlab.pipeline.plan import BISECT, MEASURED_FILES, Job, Plan, compilers_of, run_folder
 from convlab.pipeline.reporting import Update
-from convlab.pipeline.targets import REDRAWING_RULES, owners, request_of
+from convlab.pipeline.targets import REDRAWING_RULES, Request, owners, request_of
 
 EVERY_MEASURING_RULE = "time"  # in --set-resources, --set-threads and --forcerun
 FIGURE_FORMATS = ("pdf", "svg", "png")
@@ -32,6 +32,7 @@ class Session:
     def __init__(self, workflow: Any, checkpoints: Any, given: Mapping[str, Any]) -> None:
         self._workflow, self._checkpoints = workflow, checkpoints
         self._named = workflow.modifier.modify_rulename  # a parent workflow may rename the rules
+        self._is_main = workflow.modifier.is_main_snakefile()
         self._plan: Plan | None = None
         try:
             self.config = config_of(workflow, given)
@@ -50,17 +51,20 @@ class Session:
         # A cluster's nodes are described again when the software seen from here has changed.
         self.machine_file = self.run / "machine.json"
         self.software = fingerprint(self._here.versions, self._here.compilers)
+        self._spread_settings()
 
+    @cached_property
+    def _request(self) -> Request:
+        """Snakemake has no targets until it has read the whole Snakefile."""
         rules = ("all", *self.targets, *REDRAWING_RULES, *(f"plot_{name}" for name in self.targets))
         own_names = {self._named(rule): rule for rule in rules}
-        default = "all" if workflow.modifier.is_main_snakefile() else "the parent's default"
-        self._request = request_of(
-            [own_names.get(target, target) for target in targets_of(workflow) or [default]],
+        default = "all" if self._is_main else "the parent's default"
+        return request_of(
+            [own_names.get(target, target) for target in targets_of(self._workflow) or [default]],
             self.experiments,
             {job["experiment"] for job in self.stored.values()},
             is_copy=bool(self.stored) and not (self.run / "builds").exists(),
         )
-        self._spread_settings()
 
     def _spread_settings(self) -> None:
         """What the command line says of `time` holds for each measuring rule that it says nothing else of."""
