@@ -9,10 +9,13 @@ from convlab.measure.model import Context
 T = TypeVar("T")
 TRIAL_SECONDS = 0.02  # for each setting, beyond its first two calls
 MOST_CALLS = 20
+LONG_CALL = 0.1  # seconds
 
 
 def _seconds(call: Callable[[], Any]) -> float:
-    quickest = min(timeit.repeat(call, number=1, repeat=2))  # a first call often prepares something
+    quickest = timeit.timeit(call, number=1)
+    if quickest < LONG_CALL:  # a first call often prepares something, which matters less in a long one
+        quickest = min(quickest, timeit.timeit(call, number=1))
     more = min(MOST_CALLS, int(TRIAL_SECONDS / quickest))
     return min([quickest, *timeit.repeat(call, number=1, repeat=more)])
 

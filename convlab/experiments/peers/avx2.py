@@ -38,7 +38,8 @@ def why_not(architecture: str, features: Collection[str]) -> str | None:
 
 
 def _held(case: Case) -> Case:
-    case = replace(case, env=ENVIRONMENT, race=case.race and PREPARED, essential=not case.race)
+    is_ours = case.parameters["side"] == "ours"
+    case = replace(case, env=ENVIRONMENT, race=case.race and PREPARED, essential=is_ours)
     if case.build:
         return replace(case, build=replace(case.build, name=f"{case.build.name} for AVX2", flags=FLAGS))
     if case.id == variants.ONNX_PREPARED:

@@ -16,7 +16,7 @@ from convlab.measure.setting import Setting
 NATIVE, AVX2 = "shape", "avx2"  # each starts the ids of its groups
 # The look-ups that race a second time with malloc keeping freed memory, as gather_rows keeps its own.
 KEPT_HEAP = {gather.SELECT: gather.KEPT_HEAP, "take": "take-kept-heap"}
-GATHER_SAMPLES = 16  # a round, for every case: p99 needs many
+GATHER_SAMPLES = 8  # a round, for every case however slow
 LABELS = {
     NATIVE: "{}",
     AVX2: "{}, AVX2",
@@ -40,7 +40,7 @@ def shape_group(
 ) -> Group:
     cases = variants.variants(workload, setting.host)
     cases = avx2.held(cases) if kind == AVX2 else cases
-    return conv_group(
+    group = conv_group(
         setting,
         "peers",
         f"{kind}:{family}: {name}",
@@ -52,6 +52,7 @@ def shape_group(
         name_given=name,
         unavoidable_flops=workload.unavoidable_flops,
     )
+    return replace(group, twin=kind == NATIVE)  # one noise floor for each shape is enough
 
 
 def _gather_group(setting: Setting, table: Table, width: int, threads: int) -> Group:

@@ -18,7 +18,11 @@ def inverse(order: Order) -> Order:
 
 
 def in_best_layout(
-    data: ConvData, context: Context, engine: Engine, refusals: tuple[type[Exception], ...]
+    data: ConvData,
+    context: Context,
+    engine: Engine,
+    refusals: tuple[type[Exception], ...],
+    tries_both: bool = True,
 ) -> Subject:
     """The engine reads its input where it lies, and writes to an output that is already there."""
     axes = list(range(data.input.ndim))
@@ -36,7 +40,7 @@ def in_best_layout(
 
         return call
 
-    layouts = ["contiguous"] if data.workload.is_one_plane else list(orders)
+    layouts = list(orders) if tries_both and not data.workload.is_one_plane else ["contiguous"]
     try:
         return data.subject(fastest(context, "best_layout", layouts, make_call), 1e-5, foreign=True)
     except refusals as error:

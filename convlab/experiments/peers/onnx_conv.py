@@ -66,4 +66,5 @@ def session(data: ConvData, context: Context, constant_weights: bool) -> Subject
         context.stack.callback(operands.clear)  # the pointers alone would not keep the arrays alive
         return partial(runtime.run_with_iobinding, binding)
 
-    return in_best_layout(data, context, engine, REFUSALS)
+    # It changes layout only around constant weights. With others, the two transpositions are extra work.
+    return in_best_layout(data, context, engine, REFUSALS, tries_both=constant_weights)

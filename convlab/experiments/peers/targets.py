@@ -10,7 +10,7 @@ from convlab import stats, units
 from convlab.analysis.claims import INCONCLUSIVE, NOT_MEASURED, REPRODUCED, Verdict, all_of, within
 from convlab.analysis.run import Run, TimedCase
 from convlab.experiments.peers import contests
-from convlab.experiments.peers.cases import AVX2, NATIVE
+from convlab.experiments.peers.cases import NATIVE
 from convlab.experiments.peers.contests import Contest
 from convlab.experiments.peers.variants import PREPARED
 from convlab.stats import Interval
@@ -147,6 +147,6 @@ def other_standings(run: Run) -> Iterator[Standing]:
 
 
 def open_cases(run: Run) -> list[TimedCase]:
-    """The cases behind each target that is still inconclusive."""
-    standings = [*family_standings(run, NATIVE), *family_standings(run, AVX2), *other_standings(run)]
+    """The cases behind a family's inconclusive target, and behind any other that looks set to be missed."""
+    standings = [*family_standings(run, NATIVE), *(s for s in other_standings(run) if s.verdict.lean < 0)]
     return [case for standing in standings for case in standing.verdict.undecided]

@@ -41,6 +41,9 @@ PACKAGE_OF = {
 FEW_CHANNELS, MANY_TAPS, LONG_SIDE = 4, 25, 5
 # Up to here torch's function is timed however far behind it is. Beyond, it can take seconds a call.
 ALWAYS_TIMED_FLOPS = 5e9
+# A race waits for each first call, but outside one the time budget cuts it short. From this many taps, a
+# direct sum can take most of a minute.
+HUGE_KERNEL_TAPS = 10_000
 
 own = calls_in(__package__)
 
@@ -112,5 +115,8 @@ def variants(workload: Workload, host: Host) -> list[Case]:
     layouts = ["contiguous"] if workload.is_one_plane else LAYOUTS
     cases = [case for layout in layouts for case in _same_tensors(workload, layout)]
     if not workload.training:
-        cases += [*_engines(workload, host), *_filter_libraries(workload)]
+        cases += _engines(workload, host)
+        if math.prod(workload.kernel) >= HUGE_KERNEL_TAPS:
+            cases = [replace(c, race=None, essential=False) if c.race else c for c in cases]
+        cases += _filter_libraries(workload)
     return [_if_installed(case, host) for case in cases]
