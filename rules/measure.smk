@@ -1,3 +1,8 @@
+# It stands for each rule below in --forcerun, --set-resources and --set-threads.
+rule time:
+    localrule: True
+
+
 # A rule for each experiment, and one for the search that explains a gap between two builds.
 for name, folder in session.measuring_rules.items():
 
@@ -11,7 +16,7 @@ for name, folder in session.measuring_rules.items():
         log:
             RUN / "logs" / folder / "{job}.{fingerprint}.log",
         wildcard_constraints:
-            job="[A-Za-z0-9-]+",
+            job="[A-Za-z0-9_-]+",
             fingerprint="[0-9a-f]+",
         threads: session.whole_machine
         resources:

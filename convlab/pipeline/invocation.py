@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from convlab import store
 from convlab.config.schema import Config
 from convlab.errors import UserError
-from convlab.experiments import load_config, registry
+from convlab.experiments import config_keys, load_config
 from convlab.pipeline.targets import is_product
 
 LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
@@ -35,7 +35,7 @@ def _as_typed(value: Any) -> Any:
 
 def _module_config(given: Mapping[str, Any]) -> Config:
     """The parent's config files are its own, and so are the keys that convlab does not have."""
-    known = [*Config.model_fields, *registry()]
+    known = config_keys()
     for key in map(str, given):
         if key not in known and (near := get_close_matches(key, known, n=1, cutoff=0.85)):
             _warn(f'the module\'s config: {key}: is left to the parent workflow. Did you mean "{near[0]}"?')
@@ -55,16 +55,12 @@ def config_of(workflow: Any, given: Mapping[str, Any]) -> Config:
     for argument in settings.config_args or ():
         if argument.startswith("run="):  # as typed: Snakemake would turn 007 into 7
             overrides["run"] = argument.removeprefix("run=")
-    for target in filter(is_product, targets_of(workflow)):
+    for target in filter(is_product, sys.argv):  # Snakemake tells of its targets only after the Snakefile
         if (folder := Path(target).parents[1]).parent == Path("results") and (folder / "run.json").exists():
             overrides.setdefault("run", unquote(folder.name))
     return load_config(
         settings.configfiles, overrides, warn=(lambda text: None) if workflow.remote_exec else _warn
     )
-
-
-def targets_of(workflow: Any) -> list[str]:
-    return list(map(str, workflow.dag_settings.targets)) if workflow.dag_settings else []
 
 
 def check_run_folder(run: Path) -> None:
