@@ -1,48 +1,47 @@
-"""conv1d and conv2d: decide whether a call goes straight to our kernels, through the operator, or to torch.
+"""The convolution functions: a call goes straight to our kernels, through the operator, or to torch.
 
 A small convolution takes microseconds, so the common path here does as little as it can.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-from convlab.ops import conv_operator
-from convlab.ops.arguments import DTYPES, bias_fits, read_integer, read_problem, read_window
-from convlab.ops.eager import PLAIN_TENSORS, PreparedWeights, find_plan, refusal
-from convlab.ops.plan import ALGORITHMS
+from convlab.ops import operators
+from convlab.ops.arguments import FORMS, Arguments, Form, read_task, read_window
+from convlab.ops.plan import ALGORITHMS, PREFER, SHARED_PLANS, Plan, Plans, is_ours
+from convlab.ops.tensors import DTYPES, is_altered, kernels_may_read
 
-_AUTOGRAD_SECONDS = 50e-6  # what recording a Python operator for autograd adds to a call
+Sizes = int | Sequence[int]
+
+_AUTOGRAD_SECONDS = 80e-6  # what a Python operator adds to a call and its backward pass
+_CONV1D, _TRANSPOSE1D, _CONV2D, _TRANSPOSE2D, _CONV3D, _TRANSPOSE3D = FORMS.values()
 
 
 def conv1d(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] | str = 0,
-    dilation: int | Sequence[int] = 1,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
     groups: int = 1,
     *,
     algorithm: str = "auto",
 ) -> Tensor:
     """`torch.nn.functional.conv1d`, faster on a CPU. See `conv2d` for `algorithm`."""
-    return convolve(input, weight, bias, stride, padding, dilation, groups, 1, algorithm)
+    return convolve(_CONV1D, input, weight, bias, (stride, padding, dilation, groups), algorithm)
 
 
 def conv2d(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: int | Sequence[int] = 1,
-    padding: int | Sequence[int] | str = 0,
-    dilation: int | Sequence[int] = 1,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
     groups: int = 1,
     *,
     algorithm: str = "auto",
@@ -52,94 +51,152 @@ def conv2d(
     `algorithm` is "auto", which picks the one that should be fastest, or "direct", "fft", "winograd" or
     "torch". Forcing one that cannot do the call raises ValueError.
     """
-    return convolve(input, weight, bias, stride, padding, dilation, groups, 2, algorithm)
+    return convolve(_CONV2D, input, weight, bias, (stride, padding, dilation, groups), algorithm)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    algorithm: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv3d`, faster on a CPU. See `conv2d` for `algorithm`."""
+    return convolve(_CONV3D, input, weight, bias, (stride, padding, dilation, groups), algorithm)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    algorithm: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose1d`, faster on a CPU. See `conv2d` for `algorithm`."""
+    arguments = (stride, padding, output_padding, groups, dilation)
+    return convolve(_TRANSPOSE1D, input, weight, bias, arguments, algorithm)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    algorithm: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose2d`, faster on a CPU. See `conv2d` for `algorithm`."""
+    arguments = (stride, padding, output_padding, groups, dilation)
+    return convolve(_TRANSPOSE2D, input, weight, bias, arguments, algorithm)
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    algorithm: str = "auto",
+) -> Tensor:
+    """`torch.nn.functional.conv_transpose3d`, faster on a CPU. See `conv2d` for `algorithm`."""
+    arguments = (stride, padding, output_padding, groups, dilation)
+    return convolve(_TRANSPOSE3D, input, weight, bias, arguments, algorithm)
 
 
 def convolve(
+    form: Form,
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    dims: int = 2,
-    algorithm: str = "auto",
-    prepared: PreparedWeights | None = None,
+    arguments: Arguments,
+    algorithm: str,
+    plans: Plans | None = None,
 ) -> Tensor:
-    """conv1d or conv2d. `prepared` keeps transformed weights; the caller clears it when they change."""
-    arguments = (stride, padding, dilation, groups)
-    output = None
+    """Any of the six functions. A layer's own `plans` keep prepared weights, for calls without gradients."""
     if is_compiling():
-        output = _through_operator(input, weight, bias, arguments, dims, algorithm)
-    elif (
-        (plan := find_plan(input, weight, arguments, algorithm, prepared is not None))
-        and plan.dims == dims
-        and kernels_may_read(input, weight, bias)
-    ):
-        learns = input.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
-        if not (learns and torch.is_grad_enabled()):
-            output = plan.run(input, weight, bias, prepared)
-        elif plan.saving > _AUTOGRAD_SECONDS:
-            output = _through_operator(input, weight, bias, arguments, dims, algorithm)
-    if output is not None:
-        return output
+        if (output := _through_operator(form, input, weight, bias, arguments, algorithm)) is not None:
+            return output
+    elif plan := (plans or SHARED_PLANS).find(form, input, weight, arguments, algorithm):
+        if torch.is_grad_enabled() and (
+            input.requires_grad or weight.requires_grad or getattr(bias, "requires_grad", False)
+        ):
+            if (output := _with_gradients(form, input, weight, bias, arguments, algorithm)) is not None:
+                return output
+        elif plan.steps and _may_run(plan, input, weight, bias):
+            return plan.run(input, weight, bias)
     if algorithm != "auto" and algorithm != "torch":
-        _refuse(input, weight, bias, arguments, dims, algorithm)
-    return (F.conv2d if dims == 2 else F.conv1d)(input, weight, bias, stride, padding, dilation, groups)
+        _refuse(form, input, weight, bias, arguments, algorithm)
+    return form.in_torch(input, weight, bias, *arguments)
 
 
-def kernels_may_read(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Whether the tensors' memory holds their values, and nothing in torch needs to see or alter the call."""
-    return (
-        not (_len_torch_dispatch_stack() or _is_tracing())
-        and _is_in_memory(input)
-        and _is_in_memory(weight)
-        and (bias is None or (_is_in_memory(bias) and bias_fits(bias, weight)))
-        and not _is_transformed(input)
-    )
+def _may_run(plan: Plan, input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return kernels_may_read(input, weight, bias) and plan.task.takes_bias(bias)
 
 
-def _is_in_memory(tensor: Tensor) -> bool:
-    plain = type(tensor) in PLAIN_TENSORS and tensor.is_cpu
-    return plain and _has_storage(tensor) and not tensor.is_neg() and tensor.data_ptr() != 0
-
-
-def _is_transformed(input: Tensor) -> bool:
-    """By vmap and its kin, by forward-mode differentiation, or by autocast, which spares float64."""
-    return (
-        _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or (torch.is_autocast_enabled("cpu") and input.dtype == torch.float32)
-    )
+def _with_gradients(
+    form: Form, input: Tensor, weight: Tensor, bias: Tensor | None, arguments: Arguments, algorithm: str
+) -> Tensor | None:
+    """The result, or None if the three passes together would gain too little on torch's."""
+    plan = SHARED_PLANS.find(form, input, weight, arguments, algorithm)
+    if plan is None or not _may_run(plan, input, weight, bias):
+        return None
+    saving = plan.saving
+    for index, tensor in enumerate((input, weight)):
+        if tensor.requires_grad and saving <= _AUTOGRAD_SECONDS:
+            saving += plan.gradient(index, input, weight).saving
+    if saving <= _AUTOGRAD_SECONDS:
+        return None
+    return _through_operator(form, input, weight, bias, arguments, algorithm)
 
 
 def _through_operator(
-    input: Tensor, weight: Tensor, bias: Tensor | None, arguments: tuple[Any, ...], dims: int, algorithm: str
+    form: Form, input: Tensor, weight: Tensor, bias: Tensor | None, arguments: Arguments, algorithm: str
 ) -> Tensor | None:
     """Sizes may be symbolic here, so the operator makes the plan later, when it runs."""
-    stride, padding, dilation, groups = arguments
-    if algorithm == "torch" or algorithm not in ALGORITHMS:
+    if not is_ours(algorithm) or not input.is_cpu or input.dtype not in DTYPES or is_altered(input):
         return None
-    if not input.is_cpu or input.dtype not in DTYPES or _is_transformed(input):
+    if weight.dim() != form.dims + 2 or input.dim() - form.dims not in (1, 2) or _is_for_onnx():
         return None
-    if weight.dim() != dims + 2 or input.dim() - dims not in (1, 2) or read_integer(groups) is None:
-        return None
-    window = read_window(weight.shape[2:], stride, padding, dilation)
-    return None if window is None else conv_operator.call(input, weight, bias, window, groups, algorithm)
+    window = read_window(form, weight.shape[2:], arguments)
+    return None if window is None else operators.call(form, input, weight, bias, window, algorithm)
+
+
+def _is_for_onnx() -> bool:
+    """ONNX has only the standard convolutions."""
+    return torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
 
 
 def _refuse(
-    input: Tensor, weight: Tensor, bias: Tensor | None, arguments: tuple[Any, ...], dims: int, algorithm: str
+    form: Form, input: Tensor, weight: Tensor, bias: Tensor | None, arguments: Arguments, algorithm: str
 ) -> None:
     """Raises for a forced algorithm that did not run, unless the call is empty or is for torch to reject."""
+    if is_ours(algorithm) and algorithm.startswith(PREFER):
+        return
+    check_algorithm(algorithm)
+    if not (isinstance(input, Tensor) and isinstance(weight, Tensor)) or _is_for_onnx():
+        return
+    task = read_task(form, input, weight, arguments)
+    if task and (bias is None or (isinstance(bias, Tensor) and task.takes_bias(bias))):
+        raise operators.refusal(input, weight, arguments, algorithm)
+
+
+def check_algorithm(algorithm: str) -> None:
     if algorithm not in ALGORITHMS:
         raise ValueError(f"algorithm={algorithm!r} is not one of {', '.join(ALGORITHMS)}")
-    if (
-        isinstance(input, Tensor)
-        and isinstance(weight, Tensor)
-        and weight.dim() == dims + 2
-        and (bias is None or (isinstance(bias, Tensor) and bias_fits(bias, weight)))
-        and read_problem(input, weight, *arguments) is not None
-    ):
-        raise refusal(input, weight, arguments, algorithm)

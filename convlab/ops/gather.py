@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from convlab.ops import library, pages
+from convlab.ops.tensors import PLAIN_TENSORS
+from convlab.ops.torch_private import is_transformed, is_watched
 
 _ARGUMENTS = (c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64, c_int64, c_void_p, c_void_p)
 # Below this many elements, torch finishes before a call through Python reaches our kernel.
@@ -64,20 +66,18 @@ def _is_ours(table: Tensor, ids: Tensor) -> bool:
     """Other devices, tensor subclasses, forward-mode gradients and torch.func transforms go to torch."""
     if not (table.is_cpu and ids.is_cpu and table.layout == ids.layout == torch.strided):
         return False
-    if table.is_quantized or torch.autograd.forward_ad._current_level >= 0:
-        return False
-    if torch._C._are_functorch_transforms_active():
+    if table.is_quantized or is_transformed():
         return False
     return torch.compiler.is_compiling() or (_is_plain(table) and _is_plain(ids))
 
 
 def _is_plain(tensor: Tensor) -> bool:
     """Whether the tensor's memory holds its values, which lazy conjugation and subclasses may not."""
-    return type(tensor) in (Tensor, torch.nn.Parameter) and not (tensor.is_conj() or tensor.is_neg())
+    return type(tensor) in PLAIN_TENSORS and not (tensor.is_conj() or tensor.is_neg())
 
 
 def _can_write_directly(table: Tensor, ids: Tensor, out: Tensor) -> bool:
-    if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+    if is_watched():
         return False  # a tracer would not see the write
     if out.is_inference() and not torch.is_inference_mode_enabled():
         return False  # torch refuses this write, in its own words

@@ -11,9 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -29,10 +29,37 @@ _INSTALL = (
 _OUT_OF_MEMORY = 1  # Status in csrc/bindings/torch_threads.h
 
 
-def build_library() -> Path:
-    """The shared library of tuned kernels, compiled now unless the cache has it."""
-    compiler, flags = _compiler(), _flags()
-    library = cache_dir() / "ops" / f"convlab-{_fingerprint(compiler, flags)}.so"
+class Part(NamedTuple):
+    """A shared library that is built when it is first needed."""
+
+    real: str  # the C type of its numbers
+    sources: tuple[str, ...]  # patterns under csrc/, the slowest to compile first
+
+
+_ANY_TYPE = (
+    "tuned/fft.cpp",
+    "tuned/direct_*wise.cpp",
+    "tuned/direct_streaming.cpp",
+    "bindings/ops_any_type.cpp",
+)
+_PACKING = ("tuned/panels.cpp", "tuned/lanes.cpp", "tuned/blocks.cpp")
+_FLOAT_ONLY = ("tuned/winograd*.cpp", "tuned/direct_dense.cpp", "tuned/gather.cpp", "tuned/fingerprint.cpp")
+PARTS = {
+    "main": Part("float", (*_ANY_TYPE, *_PACKING, *_FLOAT_ONLY, "bindings/ops.cpp", "bindings/ops_main.cpp")),
+    "float64": Part("double", (*_ANY_TYPE, "bindings/ops.cpp")),
+    "gradients": Part(
+        "float", ("tuned/gradient_*.cpp", *_PACKING, "bindings/ops.cpp", "bindings/ops_gradients.cpp")
+    ),
+}
+
+
+def build_library(part: str = "main") -> Path:
+    """One of PARTS, compiled now unless the cache has it.
+
+    "main" has gather_rows and all that float32 needs but the weights' gradients, which are in "gradients".
+    """
+    compiler, flags = _compiler(), [*_flags(), f"-DCONVLAB_REAL={PARTS[part].real}"]
+    library = cache_dir() / "ops" / f"convlab-{part}-{_fingerprint(compiler, flags)}.so"
     if library.exists():
         return library
 
@@ -42,7 +69,7 @@ def build_library() -> Path:
         library.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(library.with_suffix(".lock")):
             if not library.exists():
-                _build(compiler, flags, library)
+                _build(compiler, flags, _files(PARTS[part].sources), library)
     except OSError as error:
         raise UserError(
             f"cannot build convlab's kernels in {library.parent}: {error}. "
@@ -51,15 +78,27 @@ def build_library() -> Path:
     return library
 
 
-@functools.cache
-def load_library() -> ctypes.CDLL:
-    return ctypes.CDLL(str(build_library()))
+def build_every_part() -> list[Path]:
+    return [build_library(part) for part in PARTS]
 
 
 @functools.cache
-def function(name: str, *argument_types: Any, result: Any = ctypes.c_int) -> Callable[..., Any]:
+def _load(part: str) -> ctypes.CDLL:
+    return ctypes.CDLL(str(build_library(part)))
+
+
+@functools.cache
+def address(name: str, part: str) -> int:
+    """Of a variable that a part exports."""
+    return ctypes.addressof(ctypes.c_char.in_dll(_load(part), name))
+
+
+@functools.cache
+def function(
+    name: str, *argument_types: Any, result: Any = ctypes.c_int, part: str = "main"
+) -> Callable[..., Any]:
     """An entry point of the library. Calling it releases the GIL."""
-    entry = load_library()[name]
+    entry = _load(part)[name]
     entry.argtypes, entry.restype = argument_types, result
     return entry
 
@@ -70,12 +109,6 @@ def check(status: int) -> None:
         raise RuntimeError("convlab: not enough memory for a kernel's scratch space")
     if status:
         raise RuntimeError("convlab: torch's thread pool failed to run a kernel")
-
-
-@functools.cache
-def vector_bytes() -> int:
-    """The width of the vectors that the kernels were built for."""
-    return function("convlab_vector_bytes")()
 
 
 def _compiler() -> list[str]:
@@ -100,9 +133,8 @@ def _flags() -> list[str]:
     return ["-std=c++17", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", *target]
 
 
-def _sources(suffix: str) -> list[Path]:
-    bindings = "ops*.cpp" if suffix == ".cpp" else "*.h"
-    return sorted([*(CSRC / "tuned").glob(f"*{suffix}"), *(CSRC / "bindings").glob(bindings)])
+def _files(patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(CSRC.glob(pattern))]
 
 
 def _cpu_features() -> str:
@@ -121,12 +153,12 @@ def _fingerprint(compiler: list[str], flags: list[str]) -> str:
     facts = [str(binary), stat.st_size, stat.st_mtime_ns, compiler[1:], flags]
     facts += [platform.machine(), _cpu_features(), str(torch.__version__)]
     digest = hashlib.sha256(repr(facts).encode())
-    for source in _sources(".cpp") + _sources(".h"):
+    for source in _files(("tuned/*", "bindings/ops*", "bindings/*.h")):
         digest.update(source.name.encode() + source.read_bytes())
     return digest.hexdigest()[:16]
 
 
-def _build(compiler: list[str], flags: list[str], library: Path) -> None:
+def _build(compiler: list[str], flags: list[str], sources: list[Path], library: Path) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     print(
@@ -137,7 +169,7 @@ def _build(compiler: list[str], flags: list[str], library: Path) -> None:
     start = time.monotonic()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-        objects = {source: f"{folder}/{source.parent.name}-{source.stem}.o" for source in _sources(".cpp")}
+        objects = {source: f"{folder}/{source.parent.name}-{source.stem}.o" for source in sources}
         compile_ = [*compiler, *flags, f"-I{CSRC}", "-isystem", str(_TORCH / "include"), "-c"]
         with ThreadPoolExecutor(cores) as pool:
             list(pool.map(_run, ([*compile_, str(source), "-o", out] for source, out in objects.items())))

@@ -1,36 +1,57 @@
-"""A convolution's geometry, as the algorithms and their C kernels see it."""
+"""A convolution's geometry, as the plan and the kernels see it."""
 
-import ctypes
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 import torch
 
-Strides = tuple[int, int, int, int]
+Direction = Literal["forward", "input gradient", "weight gradient"]
+
+
+class Axis(NamedTuple):
+    """Under tap k, output i reads input i × stride + k × dilation − pad."""
+
+    inputs: int = 1
+    taps: int = 1
+    outputs: int = 1
+    stride: int = 1
+    pad: int = 0
+    dilation: int = 1
+
+    @property
+    def reach(self) -> int:
+        """How far a window extends beyond its first input."""
+        return (self.taps - 1) * self.dilation
+
+
+class Strides(NamedTuple):
+    """For weights, `n` is the output channel and `c` the input channel, both within the group."""
+
+    n: int
+    c: int
+    d: int
+    h: int
+    w: int
 
 
 class Problem(NamedTuple):
-    """Everything about a call but its numbers. Mirrors csrc/tuned/problem.h, which explains the fields."""
+    """Everything about a call but its numbers. csrc/tuned/problem.h explains the fields.
 
+    They describe the forward convolution, and `direction` says which of its three tensors is computed from
+    the other two. A transposed convolution is an input gradient.
+    """
+
+    direction: Direction
+    dtype: torch.dtype
     batch: int
     groups: int
     in_channels: int
     out_channels: int
-    in_h: int
-    in_w: int
-    kernel_h: int
-    kernel_w: int
-    out_h: int
-    out_w: int
-    stride_h: int
-    stride_w: int
-    pad_top: int
-    pad_left: int
-    dilation_h: int
-    dilation_w: int
-    input_strides: Strides
-    weight_strides: Strides
-    output_strides: Strides
-    dtype: torch.dtype
+    axes: tuple[Axis, ...]  # depth, height and width
+    input: Strides
+    weight: Strides
+    output: Strides
+    weight_group: int
 
     @property
     def group_inputs(self) -> int:
@@ -41,33 +62,32 @@ class Problem(NamedTuple):
         return self.out_channels // self.groups
 
     @property
-    def output_shape(self) -> tuple[int, int, int, int]:
-        return self.batch, self.out_channels, self.out_h, self.out_w
+    def taps(self) -> int:
+        return math.prod(axis.taps for axis in self.axes)
 
     @property
     def inputs(self) -> int:
-        return self.batch * self.in_channels * self.in_h * self.in_w
+        return self.batch * self.in_channels * math.prod(axis.inputs for axis in self.axes)
 
     @property
     def weights(self) -> int:
-        return self.out_channels * self.group_inputs * self.kernel_h * self.kernel_w
+        return self.out_channels * self.group_inputs * self.taps
 
     @property
     def outputs(self) -> int:
-        return self.batch * self.out_channels * self.out_h * self.out_w
+        return self.batch * self.out_channels * math.prod(axis.outputs for axis in self.axes)
 
     @property
     def multiply_adds(self) -> int:
         """The work by the definition, taps in the padding included."""
-        return self.outputs * self.group_inputs * self.kernel_h * self.kernel_w
+        return self.outputs * self.group_inputs * self.taps
 
     @property
-    def channels_last(self) -> bool:
-        """Whether a pixel's channels are neighbours in the output, and there are several."""
-        return self.output_strides[3] > 1
+    def tensor_bytes(self) -> int:
+        return (self.inputs + self.weights + self.outputs) * self.dtype.itemsize
 
-    def to_c(self) -> ctypes.Array[ctypes.c_int64]:
-        """The value to pass for a `const Problem*`."""
-        *sizes, input_strides, weight_strides, output_strides, _ = self
-        fields = (*sizes, *input_strides, *weight_strides, *output_strides)
-        return (ctypes.c_int64 * len(fields))(*fields)
+    def c_fields(self) -> tuple[int, ...]:
+        """The fields of the kernels' `Problem`, up to its settings."""
+        depth, height, width = self.axes
+        sizes = (self.batch, self.groups, self.in_channels, self.out_channels, *depth, *height, *width)
+        return (*sizes, *self.input, *self.weight, *self.output, self.weight_group)

@@ -1,11 +1,12 @@
-// Torch's thread pool, through its stable C interface, and the entry points of direct convolution.
+// Torch's thread pool, through its stable C interface, and the entry points that every part of
+// the library has.
 #include <torch/csrc/stable/c/shim.h>
 
 #include <atomic>
 #include <exception>
 
 #include "bindings/torch_threads.h"
-#include "tuned/direct.h"
+#include "tuned/kernels.h"
 #include "tuned/simd.h"
 
 namespace convlab {
@@ -41,19 +42,18 @@ Threads torch_threads() {
 
 CONVLAB_EXPORT int convlab_vector_bytes() { return kVectorBytes; }
 
-CONVLAB_EXPORT int convlab_direct_f32(const Problem* p, const float* input, const float* weight,
-                                      const float* bias, float* output) {
-  return guarded([&] { direct_conv<float>(*p, {input, weight, bias, output}, torch_threads()); });
+CONVLAB_EXPORT void convlab_work(const Kernel<Real>* kernel, const Problem* problem, Work* work) {
+  *work = kernel->work(*problem);
 }
 
-CONVLAB_EXPORT int convlab_direct_f64(const Problem* p, const double* input, const double* weight,
-                                      const double* bias, double* output) {
-  return guarded([&] { direct_conv<double>(*p, {input, weight, bias, output}, torch_threads()); });
+CONVLAB_EXPORT int convlab_prepare(const Kernel<Real>* kernel, const Problem* problem, const Real* weight,
+                                   Real* prepared) {
+  return guarded([&] { kernel->prepare(*problem, weight, prepared, torch_threads()); });
 }
 
-CONVLAB_EXPORT Estimate convlab_direct_estimate(const Problem* p, int element_bytes) {
-  const auto estimate = element_bytes == sizeof(float) ? direct_estimate<float> : direct_estimate<double>;
-  return estimate(*p, torch_threads().count);
+CONVLAB_EXPORT int convlab_run(const Kernel<Real>* kernel, const Problem* problem, const Real* input,
+                               const Real* weight, const Real* bias, Real* output, const Real* prepared) {
+  return guarded([&] { kernel->run(*problem, {input, weight, bias, output, prepared}, torch_threads()); });
 }
 
 }  // namespace convlab

@@ -9,6 +9,8 @@
 
 namespace convlab {
 
+using Real = CONVLAB_REAL;
+
 // Obeys torch.set_num_threads, and starts no second pool to compete with torch's.
 Threads torch_threads();
 

@@ -6,9 +6,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "tuned/direct.h"
-#include "tuned/direct_support.h"
 #include "tuned/direct_tile.h"
+#include "tuned/kernels.h"
 
 namespace convlab {
 namespace {
@@ -207,8 +206,8 @@ void pack(const T* source, const Strides& strides, int64_t height, int64_t width
 
 template <typename T>
 void pack_weights(const Problem& p, const T* weight, int64_t channel, int lanes, T* target) {
-  const Strides strides{0, p.weight.n, p.weight.h, p.weight.w};
-  pack(weight + channel * p.weight.n, strides, p.kernel_h, p.kernel_w, lanes, target);
+  const Strides strides{0, p.weight_group, 0, p.weight.h, p.weight.w};
+  pack(weight + channel * p.weight_group, strides, p.kernel_h, p.kernel_w, lanes, target);
 }
 
 template <typename T>
@@ -216,6 +215,9 @@ bool works_in_place(const Problem& p) {
   return p.input.c == 1 && p.output.c == 1 && p.groups >= kLanes<T> &&
          p.kernel_h * p.kernel_w <= kMostTapsInPlace;
 }
+
+template <typename T>
+Work count_work(const Problem& p);
 
 // Row by row through all channels, which is the order of channels-last memory.
 template <typename T>
@@ -226,7 +228,7 @@ void convolve_in_place(const Problem& p, const Operands<T>& operands, const Thre
   for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
     pack_weights(p, operands.weight, std::min(c, p.groups - kLanes<T>), kLanes<T>, weights.data() + c * taps);
   }
-  share(threads, channelwise_estimate<T>(p), [&](int64_t begin, int64_t end) {
+  share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t image = item / p.out_h;
       convolve_row<T>(p, schedule, item % p.out_h, {operands.input + image * p.input.n, p.input.h, p.input.w},
@@ -254,7 +256,7 @@ template <typename T>
 void convolve_packed(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Schedule schedule(p);
   const PackedSizes<T> sizes(p);
-  share(threads, channelwise_estimate<T>(p), [&](int64_t begin, int64_t end) {
+  share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     const Scratch<T> scratch(sizes.total());
     T *input = scratch.data(), *weight = input + sizes.input, *packed_output = weight + sizes.weight;
     for (int64_t item = begin; item < end; ++item) {
@@ -288,16 +290,17 @@ double share_inside(int64_t size, int64_t outputs, int64_t taps, int64_t stride,
   return inside / (kSamples * taps);
 }
 
-}  // namespace
-
 template <typename T>
-void channelwise_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
+void convolve(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   (works_in_place<T>(p) ? convolve_in_place<T> : convolve_packed<T>)(p, operands, threads);
 }
 
 template <typename T>
-Estimate channelwise_estimate(const Problem& p) {
-  if (p.in_channels != p.groups || p.out_channels != p.groups) return kInapplicable;
+Work count_work(const Problem& p) {
+  Work work;
+  const bool dense_planes = (p.output.w == 1 || p.out_w == 1) && (p.output.h == p.out_w || p.out_h == 1);
+  if (!p.is_flat() || p.in_channels != p.groups || p.out_channels != p.groups) return work;
+  if (p.output.c != 1 && !dense_planes) return work;
   double chains = 0, runs = 0;
   for_each_chain<kMaxChain>(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t, int length) {
     chains += std::max(0.5 * length, 1.0 + length / 10.0);
@@ -305,25 +308,33 @@ Estimate channelwise_estimate(const Problem& p) {
   });
   chains *= p.kernel_h * share_inside(p.in_h, p.out_h, p.kernel_h, p.stride_h, p.dilation_h, p.pad_top) *
             share_inside(p.in_w, p.out_w, p.kernel_w, p.stride_w, p.dilation_w, p.pad_left);
-  double cycles =
-      p.out_h * (70 + tiled_length(p.out_w) * ((holds_inputs(p) ? 1.3 : 1.5) * chains + 2.5 * runs));
-  const PackedSizes<T> sizes(p);
-  const double packed_bytes = sizeof(T) * sizes.total();
   const int64_t vectors = ceil_div(p.groups, kLanes<T>);
-  const double schedule_bytes = 2.0 * sizeof(Run) * runs * ceil_div(p.out_w, kShortTile);
+  const double rows = 1.0 * vectors * p.batch * p.out_h;
+  work.arithmetic = rows * tiled_length(p.out_w) * (holds_inputs(p) ? 1.3 : 1.5) * chains;
+  work.steps = rows * (70 + tiled_length(p.out_w) * 2.5 * runs);
+  work.transforms = 7.0 * vectors * p.taps();
+  work.scratch_bytes = 2.0 * sizeof(Run) * runs * ceil_div(p.out_w, kShortTile);
+  const PackedSizes<T> sizes(p);
   if (works_in_place<T>(p)) {
-    return {vectors * (p.batch * cycles + 7.0 * p.kernel_h * p.kernel_w) + 0.85 * memory_cycles<T>(p),
-            double{sizeof(T)} * vectors * sizes.weight + schedule_bytes, p.batch * p.out_h};
+    work.items = p.batch * p.out_h;
+    work.scratch_bytes += double{sizeof(T)} * vectors * sizes.weight;
+    return work;
   }
-  constexpr double kCacheBytes = 768 << 10;
-  cycles += packed_bytes / kVectorBytes * (packed_bytes > kCacheBytes ? 16 : 7);
-  return {vectors * p.batch * cycles + 0.4 * memory_cycles<T>(p), packed_bytes + schedule_bytes,
-          vectors * p.batch};
+  const double packed_bytes = sizeof(T) * sizes.total();
+  work.items = vectors * p.batch;
+  work.copies = work.items * packed_bytes / kVectorBytes * (p.input.c == 1 ? 4 : 7);
+  work.spills = packed_bytes > 0.75 * p.settings.l2_bytes ? work.copies : 0;
+  work.scattered = p.input.c == 1 || p.input.w == 1 ? 0 : 1.0 * work.items * sizes.input;
+  work.scratch_bytes += packed_bytes;
+  return work;
 }
 
-template void channelwise_conv(const Problem&, const Operands<float>&, const Threads&);
-template void channelwise_conv(const Problem&, const Operands<double>&, const Threads&);
-template Estimate channelwise_estimate<float>(const Problem&);
-template Estimate channelwise_estimate<double>(const Problem&);
+}  // namespace
+
+template <typename T>
+Kernel<T> channelwise_kernel() {
+  return {count_work<T>, nullptr, convolve<T>};
+}
+CONVLAB_INSTANTIATE(channelwise_kernel)
 
 }  // namespace convlab

@@ -7,9 +7,9 @@
 #include <numeric>
 #include <vector>
 
-#include "tuned/direct.h"
-#include "tuned/direct_support.h"
+#include "tuned/copy_row.h"
 #include "tuned/direct_tile.h"
+#include "tuned/kernels.h"
 
 namespace convlab {
 namespace {
@@ -22,7 +22,7 @@ constexpr int64_t kBlockBytes = 20 << 10;  // leaves room in a 32 KB L1 cache fo
 constexpr int64_t kBlockVectors = 16;      // across a block of several rows
 
 // One axis of the packed input. Under tap k, output i reads element i + shift(k) of phase k % phases.
-struct Axis {
+struct Phases {
   int64_t taps, stride, dilation;
   int64_t phases = std::min(taps, stride / std::gcd(stride, dilation));
 
@@ -31,10 +31,11 @@ struct Axis {
   int64_t halo() const { return shift(taps - 1); }
 };
 
-// The sizes of a block and of its packed input, which has a plane for each channel and pair of phases.
+// The sizes of a block and of its packed input, which has a plane for each channel, tap in depth and
+// pair of phases.
 template <typename T>
 struct Blocking {
-  Axis y, x;
+  Phases y, x;
   bool along_row;  // a tile is consecutive vectors of one row, as signals need, and not a stack of rows
   int64_t rows, columns, pitch, plane, planes;
 
@@ -44,7 +45,7 @@ struct Blocking {
     const int64_t work_along = p.out_h * tiled_length(vectors), work_down = tiled_length(p.out_h) * vectors;
     // Along a row only every kLanes-th tap can share a load, so stacks win unless they are half empty.
     along_row = p.kernel_h == 1 ? work_along <= work_down : 2 * work_along <= work_down;
-    planes = p.group_inputs() * y.phases * x.phases;
+    planes = p.group_inputs() * p.kernel_d * y.phases * x.phases;
     const int64_t budget = kBlockBytes / kVectorBytes / planes;  // vectors a plane
     int64_t across;
     if (along_row) {
@@ -70,7 +71,7 @@ struct Blocking {
 
   template <typename Visit>
   int64_t chains(const Visit& visit) const {
-    const Axis& axis = along_row ? x : y;
+    const Phases& axis = along_row ? x : y;
     return for_each_chain<kMaxChain<T>>(axis.taps, axis.stride * (along_row ? kLanes<T> : 1), axis.dilation,
                                         visit);
   }
@@ -97,7 +98,7 @@ struct Schedule {
     const int64_t breadth = b.along_row ? p.kernel_h : p.kernel_w;
     const int64_t step = b.chains([&](int64_t first, int length) {
       std::vector<Chain>& list = chains[length - 1];
-      if (list.empty()) list.reserve(breadth * p.group_inputs());
+      if (list.empty()) list.reserve(breadth * p.kernel_d * p.group_inputs());
       const size_t start = list.size();
       for (int64_t other = 0; other < breadth; ++other) {
         const int64_t ky = b.along_row ? other : first, kx = b.along_row ? first : other;
@@ -105,10 +106,13 @@ struct Schedule {
         list.push_back(
             {phase * b.plane + b.y.shift(ky) * b.pitch + b.x.shift(kx), ky * p.weight.h + kx * p.weight.w});
       }
-      const int64_t channel = b.y.phases * b.x.phases * b.plane;
-      for (size_t i = start, end = start + breadth * (p.group_inputs() - 1); i < end; ++i) {
-        list.push_back({list[i].input + channel, list[i].weight + p.weight.c});
-      }
+      const auto repeat = [&](int64_t count, int64_t planes, int64_t weight_distance) {
+        for (size_t i = start, end = start + (list.size() - start) * (count - 1); i < end; ++i) {
+          list.push_back({list[i].input + planes * b.plane, list[i].weight + weight_distance});
+        }
+      };
+      repeat(p.kernel_d, b.y.phases * b.x.phases, p.weight.d);
+      repeat(p.group_inputs(), p.kernel_d * b.y.phases * b.x.phases, p.weight.c);
     });
     weight_step = step * (b.along_row ? p.weight.w : p.weight.h);
     for (int length = kMaxChain<T>; length > 0; --length) {
@@ -144,7 +148,7 @@ struct SumRun {
 };
 
 struct Block {
-  int64_t image, group, top, left;
+  int64_t image, group, z, top, left;
 };
 
 template <typename T>
@@ -161,12 +165,15 @@ class Worker {
     const int64_t rows = std::min(b_.rows, p_.out_h - block.top) + b_.y.halo();
     const int64_t columns = std::min(b_.columns, p_.out_w - block.left) + b_.x.halo();
     const int64_t pitch = b_.pitch, step = p_.stride_w * p_.input.w, row_step = p_.stride_h * p_.input.h;
-    const T* channel = operands_.input + block.image * p_.input.n + block.group * group_inputs_ * p_.input.c;
+    const T* group = operands_.input + block.image * p_.input.n + block.group * group_inputs_ * p_.input.c;
     T* plane = packed_.data();
-    for (int64_t c = 0; c < group_inputs_; ++c, channel += p_.input.c) {
+    for (int64_t c = 0, kz = 0; c < group_inputs_; kz = kz + 1 < p_.kernel_d ? kz + 1 : (++c, 0)) {
+      const int64_t z = block.z * p_.stride_d + kz * p_.dilation_d - p_.pad_front;
+      const bool inside = z >= 0 && z < p_.in_d;
+      const T* channel = group + c * p_.input.c + (inside ? z * p_.input.d : 0);
       for (int64_t phase_y = 0; phase_y < b_.y.phases; ++phase_y) {
         const int64_t top = block.top * p_.stride_h + b_.y.origin(phase_y) - p_.pad_top;
-        const Span ys(top, p_.stride_h, p_.in_h, rows);
+        const Span ys(top, p_.stride_h, p_.in_h, inside ? rows : 0);
         for (int64_t phase_x = 0; phase_x < b_.x.phases; ++phase_x, plane += b_.plane) {
           const int64_t left = block.left * p_.stride_w + b_.x.origin(phase_x) - p_.pad_left;
           const Span xs(left, p_.stride_w, p_.in_w, columns);
@@ -193,9 +200,10 @@ class Worker {
     const int64_t rows = std::min(b_.rows, p_.out_h - block.top);
     const int64_t columns = std::min(b_.columns, p_.out_w - block.left);
     const Strides& out = p_.output;
-    T* origin =
-        operands_.output + block.image * out.n + channel * out.c + block.top * out.h + block.left * out.w;
-    weight_ = operands_.weight + channel * p_.weight.n;
+    T* origin = operands_.output + block.image * out.n + channel * out.c + block.z * out.d +
+                block.top * out.h + block.left * out.w;
+    weight_ = operands_.weight + block.group * p_.weight_group +
+              (channel - block.group * group_outputs_) * p_.weight.n;
     bias_ = operands_.bias ? operands_.bias[channel] : T{0};
     if (b_.along_row) {
       for (int64_t x = 0; x < columns;) {
@@ -270,7 +278,7 @@ class Worker {
   const Operands<T>& operands_;
   const Blocking<T>& b_;
   const Schedule<T>& schedule_;
-  const int64_t group_inputs_ = p_.group_inputs();
+  const int64_t group_inputs_ = p_.group_inputs(), group_outputs_ = p_.group_outputs();
   Scratch<T> packed_;
   const T* weight_ = nullptr;
   T bias_ = 0;
@@ -278,31 +286,36 @@ class Worker {
 };
 
 template <typename T>
-Estimate estimate(const Problem& p, const Blocking<T>& b) {
+Work count_work(const Problem& p) {
+  const Blocking<T> b(p);
   // A chain is bound by its FMAs, two a cycle, or by its loads, which mostly straddle two cache lines.
-  double chains = 0;
-  b.chains([&](int64_t, int length) { chains += std::max(0.5 * length, 1.0 + length / 10.0); });
-  chains *= p.group_inputs() * (b.along_row ? p.kernel_h : p.kernel_w);
+  double chains = 0, count = 0;
+  b.chains([&](int64_t, int length) { chains += std::max(0.5 * length, 1.0 + length / 10.0), ++count; });
+  const double breadth = 1.0 * p.group_inputs() * p.kernel_d * (b.along_row ? p.kernel_h : p.kernel_w);
+  const int64_t across = ceil_div(p.out_w, kLanes<T>), planes = p.batch * p.out_d;
+  const double vectors = 1.0 * planes * p.out_channels *
+                         (b.along_row ? p.out_h * tiled_length(across) : tiled_length(p.out_h) * across);
+  const int64_t blocks = planes * ceil_div(p.out_h, b.rows) * ceil_div(p.out_w, b.columns);
+  const double packed_planes = 1.0 * p.groups * blocks * b.planes,
+               rows = packed_planes * (b.rows + b.y.halo());
+  const double packed = rows * ceil_div(std::min(b.columns, p.out_w) + b.x.halo(), kLanes<T>);
+  const int64_t step = p.input.w * p.stride_w;
+  Work work;
+  work.items = p.out_channels * blocks;
+  work.scratch_bytes = double{sizeof(T)} * b.planes * b.plane + 2.0 * sizeof(Chain) * count * breadth;
+  work.arithmetic = vectors * 1.2 * chains * breadth;
+  work.copies = 3 * vectors + (step <= 3 ? 2.5 * step * packed : 0);
+  work.scattered = (step <= 3 ? 0 : 2 * kLanes<T> * packed) +
+                   (p.output.w == 1 ? 0 : 1.7 * p.out_pixels() * p.out_channels);
+  work.steps = 100.0 * work.items + 100 * packed_planes + 14 * rows;
+  work.transforms = work.scratch_bytes / kVectorBytes * p.settings.threads;  // setting up
   // With many channels even the smallest block outgrows the L1 cache.
-  if (p.group_inputs() > 4) chains *= 1.4;
-  const int64_t across = ceil_div(p.out_w, kLanes<T>);
-  const double vectors = b.along_row ? p.out_h * tiled_length(across) : tiled_length(p.out_h) * across;
-  const int64_t blocks = ceil_div(p.out_h, b.rows) * ceil_div(p.out_w, b.columns);
-  const double write = p.output.w == 1 ? 3 : 1.7 * kLanes<T>;
-  const double read = p.input.w * p.stride_w <= 3 ? 2.5 * p.input.w * p.stride_w : 2 * kLanes<T>;
-  const double pack_row = 14 + read * ceil_div(std::min(b.columns, p.out_w) + b.x.halo(), kLanes<T>);
-  const double pack = b.planes * (250 + (b.rows + b.y.halo()) * pack_row);
-  const double image =
-      p.out_channels * (vectors * (1.2 * chains + write) + 100 * blocks) + p.groups * blocks * pack;
-  const double schedule_bytes = 2.0 * sizeof(Chain) * chains;
-  return {p.batch * image + memory_cycles<T>(p), double{sizeof(T)} * b.planes * b.plane + schedule_bytes,
-          p.batch * p.out_channels * blocks};
+  work.spills = work.scratch_bytes > 2 * kBlockBytes ? 0.3 * work.arithmetic : 0;
+  return work;
 }
 
-}  // namespace
-
 template <typename T>
-void pixelwise_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
+void convolve(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Blocking<T> blocking(p);
   const Schedule<T> schedule(p, blocking);
   const int64_t down = ceil_div(p.out_h, blocking.rows), across = ceil_div(p.out_w, blocking.columns);
@@ -314,13 +327,14 @@ void pixelwise_conv(const Problem& p, const Operands<T>& operands, const Threads
     if (groups_together) block.group = take(p.groups);
     block.left = take(across) * blocking.columns;
     block.top = take(down) * blocking.rows;
+    block.z = take(p.out_d);
     if (!groups_together) block.group = take(p.groups);
     block.image = index;
     return block;
   };
   // An item is one output channel of one block.
   const int64_t outputs = p.group_outputs();
-  share(threads, estimate(p, blocking), [&](int64_t begin, int64_t end) {
+  share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     Worker<T> worker(p, operands, blocking, schedule);
     for (int64_t index = begin / outputs, item = begin; item < end; ++index) {
       const Block block = block_at(index);
@@ -332,14 +346,12 @@ void pixelwise_conv(const Problem& p, const Operands<T>& operands, const Threads
   });
 }
 
-template <typename T>
-Estimate pixelwise_estimate(const Problem& p) {
-  return estimate(p, Blocking<T>(p));
-}
+}  // namespace
 
-template void pixelwise_conv(const Problem&, const Operands<float>&, const Threads&);
-template void pixelwise_conv(const Problem&, const Operands<double>&, const Threads&);
-template Estimate pixelwise_estimate<float>(const Problem&);
-template Estimate pixelwise_estimate<double>(const Problem&);
+template <typename T>
+Kernel<T> pixelwise_kernel() {
+  return {count_work<T>, nullptr, convolve<T>};
+}
+CONVLAB_INSTANTIATE(pixelwise_kernel)
 
 }  // namespace convlab

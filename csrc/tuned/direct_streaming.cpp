@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "tuned/direct.h"
-#include "tuned/direct_support.h"
+#include "tuned/copy_row.h"
+#include "tuned/kernels.h"
 
 namespace convlab {
 namespace {
@@ -101,7 +101,7 @@ struct Middle {
   explicit Middle(const Problem& p)
       : begin(p.pad_left > 0 ? kWidth<T> : 0), count(p.out_w - begin - (pad_right(p) > 0 ? kWidth<T> : 0)) {
     if (count > 0 && count < kWidth<T>) {
-      begin = std::max(p.pad_left, begin + count - kWidth<T>);
+      begin = std::max({int64_t{0}, p.pad_left, begin + count - kWidth<T>});
       count = kWidth<T>;
     }
   }
@@ -161,7 +161,7 @@ Filter<T> filter_of(const Problem& p, const Operands<T>& operands, int64_t chann
   Filter<T> filter;
   filter.width = p.kernel_w;
   filter.bias = operands.bias ? operands.bias[channel] : T{0};
-  const T* weight = operands.weight + channel * p.weight.n;
+  const T* weight = operands.weight + p.filter(channel);
   for (int64_t kx = 0; kx < p.kernel_w; ++kx) {
     for (int64_t ky = 0; ky < p.kernel_h; ++ky)
       filter.taps[kx * p.kernel_h + ky] = weight[ky * p.weight.h + kx * p.weight.w];
@@ -172,19 +172,32 @@ Filter<T> filter_of(const Problem& p, const Operands<T>& operands, int64_t chann
 template <typename T>
 bool applies(const Problem& p) {
   const bool dense = p.stride_h == 1 && p.stride_w == 1 && p.dilation_h == 1 && p.dilation_w == 1;
-  const int64_t left = p.pad_left, right = pad_right(p);
+  const int64_t left = std::max<int64_t>(p.pad_left, 0), right = std::max<int64_t>(pad_right(p), 0);
   // Each edge's tile must hold all of its own padding and none of the other's.
   const bool edges_apart = std::max(left, right) <= kWidth<T> && left + kWidth<T> + right <= p.out_w;
-  return dense && edges_apart && p.group_inputs() == 1 && p.input.w == 1 && p.output.w == 1 &&
+  return p.is_flat() && dense && edges_apart && p.group_inputs() == 1 && p.input.w == 1 && p.output.w == 1 &&
          std::max(p.kernel_h, p.kernel_w) <= kMaxKernel;
 }
 
-}  // namespace
+template <typename T>
+Work count_work(const Problem& p) {
+  Work work;
+  if (!applies<T>(p)) return work;
+  const int edges = (p.pad_left > 0) + (pad_right(p) > 0);
+  const double tiles = edges + ceil_div(std::max<int64_t>(Middle<T>(p).count, 0), kWidth<T>);
+  const double column = kVectors * std::max(0.7 * kRows * p.kernel_h, 1.35 * (kRows + p.kernel_h - 1));
+  work.items = p.batch * p.out_channels * ceil_div(p.out_h, kRows);
+  work.arithmetic = work.items * tiles * p.kernel_w * column;
+  work.copies = work.items * tiles * 2 * kRows * kVectors;
+  work.steps = work.items * (30.0 + 70 * edges) + 150.0 * p.batch * p.out_channels;
+  work.scratch_bytes = 2.0 * sizeof(T) * p.out_w;
+  return work;
+}
 
 template <typename T>
-void streaming_conv(const Problem& p, const Operands<T>& operands, const Threads& threads) {
+void convolve(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const int64_t sweeps = ceil_div(p.out_h, kRows);
-  share(threads, streaming_estimate<T>(p), [&](int64_t begin, int64_t end) {
+  share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     Worker<T> worker(p);
     for (int64_t plane = begin / sweeps; plane * sweeps < end; ++plane) {
       const int64_t image = plane / p.out_channels, channel = plane % p.out_channels;
@@ -197,22 +210,12 @@ void streaming_conv(const Problem& p, const Operands<T>& operands, const Threads
   });
 }
 
-template <typename T>
-Estimate streaming_estimate(const Problem& p) {
-  if (!applies<T>(p)) return kInapplicable;
-  const int edges = (p.pad_left > 0) + (pad_right(p) > 0);
-  const double tiles = edges + ceil_div(std::max<int64_t>(Middle<T>(p).count, 0), kWidth<T>);
-  const double column = kVectors * std::max(0.7 * kRows * p.kernel_h, 1.35 * (kRows + p.kernel_h - 1));
-  const double sweep = tiles * (p.kernel_w * column + 2 * kRows * kVectors) + 30 + 70 * edges;
-  const double work = p.batch * p.out_channels * (ceil_div(p.out_h, kRows) * sweep + 150),
-               memory = memory_cycles<T>(p);
-  return {std::max(work, memory) + 0.4 * std::min(work, memory), 2.0 * sizeof(T) * p.out_w,
-          p.batch * p.out_channels * ceil_div(p.out_h, kRows)};
-}
+}  // namespace
 
-template void streaming_conv(const Problem&, const Operands<float>&, const Threads&);
-template void streaming_conv(const Problem&, const Operands<double>&, const Threads&);
-template Estimate streaming_estimate<float>(const Problem&);
-template Estimate streaming_estimate<double>(const Problem&);
+template <typename T>
+Kernel<T> streaming_kernel() {
+  return {count_work<T>, nullptr, convolve<T>};
+}
+CONVLAB_INSTANTIATE(streaming_kernel)
 
 }  // namespace convlab

@@ -1,20 +1,21 @@
 // Cuts a convolution into tiles, moves them in and out of the transform, and shares them among threads.
-#include "tuned/fft.h"
-
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <vector>
 
+#include "tuned/fft_guard.h"
 #include "tuned/fft_transform.h"
-#include "tuned/finite.h"
+#include "tuned/kernels.h"
 #include "tuned/prefetch.h"
 
 namespace convlab {
 namespace {
 
+using fft::Filter;
 using fft::Point;
 
-// Kernel spectra made in one go when they were not prepared. Mirrored by convlab/ops/fft.py.
+// Kernel spectra made in one go when they were not prepared.
 constexpr int64_t kSpectraBytes = 8 << 20;
 constexpr int64_t kPointsPerThread = 1 << 9;
 // A tile of this size is worth sharing among threads that would otherwise wait.
@@ -23,6 +24,42 @@ constexpr int64_t kSharedTileBytes = 256 << 10;
 struct Range {
   int64_t begin, end;
 };
+
+// Spectra and filters, from some output channel on.
+template <typename T>
+struct Kernels {
+  Point<T>* spectra;
+  Filter<T>* filters;
+};
+
+// The outputs of one tile, for some output channels of one group.
+struct Region {
+  int64_t image, group, y, x, height, width;
+  Range channels;
+};
+
+template <typename T>
+void convolve_directly(const Problem& p, const Operands<T>& operands, const Region& r,
+                       const Threads& threads) {
+  Problem part = p;
+  part.batch = part.groups = 1;
+  part.in_channels = p.group_inputs(), part.out_channels = r.channels.end - r.channels.begin;
+  part.out_h = r.height, part.out_w = r.width, part.stride_h = part.stride_w = 1;
+  part.pad_top -= r.y, part.pad_left -= r.x;
+  part.settings.threads = threads.count;
+  Kernel<T> kernel = pixelwise_kernel<T>();
+  if constexpr (std::is_same_v<T, float>) {
+    const Work dense = dense_kernel().work(part);
+    if (dense.cycles() + dense.preparation < kernel.work(part).cycles()) kernel = dense_kernel();
+  }
+  const Strides& out = p.output;
+  kernel.run(part,
+             {operands.input + r.image * p.input.n + r.group * p.group_inputs() * p.input.c,
+              operands.weight + p.filter(r.channels.begin),
+              operands.bias ? operands.bias + r.channels.begin : nullptr,
+              operands.output + r.image * out.n + r.channels.begin * out.c + r.y * out.h + r.x * out.w},
+             threads);
+}
 
 // One channel of a tensor.
 template <typename T>
@@ -34,71 +71,86 @@ struct Plane {
 template <typename T>
 class Convolution {
  public:
-  Convolution(const Problem& p, FftTile tile)
+  explicit Convolution(const Problem& p)
       : p_(p),
-        tile_(tile),
-        columns_(tile.height > 1 ? tile.width : folded_columns(tile.width)),
-        transform_(tile.height * tile.width / columns_ / 2, columns_, tile.height == 1),
+        tile_{p.settings.tile_height, p.settings.tile_width},
+        columns_(tile_.height > 1 ? tile_.width : folded_columns(tile_.width)),
+        transform_(tile_.height * tile_.width / columns_ / 2, columns_, tile_.height == 1),
         points_(transform_.points()),
-        valid_h_(tile.height - (p.kernel_h - 1) * p.dilation_h),
-        valid_w_(tile.width - (p.kernel_w - 1) * p.dilation_w),
+        valid_h_(tile_.height - (p.kernel_h - 1) * p.dilation_h),
+        valid_w_(tile_.width - (p.kernel_w - 1) * p.dilation_w),
         tiles_h_(ceil_div(p.out_h, valid_h_)),
         tiles_w_(ceil_div(p.out_w, valid_w_)) {}
 
-  void prepare(const T* weight, Range outputs, Point<T>* spectra, const Threads& threads) const {
+  // Prepared weights hold all the spectra, and then all the filters.
+  Kernels<T> kernels_in(T* memory, int64_t outputs) const {
+    Point<T>* spectra = reinterpret_cast<Point<T>*>(memory);
+    return {spectra, reinterpret_cast<Filter<T>*>(spectra + outputs * p_.group_inputs() * points_)};
+  }
+
+  void prepare(const T* weight, Range outputs, Kernels<T> kernels, const Threads& threads) const {
     const int64_t inputs = p_.group_inputs();
     distribute((outputs.end - outputs.begin) * inputs, threads,
                [&](int64_t begin, int64_t end, const Threads& team) {
                  for (int64_t i = begin; i < end; ++i) {
-                   read_kernel(weight + (outputs.begin + i / inputs) * p_.weight.n + i % inputs * p_.weight.c,
-                               spectra + i * points_, team);
-                   transform_.forward(spectra + i * points_, team);
+                   const T* filter = weight + p_.filter(outputs.begin + i / inputs);
+                   read_kernel(filter + i % inputs * p_.weight.c, kernels.spectra + i * points_, team);
+                   transform_.forward(kernels.spectra + i * points_, team);
+                   if (p_.settings.guarded && i % inputs == 0)
+                     kernels.filters[i / inputs] = fft::measure_filter(p_, filter);
                  }
                });
   }
 
-  // `spectra` starts at the first of these output channels.
-  bool run(const Operands<T>& operands, Range outputs, const Point<T>* spectra,
-           const Threads& threads) const {
+  // `kernels` start at the first of these output channels.
+  void run(const Operands<T>& operands, Range outputs, Kernels<T> kernels, const Threads& threads) const {
     const int64_t first_group = outputs.begin / p_.group_outputs();
     const int64_t groups = ceil_div(outputs.end, p_.group_outputs()) - first_group;
     const int64_t tiles = p_.batch * tiles_h_ * tiles_w_;
     // With too few tiles to go round, threads share a tile's output channels and each transforms its input.
     const int64_t shares =
         std::min(std::max<int64_t>(threads.count / (groups * tiles), 1), p_.group_outputs());
-    std::atomic<bool> finite{true};
     distribute(groups * tiles * shares, threads, [&](int64_t begin, int64_t end, const Threads& team) {
       Scratch<Point<T>> work(points_ * (one_to_one() ? 1 : 1 + p_.group_inputs()));
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t group = first_group + task / shares / tiles, share = task % shares;
+        const int64_t group = first_group + task / shares / tiles, share = task % shares,
+                      tile = task / shares % tiles;
         const int64_t first = std::max(outputs.begin, group * p_.group_outputs());
         const int64_t count = std::min(outputs.end, (group + 1) * p_.group_outputs()) - first;
-        const Range mine{first + count * share / shares, first + count * (share + 1) / shares};
-        const Point<T>* kernels = spectra + (mine.begin - outputs.begin) * p_.group_inputs() * points_;
-        if (!run_tile(operands, task / shares % tiles, group, mine, kernels, work.data(), team))
-          finite = false;
+        const int64_t y = tile / tiles_w_ % tiles_h_ * valid_h_, x = tile % tiles_w_ * valid_w_;
+        Region region{tile / tiles_w_ / tiles_h_,
+                      group,
+                      y,
+                      x,
+                      std::min(valid_h_, p_.out_h - y),
+                      std::min(valid_w_, p_.out_w - x),
+                      {first + count * share / shares, first + count * (share + 1) / shares}};
+        const int64_t skipped = region.channels.begin - outputs.begin;
+        region.channels.begin +=
+            run_tile(operands, region,
+                     {kernels.spectra + skipped * p_.group_inputs() * points_, kernels.filters + skipped},
+                     work.data(), team);
+        if (region.channels.begin < region.channels.end) convolve_directly(p_, operands, region, team);
       }
     });
-    return finite;
   }
 
-  bool prepare_and_run(const Operands<T>& operands, const Threads& threads) const {
+  void prepare_and_run(const Operands<T>& operands, const Threads& threads) const {
     const int64_t channel_points = p_.group_inputs() * points_;
     // Whole groups to each thread keep a kernel's spectrum in that thread's cache from first use to last.
     const bool by_group = p_.groups % threads.count == 0 || p_.groups >= 8 * threads.count;
     const Threads alone;
     const int64_t unit = by_group ? p_.group_outputs() : p_.out_channels;
     const int64_t chunk = std::clamp<int64_t>(kSpectraBytes / sizeof(Point<T>) / channel_points, 1, unit);
-    std::atomic<bool> finite{true};
     threads.parallel_for(p_.out_channels / unit, 1, [&](int64_t begin, int64_t end) {
-      Scratch<Point<T>> spectra(chunk * channel_points);
+      const Scratch<Point<T>> spectra(chunk * channel_points);
+      const Scratch<Filter<T>> filters(chunk);
       for (int64_t first = begin * unit; first < end * unit; first += chunk) {
         const Range outputs{first, std::min(first + chunk, end * unit)};
-        prepare(operands.weight, outputs, spectra.data(), by_group ? alone : threads);
-        if (!run(operands, outputs, spectra.data(), by_group ? alone : threads)) finite = false;
+        prepare(operands.weight, outputs, {spectra.data(), filters.data()}, by_group ? alone : threads);
+        run(operands, outputs, {spectra.data(), filters.data()}, by_group ? alone : threads);
       }
     });
-    return finite;
   }
 
  private:
@@ -202,104 +254,198 @@ class Convolution {
     }
   }
 
-  // Fills the plane from the tile's top left corner. Returns whether all of that was finite.
-  bool write_tile(Point<T>* tile, T bias, Plane<T> plane, const Threads& team) const {
-    std::atomic<bool> finite{true};
-    const Range rows{0, plane.height}, vectors{0, ceil_div(plane.width, kWidth)};
-    const bool one_row = plane.height == 1;
-    team.parallel_for(one_row ? vectors.end : rows.end, 1, [&](int64_t begin, int64_t end) {
-      const Range part{begin, end};
-      if (!write_vectors(tile, bias, plane, one_row ? rows : part, one_row ? part : vectors)) finite = false;
+  T largest_in(const Point<T>* tile, const Threads& team) const {
+    if (!p_.settings.guarded) return 0;
+    std::atomic<T> result{0};
+    team.parallel_for(points_, 1, [&](int64_t begin, int64_t end) {
+      fft::Largest<T> largest;
+      for (const Point<T>* point = tile + begin; point != tile + end; ++point)
+        largest.add(point->re), largest.add(point->im);
+      const T own = largest.value();
+      for (T seen = result; seen < own && !result.compare_exchange_weak(seen, own);) continue;
     });
-    return finite;
+    return result;
   }
 
-  bool write_vectors(Point<T>* tile, T bias, Plane<T> plane, Range rows, Range vectors) const {
-    const T scale = T{1} / (points_ * kWidth);
+  // Some outputs of one vector, each smaller than the least sum.
+  struct Doubt {
+    int32_t row;
+    uint32_t lanes;
+    int64_t column;
+  };
+
+  // Fills the plane from the tile's top left corner. Returns false if so many outputs are doubtful that they
+  // are better computed together.
+  bool write_tile(Point<T>* tile, T bias, Plane<T> plane, const Region& region,
+                  const fft::Windows<T>& windows, T least, const Threads& team) const {
+    std::atomic<bool> settled{true};
+    const Range rows{0, plane.height}, vectors{0, ceil_div(plane.width, kWidth)};
+    const bool one_row = plane.height == 1;
+    const int64_t items = one_row ? vectors.end : rows.end;
+    team.parallel_for(items, 1, [&](int64_t begin, int64_t end) {
+      const Range part{begin, end};
+      const int64_t count = rows.end * vectors.end / items * (end - begin);
+      const Scratch<Doubt> doubts(count + 1);
+      const Doubt* last = write_vectors(tile, bias, plane, one_row ? rows : part, one_row ? part : vectors,
+                                        least, doubts.data());
+      // A term here takes as long as several vectors of them do in a direct kernel.
+      const int64_t allowed = count * (kWidth + p_.group_inputs() * p_.taps() / 16);
+      int64_t terms = 0;
+      for (const Doubt* doubt = doubts.data(); doubt != last; ++doubt) {
+        for (uint32_t lanes = doubt->lanes; lanes; lanes &= lanes - 1, terms += 8) {
+          if (terms > allowed) return void(settled = false);
+          const int64_t x = doubt->column + __builtin_ctz(lanes);
+          if (T sum;
+              x < plane.width && !windows.reaches(region.y + doubt->row, region.x + x, least, sum, terms)) {
+            plane.data[doubt->row * plane.row_step + x * plane.column_step] = sum + bias;
+          }
+        }
+      }
+    });
+    return settled;
+  }
+
+  // Returns the end of the doubts that it has listed.
+  Doubt* write_vectors(Point<T>* tile, T bias, Plane<T> plane, Range rows, Range vectors, T least,
+                       Doubt* doubts) const {
+    const T scale = output_scale();
     const int64_t whole =
         std::clamp(plane.column_step == 1 ? plane.width / kWidth : 0, vectors.begin, vectors.end);
-    FiniteCheck<T> check;
-    const auto finish = [&check, scale, bias](Vec<T> vector) {
-      check.add(vector);
-      return vector * scale + bias;
-    };
     for (int64_t r = rows.begin; r < rows.end; ++r) {
+      const auto finish = [&doubts, r, scale, bias, least](Vec<T> vector, int64_t i) {
+        vector *= scale;
+        // No branch, as it could not be predicted.
+        const uint32_t lanes = lanes_below<T>(magnitude(vector), broadcast(least));
+        *doubts = {static_cast<int32_t>(r), lanes, i * kWidth};
+        doubts += lanes != 0;
+        return vector + bias;
+      };
       T* row = plane.data + r * plane.row_step;
       const int64_t first = r * (tile_.width / kWidth);
       const int64_t ahead = r + kRowsAhead < plane.height ? kRowsAhead * plane.row_step : kColumnsAhead;
       for_vectors(tile, first, {vectors.begin, whole}, [&](Vec<T>& vector, int64_t i) {
         prefetch<Use::kWrite>(row, ahead + i * kWidth);
-        store(row + i * kWidth, finish(vector));
+        store(row + i * kWidth, finish(vector, i));
       });
       for_vectors(tile, first, {whole, vectors.end}, [&](Vec<T>& vector, int64_t i) {
         const int count = std::min<int64_t>(kWidth, plane.width - i * kWidth);
-        const Vec<T> result = finish(vector);
+        const Vec<T> result = finish(vector, i);
         if (plane.column_step == 1) return store_first(row + i * kWidth, result, count);
         for (int k = 0; k < count; ++k) row[(i * kWidth + k) * plane.column_step] = result[k];
       });
     }
-    return check.all_finite();
+    return doubts;
   }
 
-  bool run_tile(const Operands<T>& operands, int64_t index, int64_t group, Range outputs,
-                const Point<T>* kernels, Point<T>* tile, const Threads& team) const {
-    const int64_t n = index / tiles_w_ / tiles_h_, inputs = p_.group_inputs();
-    const int64_t y = index / tiles_w_ % tiles_h_ * valid_h_, x = index % tiles_w_ * valid_w_;
-    Point<T>* spectra = tile + points_;
+  T output_scale() const { return T{1} / (points_ * kWidth); }
 
+  // Returns how many of the region's channels are done. The guard leaves the rest to a direct kernel.
+  int64_t run_tile(const Operands<T>& operands, const Region& r, Kernels<T> kernels, Point<T>* tile,
+                   const Threads& team) const {
+    const int64_t inputs = p_.group_inputs(), count = r.channels.end - r.channels.begin;
+    const T* group = operands.input + r.image * p_.input.n + r.group * inputs * p_.input.c;
+    Point<T>* spectra = tile + points_;
+    T largest_input = 0;
     for (int64_t c = 0; c < inputs; ++c) {
-      const T* channel = operands.input + n * p_.input.n + (group * inputs + c) * p_.input.c;
       Point<T>* target = one_to_one() ? tile : spectra + c * points_;
-      read_tile({channel, p_.in_h, p_.in_w, p_.input.h, p_.input.w}, y - p_.pad_top, x - p_.pad_left, target,
-                team);
+      read_tile({group + c * p_.input.c, p_.in_h, p_.in_w, p_.input.h, p_.input.w}, r.y - p_.pad_top,
+                r.x - p_.pad_left, target, team);
+      largest_input = std::max(largest_input, largest_in(target, team));
+      if (std::isinf(largest_input)) return 0;
       if (!one_to_one()) transform_.forward(target, team);
     }
-    bool finite = true;
-    for (int64_t o = outputs.begin; o < outputs.end; ++o, kernels += inputs * points_) {
+    for (int64_t done = 0; done < count; ++done) {
+      const Point<T>* spectrum = kernels.spectra + done * inputs * points_;
       if (one_to_one()) {
-        transform_.filter(tile, kernels, team);
+        transform_.filter(tile, spectrum, team);
       } else {
-        transform_.filter_spectra(spectra, kernels, inputs, tile, team);
+        transform_.filter_spectra(spectra, spectrum, inputs, tile, team);
       }
+      const int64_t o = r.channels.begin + done;
+      const Filter<T>& filter = kernels.filters[done];
+      const T least = p_.settings.guarded
+                          ? fft::least_sum(largest_input, filter, largest_in(tile, team) * output_scale())
+                          : 0;
       const Strides& out = p_.output;
-      finite &= write_tile(tile, operands.bias ? operands.bias[o] : 0,
-                           {operands.output + n * out.n + o * out.c + y * out.h + x * out.w,
-                            std::min(valid_h_, p_.out_h - y), std::min(valid_w_, p_.out_w - x), out.h, out.w},
-                           team);
+      const Plane<T> plane{operands.output + r.image * out.n + o * out.c + r.y * out.h + r.x * out.w,
+                           r.height, r.width, out.h, out.w};
+      if (!std::isfinite(least) ||
+          !write_tile(tile, operands.bias ? operands.bias[o] : 0, plane, r,
+                      {p_, group, operands.weight + p_.filter(o), filter}, least, team)) {
+        return done;
+      }
     }
-    return finite;
+    return count;
   }
 
   // A tile's rows are too short for the hardware to prefetch them in time. A signal has no further rows.
   static constexpr int64_t kRowsAhead = 4, kColumnsAhead = 2048 / sizeof(T);
 
   const Problem& p_;
-  FftTile tile_;
+  struct {
+    int64_t height, width;
+  } tile_;
   int64_t columns_;
   fft::Transform<T> transform_;
   int64_t points_, valid_h_, valid_w_, tiles_h_, tiles_w_;
 };
 
+template <typename T>
+Work count_work(const Problem& p) {
+  const int64_t height = p.settings.tile_height, width = p.settings.tile_width;
+  const int64_t valid_h = height + 1 - p.height().span(1), valid_w = width + 1 - p.width().span(1);
+  const int64_t tiles = p.batch * ceil_div(p.out_h, valid_h) * ceil_div(p.out_w, valid_w);
+  const double tile_bytes = 1.0 * height * width * sizeof(T), points = tile_bytes / sizeof(Point<T>);
+  const double kernels = 1.0 * p.out_channels * p.group_inputs(),
+               transforms = 1.0 * tiles * (p.in_channels + p.out_channels);
+  const double passes = points * std::log2(height * width) * 3;
+  const double working_bytes = tile_bytes * (kernels / p.groups + p.group_inputs());
+  const double misses = 10 * working_bytes / (working_bytes + p.settings.l2_bytes);
+  const double inputs = 1.0 * p.in_pixels() * p.in_channels, outputs = 1.0 * p.out_pixels() * p.out_channels;
+  const bool one_to_one = p.group_inputs() == 1 && p.group_outputs() == 1;
+  Work work;
+  work.items = tile_bytes >= kSharedTileBytes ? p.settings.threads : tiles * p.out_channels;
+  work.arithmetic = 4 * tiles * kernels * points;
+  work.transforms = transforms * passes;
+  work.copies = 4 * transforms * points;
+  work.scattered = 3 * ((p.input.w == 1 ? 0 : inputs) + (p.output.w == 1 ? 0 : outputs));
+  // Making the twiddle factors comes first.
+  work.steps = transforms * (600 + 14 * height) + 60 * (height > 1 ? height + width : points / 4);
+  work.spills = (transforms + tiles * kernels) * points * misses;
+  work.checks = p.settings.guarded ? 2 * transforms * points + 0.2 * outputs : 0;
+  // Spectra are made a chunk of output channels at a time, and the input is transformed anew for each chunk.
+  const double chunks =
+      std::min<double>(std::ceil(kernels / p.groups * tile_bytes / kSpectraBytes), p.group_outputs());
+  work.preparation =
+      (kernels + (chunks - 1) * tiles * p.in_channels) * (passes + points * (4 + misses) + 600 + 14 * height);
+  work.prepared_bytes = kernels * tile_bytes + 1.0 * p.out_channels * sizeof(Filter<T>);
+  // Only as many threads as there are planes or tiles take scratch.
+  work.scratch_bytes = (std::max<double>(kSpectraBytes, p.group_inputs() * tile_bytes) +
+                        (one_to_one ? 1.25 : 1.25 + p.group_inputs()) * tile_bytes) *
+                       std::min(1.0, 1.0 * tiles * p.groups / p.settings.threads);
+  return work;
+}
+
+template <typename T>
+void prepare(const Problem& p, const T* weight, T* prepared, const Threads& threads) {
+  const Convolution<T> convolution(p);
+  convolution.prepare(weight, {0, p.out_channels}, convolution.kernels_in(prepared, p.out_channels), threads);
+}
+
+template <typename T>
+void convolve(const Problem& p, const Operands<T>& operands, const Threads& threads) {
+  const Convolution<T> convolution(p);
+  if (!operands.prepared) return convolution.prepare_and_run(operands, threads);
+  convolution.run(operands, {0, p.out_channels},
+                  convolution.kernels_in(const_cast<T*>(operands.prepared), p.out_channels), threads);
+}
+
 }  // namespace
 
 template <typename T>
-void fft_prepare(const Problem& problem, FftTile tile, const T* weight, T* spectra, const Threads& threads) {
-  const Convolution<T> convolution(problem, tile);
-  convolution.prepare(weight, {0, problem.out_channels}, reinterpret_cast<Point<T>*>(spectra), threads);
+Kernel<T> fft_kernel() {
+  return {count_work<T>, prepare<T>, convolve<T>};
 }
-
-template <typename T>
-bool fft_conv(const Problem& problem, FftTile tile, const Operands<T>& operands, const T* spectra,
-              const Threads& threads) {
-  const Convolution<T> convolution(problem, tile);
-  if (!spectra) return convolution.prepare_and_run(operands, threads);
-  return convolution.run(operands, {0, problem.out_channels}, reinterpret_cast<const Point<T>*>(spectra),
-                         threads);
-}
-
-template void fft_prepare(const Problem&, FftTile, const float*, float*, const Threads&);
-template void fft_prepare(const Problem&, FftTile, const double*, double*, const Threads&);
-template bool fft_conv(const Problem&, FftTile, const Operands<float>&, const float*, const Threads&);
-template bool fft_conv(const Problem&, FftTile, const Operands<double>&, const double*, const Threads&);
+CONVLAB_INSTANTIATE(fft_kernel)
 
 }  // namespace convlab

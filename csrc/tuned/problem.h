@@ -1,6 +1,7 @@
 // What every tuned kernel is given: a convolution's geometry, and the caller's threads.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <new>
 
@@ -9,30 +10,79 @@ namespace convlab {
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-// Distances in elements. For weights, n is the output channel and c the input channel within the group.
+// Distances in elements, which may be negative. For weights, n is the output channel and c the input channel,
+// both within the group.
 struct Strides {
-  int64_t n, c, h, w;
+  int64_t n, c, d, h, w;
 };
 
-// A cross-correlation as torch defines it; a 1-D signal has height 1. No size is zero. Whatever a window
-// covers outside the input is zero, so the padding below and to the right follows from the output's size.
-// Mirrored field for field by convlab/ops/problem.py.
+// One dimension of a problem. Under tap k, output i reads input i * stride + k * dilation - pad.
+struct Axis {
+  int64_t inputs, taps, outputs, stride, pad, dilation;
+
+  // How many neighbouring inputs this many neighbouring outputs reach over.
+  int64_t span(int64_t count) const { return (count - 1) * stride + (taps - 1) * dilation + 1; }
+  bool is_padded() const { return pad > 0 || span(outputs) - pad > inputs; }
+};
+
+// What the plan has found out or decided.
+struct Settings {
+  int64_t threads, l2_bytes;
+  int64_t guarded;                  // whether a transform must keep each output's error within its window's
+  int64_t tile_height, tile_width;  // of the FFT
+};
+
+// A cross-correlation as torch defines it; an image has depth 1, and a signal height 1 too. No size is zero.
+// Whatever a window covers outside the input is zero, so the padding at the far ends follows from the
+// output's size. Negative padding skips inputs. Mirrored field for field by convlab/ops/problem.py.
 struct Problem {
   int64_t batch, groups, in_channels, out_channels;  // channels count all groups
-  int64_t in_h, in_w, kernel_h, kernel_w, out_h, out_w;
-  int64_t stride_h, stride_w, pad_top, pad_left, dilation_h, dilation_w;
-  Strides input, weight, output;  // the output is dense: contiguous or channels-last
+  int64_t in_d, kernel_d, out_d, stride_d, pad_front, dilation_d;
+  int64_t in_h, kernel_h, out_h, stride_h, pad_top, dilation_h;
+  int64_t in_w, kernel_w, out_w, stride_w, pad_left, dilation_w;
+  Strides input, weight, output;
+  int64_t weight_group;  // from one group's weights to the next one's
+  Settings settings;
+
+  Axis depth() const { return {in_d, kernel_d, out_d, stride_d, pad_front, dilation_d}; }
+  Axis height() const { return {in_h, kernel_h, out_h, stride_h, pad_top, dilation_h}; }
+  Axis width() const { return {in_w, kernel_w, out_w, stride_w, pad_left, dilation_w}; }
+  bool is_flat() const { return in_d == 1 && kernel_d == 1 && out_d == 1 && pad_front == 0; }
 
   int64_t group_inputs() const { return in_channels / groups; }
   int64_t group_outputs() const { return out_channels / groups; }
+  int64_t taps() const { return kernel_d * kernel_h * kernel_w; }
+  int64_t in_pixels() const { return batch * in_d * in_h * in_w; }
+  int64_t out_pixels() const { return batch * out_d * out_h * out_w; }
+
+  // Where an output channel's weights start.
+  int64_t filter(int64_t channel) const {
+    return channel / group_outputs() * weight_group + channel % group_outputs() * weight.n;
+  }
 };
 
+// The indices i in [0, count) for which start + i * stride lies in [0, size).
+struct Span {
+  int64_t begin, end;
+
+  Span(int64_t start, int64_t stride, int64_t size, int64_t count) {
+    const auto steps = [&](int64_t distance) {
+      return std::clamp<int64_t>(stride == 1 ? distance : ceil_div(distance, stride), 0, count);
+    };
+    begin = steps(-start);
+    end = steps(size - start);
+  }
+};
+
+// A kernel for the weights' gradient gets the output's gradient as `weight`, and writes to `output` in the
+// weights' strides.
 template <typename T>
 struct Operands {
   const T* input;
   const T* weight;
   const T* bias;  // contiguous, or null
   T* output;
+  const T* prepared = nullptr;  // from the kernel's `prepare`, aligned like a vector
 };
 
 // The caller owns the threads. `split` divides [0, items) into at most `count` ranges of at least `grain`

@@ -110,6 +110,40 @@ CONVLAB_INLINE void store_first(T* target, Vec<T> value, int count) {
 #endif
 }
 
+// The integers that comparing two vectors gives.
+template <typename T>
+using Bits = decltype(Vec<T>{} < Vec<T>{});
+
+template <typename V>
+CONVLAB_INLINE V magnitude(V value) {
+  using Integers = decltype(value < value);
+  return reinterpret_cast<V>(reinterpret_cast<Integers>(value) & ~reinterpret_cast<Integers>(-V{}));
+}
+
+// Bit i says whether lane i of `a` is less than that of `b`.
+template <typename T>
+CONVLAB_INLINE uint32_t lanes_below(Vec<T> a, Vec<T> b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) {
+    return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
+  } else {
+    return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ);
+  }
+#elif defined(__AVX__)
+  if constexpr (sizeof(T) == 4) {
+    return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ));
+  } else {
+    return _mm256_movemask_pd(_mm256_cmp_pd(a, b, _CMP_LT_OQ));
+  }
+#else
+  const Bits<T> below = a < b;
+  uint32_t lanes = 0;
+  CONVLAB_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) lanes |= below[lane] & 1 << lane;
+  return lanes;
+#endif
+}
+
 // Stops the compiler from folding a load into each of its users, which would repeat the load.
 template <typename V>
 CONVLAB_INLINE void keep_in_register(V& value) {
@@ -156,6 +190,30 @@ template <int kFirst>
 struct Slide {
   static constexpr int source(int lane, int) { return lane + kFirst; }
 };
+
+// Lane i of the result is the sum of the lanes of rows[i], for a square of kLanes vectors, which is spoilt.
+template <typename T>
+CONVLAB_INLINE Vec<T> sum_each(Vec<T>* rows) {
+  CONVLAB_UNROLL
+  for (int stage = 1; stage <= __builtin_ctz(kLanes<T>); ++stage) {
+    CONVLAB_UNROLL
+    for (int i = 0; i < kLanes<T> / 2; ++i) {
+      if (i >= kLanes<T> >> stage) continue;
+      const Vec<T> a = rows[2 * i], b = rows[2 * i + 1];
+      rows[i] = shuffle<EverySecond<0>>(a, b) + shuffle<EverySecond<1>>(a, b);
+    }
+  }
+  return rows[0];
+}
+
+template <typename T>
+CONVLAB_INLINE T sum_lanes(Vec<T> value) {
+  CONVLAB_UNROLL
+  for (int stage = 0; stage < __builtin_ctz(kLanes<T>); ++stage) {
+    value = shuffle<EverySecond<0>>(value, value) + shuffle<EverySecond<1>>(value, value);
+  }
+  return value[0];
+}
 
 // Transposes a square of kLanes vectors in place.
 template <typename T>

@@ -10,18 +10,16 @@
 #include <random>
 #include <vector>
 
-#include "tuned/direct.h"
-#include "tuned/fft.h"
 #include "tuned/fingerprint.h"
 #include "tuned/gather.h"
+#include "tuned/kernels.h"
 #include "tuned/simd.h"
-#include "tuned/winograd.h"
 
 namespace convlab {
 namespace {
 
 std::mt19937_64 generator;
-char current_case[400];
+char current_case[600];
 
 int64_t between(int64_t low, int64_t high) { return low + generator() % (high - low + 1); }
 bool one_in(int odds) { return between(1, odds) == 1; }
@@ -36,9 +34,9 @@ void expect(bool holds, const char* property) {
 }
 
 // Splits the work as a pool would, but runs the parts backwards on this thread, so that a failure repeats.
-Threads some_threads() {
+Threads some_threads(int wanted = one_of({1, 2, 3, 8})) {
   static int count;
-  count = one_of({1, 2, 3, 8});
+  count = wanted;
   return {count, [](int64_t items, int64_t grain, Threads::Body body, void* context) {
             const int64_t size = std::max(grain, ceil_div(items, count));
             for (int64_t begin = (items - 1) / size * size; begin >= 0; begin -= size) {
@@ -47,48 +45,83 @@ Threads some_threads() {
           }};
 }
 
-Strides dense(int64_t c, int64_t h, int64_t w, bool channels_last) {
-  return channels_last ? Strides{h * w * c, 1, w * c, c} : Strides{c * h * w, h * w, w, 1};
+struct Shape {
+  int64_t n, c, d, h, w;
+};
+
+Strides dense(Shape s, bool channels_last) {
+  const int64_t plane = s.h * s.w, volume = s.d * plane;
+  return channels_last ? Strides{volume * s.c, 1, plane * s.c, s.w * s.c, s.c}
+                       : Strides{s.c * volume, volume, plane, s.w, 1};
 }
 
 // Mostly one of the two dense layouts; otherwise a slice of one, with gaps along some dimensions.
-Strides some_layout(int64_t c, int64_t h, int64_t w, bool channels_last) {
-  if (!one_in(4)) return dense(c, h, w, channels_last);
-  const int64_t step = between(1, 2);
-  Strides strides = dense(c + between(0, 2), h + between(0, 1), w * step + between(0, 3), one_in(2));
+Strides some_layout(Shape s, bool channels_last) {
+  if (!one_in(4)) return dense(s, channels_last);
+  const int64_t step = between(1, 3);
+  Strides strides =
+      dense({s.n, s.c + between(0, 2), s.d, s.h + between(0, 1), s.w * step + between(0, 3)}, one_in(2));
   strides.w *= step;
   return strides;
 }
 
-int64_t at(Strides s, int64_t n, int64_t c, int64_t h, int64_t w) {
-  return n * s.n + c * s.c + h * s.h + w * s.w;
+int64_t at(Strides s, Shape i) { return i.n * s.n + i.c * s.c + i.d * s.d + i.h * s.h + i.w * s.w; }
+int64_t extent(Strides s, Shape size) {
+  return 1 + at(s, {size.n - 1, size.c - 1, size.d - 1, size.h - 1, size.w - 1});
 }
 
+Shape input_shape(const Problem& p) { return {p.batch, p.in_channels, p.in_d, p.in_h, p.in_w}; }
+Shape weight_shape(const Problem& p) {
+  return {p.out_channels, p.group_inputs(), p.kernel_d, p.kernel_h, p.kernel_w};
+}
+Shape output_shape(const Problem& p) { return {p.batch, p.out_channels, p.out_d, p.out_h, p.out_w}; }
+
 // Chooses the padding, the input's size and the layouts, given the channels, the kernel and the output's
-// size.
+// size. The output is first cut down until the reference is quick.
 void complete(Problem& p) {
-  const auto fit = [](int64_t out, int64_t kernel, int64_t stride, int64_t dilation, int64_t& pad,
-                      int64_t& in) {
-    const int64_t reach = (kernel - 1) * dilation, padded = (out - 1) * stride + reach + 1;
-    pad = std::min(one_of({0, reach / 2, reach / 2, between(0, reach + 2)}), (padded - 1) / 2);
-    in = std::max<int64_t>(1, padded - 2 * pad - (pad > 0 && one_in(4))) + between(0, stride - 1);
+  const int64_t each = p.batch * p.out_d * p.out_channels * (p.group_inputs() * p.taps() + 20);
+  while (each * p.out_h * p.out_w > 1'000'000 && p.out_h * p.out_w > 1) {
+    int64_t& side = p.out_h > p.out_w ? p.out_h : p.out_w;
+    side = ceil_div(side, 2);
+  }
+  const auto fit = [](const Axis& axis, int64_t& pad, int64_t& in) {
+    const int64_t reach = axis.span(1) - 1, padded = axis.span(axis.outputs);
+    pad = std::min(one_of({0, reach / 2, reach / 2, between(-2, reach + 2)}), (padded - 1) / 2);
+    in = std::max<int64_t>(1, padded - 2 * pad - (pad > 0 && one_in(4))) + between(0, axis.stride - 1);
   };
-  fit(p.out_h, p.kernel_h, p.stride_h, p.dilation_h, p.pad_top, p.in_h);
-  fit(p.out_w, p.kernel_w, p.stride_w, p.dilation_w, p.pad_left, p.in_w);
+  if (p.kernel_d * p.out_d > 1) fit(p.depth(), p.pad_front, p.in_d);
+  fit(p.height(), p.pad_top, p.in_h);
+  fit(p.width(), p.pad_left, p.in_w);
   const bool channels_last = one_in(2);
-  p.input = some_layout(p.in_channels, p.in_h, p.in_w, channels_last);
-  p.weight = some_layout(p.group_inputs(), p.kernel_h, p.kernel_w, one_in(2));
-  p.output = dense(p.out_channels, p.out_h, p.out_w, channels_last);
+  p.input = some_layout(input_shape(p), channels_last);
+  p.weight = some_layout(weight_shape(p), one_in(2));
+  p.weight_group = p.group_outputs() * p.weight.n;
+  p.output = some_layout(output_shape(p), channels_last);
+  p.settings = {one_of({1, 2, 3, 8}), one_of({32 << 10, 1 << 20}), !one_in(3), 0, 0};
 }
 
 Problem with_channels(int64_t groups, int64_t group_inputs, int64_t group_outputs) {
   Problem p{};
-  p.batch = one_of({1, 1, 2});
+  p.batch = one_of({1, 1, 2, 3});
   p.groups = groups;
   p.in_channels = groups * group_inputs;
   p.out_channels = groups * group_outputs;
-  p.stride_h = p.stride_w = p.dilation_h = p.dilation_w = 1;
+  p.in_d = p.kernel_d = p.out_d = 1;
+  p.stride_d = p.stride_h = p.stride_w = p.dilation_d = p.dilation_h = p.dilation_w = 1;
   return p;
+}
+
+void choose_window(Problem& p, int64_t longest) {
+  p.kernel_w = one_of({1, 3, 3, 5, between(1, 7), between(1, longest)});
+  p.kernel_h = one_of({1, p.kernel_w, p.kernel_w, between(1, longest / 2)});
+  p.out_h = one_of({1, between(1, 9), between(1, 40)});
+  p.out_w = one_of({between(1, 16), between(1, 70), between(1, 300)});
+  if (one_in(3)) p.stride_h = p.stride_w = 2;
+  if (one_in(6)) p.stride_h = between(1, 4), p.stride_w = between(1, 4);
+  if (one_in(6)) p.dilation_h = between(1, 3), p.dilation_w = between(1, 3);
+  if (one_in(4))
+    p.kernel_d = between(1, 3), p.out_d = between(1, 3), p.stride_d = between(1, 2),
+    p.dilation_d = between(1, 2);
 }
 
 template <typename T>
@@ -98,107 +131,170 @@ std::vector<T> random_numbers(int64_t count) {
   return numbers;
 }
 
-// A problem with numbers in it, and perhaps one NaN or infinity in the input.
+// A problem with numbers in it. A rough input has stretches of zeros, of tiny numbers and of huge ones, and
+// perhaps a NaN or an infinity.
 template <typename T>
 class Trial {
  public:
-  Trial(const char* algorithm, const Problem& p)
+  Trial(const char* kernel, const Problem& p, bool rough)
       : p_(p),
-        input_(random_numbers<T>(1 + at(p.input, p.batch - 1, p.in_channels - 1, p.in_h - 1, p.in_w - 1))),
-        weight_(random_numbers<T>(
-            1 + at(p.weight, p.out_channels - 1, p.group_inputs() - 1, p.kernel_h - 1, p.kernel_w - 1))),
+        input_(random_numbers<T>(extent(p.input, input_shape(p)))),
+        weight_(random_numbers<T>(extent(p.weight, weight_shape(p)))),
         bias_(random_numbers<T>(one_in(2) ? p.out_channels : 0)),
-        output_(p.batch * p.out_channels * p.out_h * p.out_w, 1e30),
-        poisoned_(one_in(6)) {
-    if (poisoned_) {
-      input_[between(0, input_.size() - 1)] = one_in(2) ? NAN : INFINITY;
+        output_(random_numbers<T>(extent(p.output, output_shape(p)))) {
+    const int64_t size = input_.size();
+    for (int stretch = 0; rough && stretch < 3; ++stretch) {
+      const T scale = one_in(2) ? 0 : std::pow(10, between(-6, 6));
+      const int64_t first = between(0, size - 1),
+                    end = std::min(size, first + one_of({1, size / 10, size / 2}));
+      for (int64_t i = first; i < end; ++i) input_[i] *= scale;
     }
+    if (rough && one_in(3)) input_[between(0, size - 1)] = one_in(2) ? NAN : INFINITY;
+    // As an input gradient reads them.
+    if (one_in(4)) first_weight_ = (p.kernel_w - 1) * p.weight.w, p_.weight.w *= -1;
     int length =
-        std::snprintf(current_case, sizeof current_case, "%s, float%zu, Problem", algorithm, 8 * sizeof(T));
+        std::snprintf(current_case, sizeof current_case, "%s, float%zu, Problem", kernel, 8 * sizeof(T));
     int64_t fields[sizeof p / sizeof(int64_t)];
-    std::memcpy(fields, &p, sizeof p);
+    std::memcpy(fields, &p_, sizeof p);
     for (const long long field : fields) {
       length += std::snprintf(current_case + length, sizeof current_case - length, " %lld", field);
     }
   }
 
-  Operands<T> operands() {
-    return {input_.data(), weight_.data(), bias_.empty() ? nullptr : bias_.data(), output_.data()};
+  // `tolerance` is relative to the largest output. `local` demands the bound of each output's own window too.
+  void check_forward(const Kernel<T>& kernel, double tolerance, bool local) {
+    const Threads threads = some_threads(p_.settings.threads);
+    const bool prepares = kernel.prepare && one_in(2);
+    const Scratch<char> memory(prepares ? kernel.work(p_).prepared_bytes : 0);
+    T *prepared = prepares ? reinterpret_cast<T*>(memory.data()) : nullptr, *weight = &weight_[first_weight_];
+    if (prepares) kernel.prepare(p_, weight, prepared, threads);
+    std::vector<T> untouched = output_;
+    kernel.run(p_, {input_.data(), weight, bias_.empty() ? nullptr : bias_.data(), output_.data(), prepared},
+               threads);
+
+    double largest = 1, worst = 0;
+    for_each_output([&](Shape index) {
+      const double bias = bias_.empty() ? 0 : bias_[index.c], actual = output_[at(p_.output, index)];
+      double sum = bias, size = 0;
+      for_each_tap(index,
+                   [&](double x, int64_t tap) { sum += x * weight[tap], size += std::abs(x * weight[tap]); });
+      untouched[at(p_.output, index)] = output_[at(p_.output, index)] = 0;
+      expect(std::isfinite(actual) == std::isfinite(sum), "the same outputs are finite");
+      if (!std::isfinite(sum)) return;
+      const double error = std::abs(actual - sum);
+      expect(!local || error <= (size > 0) * kErrorAllowed * (size + std::abs(bias)),
+             "each output is within its bound");
+      largest = std::max({largest, std::abs(sum), size / 10});
+      worst = std::max(worst, error);
+    });
+    expect(worst <= (sizeof(T) == 4 ? tolerance : 1e-12) * largest, "the error is within the tolerance");
+    expect(output_ == untouched, "the gaps in the output are left alone");
   }
 
-  // A kernel may decline a poisoned input. One that accepts it must spoil exactly the windows that hold it.
-  void check(bool accepted, double tolerance) const {
-    if (!accepted) return expect(poisoned_, "a finite input is accepted");
-    double largest = 1, worst = 0;
-    for (int64_t i = 0; i < static_cast<int64_t>(output_.size()); ++i) {
-      const int64_t x = i % p_.out_w, y = i / p_.out_w % p_.out_h, plane = i / p_.out_w / p_.out_h;
-      const int64_t n = plane / p_.out_channels, o = plane % p_.out_channels;
-      const double expected = reference(n, o, y, x), actual = output_[at(p_.output, n, o, y, x)];
-      expect(std::isfinite(actual) == std::isfinite(expected), "the same outputs are finite");
-      if (!std::isfinite(expected)) continue;
-      largest = std::max(largest, std::abs(expected));
-      worst = std::max(worst, std::abs(actual - expected));
+  void check_weight_gradient(const Kernel<T>& kernel) {
+    std::vector<double> expected(weight_.begin(), weight_.end()), sizes(weight_.size());
+    for (const bool adds : {false, true}) {
+      for_each_output([&](Shape index) {
+        const double upstream = output_[at(p_.output, index)];
+        for_each_tap(index, [&](double x, int64_t tap) {
+          expected[first_weight_ + tap] = adds ? expected[first_weight_ + tap] + x * upstream : 0;
+          sizes[first_weight_ + tap] += std::abs(x * upstream) * adds;
+        });
+      });
     }
-    expect(worst <= (sizeof(T) == 4 ? tolerance : 1e-12) * largest, "the error is within the tolerance");
+    kernel.run(p_, {input_.data(), output_.data(), nullptr, &weight_[first_weight_]},
+               some_threads(p_.settings.threads));
+    for (size_t i = 0; i < weight_.size(); ++i) {
+      expect(std::abs(weight_[i] - expected[i]) <= 1e-5 * sizes[i], "each gradient is within the tolerance");
+    }
   }
 
  private:
-  // Only the kernels need guarding, and most of the time would go here.
-  __attribute__((no_sanitize("address", "undefined"))) double reference(int64_t n, int64_t o, int64_t y,
-                                                                        int64_t x) const {
-    const Problem& p = p_;
-    const int64_t inputs = p.group_inputs();
-    const T* group = input_.data() + at(p.input, n, o / p.group_outputs() * inputs, 0, 0);
-    const T* kernel = weight_.data() + o * p.weight.n;
-    double sum = bias_.empty() ? 0 : bias_[o];
-    for (int64_t i = 0; i < p.kernel_h; ++i) {
-      for (int64_t j = 0; j < p.kernel_w; ++j) {
-        const int64_t row = y * p.stride_h + i * p.dilation_h - p.pad_top;
-        const int64_t column = x * p.stride_w + j * p.dilation_w - p.pad_left;
-        if (row < 0 || row >= p.in_h || column < 0 || column >= p.in_w) continue;
-        const T *pixel = group + row * p.input.h + column * p.input.w,
-                *tap = kernel + i * p.weight.h + j * p.weight.w;
-        for (int64_t c = 0; c < inputs; ++c) sum += double{pixel[c * p.input.c]} * tap[c * p.weight.c];
-      }
+  template <typename Visit>
+  void for_each_output(const Visit& visit) const {
+    for (int64_t i = 0; i < p_.out_pixels() * p_.out_channels; ++i) {
+      const int64_t row = i / p_.out_w, plane = row / p_.out_h, map = plane / p_.out_d;
+      visit(Shape{map / p_.out_channels, map % p_.out_channels, plane % p_.out_d, row % p_.out_h,
+                  i % p_.out_w});
     }
-    return sum;
+  }
+
+  // Calls visit(input, offset of the weight) on an output's window, where the padding holds zeros.
+  template <typename Visit>
+  void for_each_tap(Shape out, const Visit& visit) const {
+    const Problem& p = p_;
+    const int64_t inputs = p.group_inputs(), first = out.c / p.group_outputs() * inputs,
+                  filter = p.filter(out.c);
+    const T* const numbers = input_.data();
+    for (int64_t tap = 0, taps = p.taps(); tap < taps; ++tap) {
+      const int64_t kx = tap % p.kernel_w, ky = tap / p.kernel_w % p.kernel_h,
+                    kz = tap / p.kernel_w / p.kernel_h;
+      const int64_t z = out.d * p.stride_d + kz * p.dilation_d - p.pad_front;
+      const int64_t y = out.h * p.stride_h + ky * p.dilation_h - p.pad_top;
+      const int64_t x = out.w * p.stride_w + kx * p.dilation_w - p.pad_left;
+      const bool inside = z >= 0 && z < p.in_d && y >= 0 && y < p.in_h && x >= 0 && x < p.in_w;
+      const int64_t pixel = at(p.input, {out.n, first, z, y, x}),
+                    weight = filter + at(p.weight, {0, 0, kz, ky, kx});
+      for (int64_t c = 0; c < inputs; ++c)
+        visit(inside ? numbers[pixel + c * p.input.c] : 0, weight + c * p.weight.c);
+    }
   }
 
   Problem p_;
   std::vector<T> input_, weight_, bias_, output_;
-  bool poisoned_;
+  int64_t first_weight_ = 0;
 };
 
-// Halves the larger side of the output until the reference is quick.
-void limit_work(Problem& p) {
-  const int64_t each = p.batch * p.out_channels * (p.group_inputs() * p.kernel_h * p.kernel_w + 20);
-  while (each * p.out_h * p.out_w > 2'000'000 && p.out_h * p.out_w > 1) {
-    int64_t& side = p.out_h > p.out_w ? p.out_h : p.out_w;
-    side = ceil_div(side, 2);
-  }
+Problem narrow_problem() {
+  Problem p = one_in(2) ? with_channels(one_of({1, 3, 16, between(1, 70)}), 1, one_of({1, 1, 1, 2}))
+                        : with_channels(one_of({1, 1, 2}), between(1, 5), between(1, 9));
+  choose_window(p, 33);
+  complete(p);
+  return p;
+}
+
+Problem wide_problem() {
+  const auto channels = [] { return one_of({between(1, 5), 16, 32, between(1, 80)}); };
+  const int64_t groups = one_of({1, 1, 1, 2}), inputs = channels();
+  Problem p = with_channels(groups, inputs, channels());
+  choose_window(p, 8);
+  complete(p);
+  return p;
 }
 
 template <typename T>
-void test_direct() {
-  Problem p = one_in(2) ? with_channels(one_of({1, 3, 16, between(1, 70)}), 1, one_of({1, 1, 1, 2}))
-                        : with_channels(one_of({1, 1, 2}), between(1, 5), between(1, 9));
-  p.kernel_w = one_of({1, 3, 3, 5, 7, between(1, 33)});
-  p.kernel_h = one_of({1, p.kernel_w, p.kernel_w, between(1, 12)});
-  p.out_h = one_of({1, between(1, 9), between(1, 40)});
-  p.out_w = one_of({between(1, 16), between(1, 70), between(1, 300)});
-  if (one_in(3)) p.stride_h = p.stride_w = 2;
-  if (one_in(6)) p.stride_h = between(1, 4), p.stride_w = between(1, 4);
-  if (one_in(6)) p.dilation_h = between(1, 3), p.dilation_w = between(1, 3);
-  limit_work(p);
-  complete(p);
-  Trial<T> trial("direct", p);
-  direct_conv(p, trial.operands(), some_threads());
-  trial.check(true, 1e-5);
+Problem problem_for(const Kernel<T>& kernel, Problem (*draw)()) {
+  Problem p = draw();
+  while (kernel.work(p).items == 0) p = draw();
+  return p;
 }
 
-int64_t some_length(int64_t unit, int64_t least) {
+template <typename T>
+void test_direct(const char* name, const Kernel<T>& kernel, Problem (*draw)()) {
+  Trial<T>(name, problem_for(kernel, draw), one_in(3)).check_forward(kernel, 1e-5, true);
+}
+
+template <typename T>
+void test_narrow() {
+  test_direct("streaming", streaming_kernel<T>(), narrow_problem);
+  test_direct("pixelwise", pixelwise_kernel<T>(), narrow_problem);
+  test_direct("channelwise", channelwise_kernel<T>(), narrow_problem);
+}
+
+void test_dense() { test_direct("dense", dense_kernel(), one_in(4) ? narrow_problem : wide_problem); }
+
+void test_weight_gradients() {
+  const auto test = [](const char* name, const Kernel<float>& kernel, Problem (*draw)()) {
+    Trial<float>(name, problem_for(kernel, draw), false).check_weight_gradient(kernel);
+  };
+  test("dense gradient", dense_gradient_kernel(), wide_problem);
+  test("pixelwise gradient", pixelwise_gradient_kernel(), narrow_problem);
+  test("channelwise gradient", channelwise_gradient_kernel(), narrow_problem);
+}
+
+int64_t some_length(int64_t unit, int64_t span) {
   int64_t length = unit * one_of({1, 1, 2, 3, 4, 9});
-  while (length < least) length *= 2;
+  while (length < span + span / 4) length *= 2;
   return length;
 }
 
@@ -212,35 +308,17 @@ void test_fft() {
   p.out_h = signal ? one_of({1, 1, 3}) : between(1, 90);
   p.out_w = between(1, signal ? 3000 : 90);
   if (one_in(5)) p.dilation_h = between(1, 3), p.dilation_w = between(1, 3);
-  limit_work(p);
   complete(p);
-  constexpr int kWidth = kLanes<T>;
-  const int64_t height = (p.kernel_h - 1) * p.dilation_h + 1, width = (p.kernel_w - 1) * p.dilation_w + 1;
-  const FftTile tile =
-      signal ? FftTile{1, some_length(2 * kWidth * kWidth, width + width / 4)}
-             : FftTile{some_length(2 * kWidth, height + height / 4), some_length(kWidth, width + width / 4)};
-  Trial<T> trial("fft", p);
-  const bool prepared = one_in(2);
-  Scratch<T> spectra(prepared * p.out_channels * p.group_inputs() * tile.height * tile.width);
-  if (prepared) fft_prepare(p, tile, trial.operands().weight, spectra.data(), some_threads());
-  trial.check(fft_conv<T>(p, tile, trial.operands(), prepared ? spectra.data() : nullptr, some_threads()),
-              1e-4);
+  p.settings.tile_height = signal ? 1 : some_length(2 * kLanes<T>, p.height().span(1));
+  p.settings.tile_width = some_length(signal ? 2 * kLanes<T> * kLanes<T> : kLanes<T>, p.width().span(1));
+  Trial<T>("fft", p, p.settings.guarded && one_in(2))
+      .check_forward(fft_kernel<T>(), 1e-4, p.settings.guarded);
 }
 
 void test_winograd() {
-  const auto channels = [] { return one_of({between(1, 5), 16, 32, between(1, 80)}); };
-  const int64_t inputs = channels();
-  Problem p = with_channels(1, inputs, channels());
-  p.kernel_h = p.kernel_w = 3;
-  p.out_h = between(1, 24);
-  p.out_w = between(1, 140);
-  limit_work(p);
-  complete(p);
-  Trial<float> trial("winograd", p);
-  const bool prepared = one_in(2);
-  Scratch<float> weights(prepared * winograd_prepared_size(p));
-  if (prepared) winograd_prepare(p, trial.operands().weight, weights.data(), some_threads());
-  trial.check(winograd_conv(p, trial.operands(), prepared ? weights.data() : nullptr, some_threads()), 1e-4);
+  const Problem p = problem_for(winograd_kernel(), wide_problem);
+  Trial<float>("winograd", p, p.settings.guarded && one_in(2))
+      .check_forward(winograd_kernel(), 1e-4, p.settings.guarded);
 }
 
 std::vector<char> random_bytes(int64_t count) {
@@ -290,8 +368,9 @@ int main(int argc, char** argv) {
   generator.seed(std::atoi(argv[1]));
   const int cases = std::atoi(argv[2]);
   for (int i = 0; i < cases; ++i) {
-    for (const auto test : {test_direct<float>, test_direct<double>, test_fft<float>, test_fft<double>,
-                            test_winograd, test_gather<int32_t>, test_gather<int64_t>, test_fingerprint}) {
+    for (const auto test : {test_narrow<float>, test_narrow<double>, test_dense, test_weight_gradients,
+                            test_fft<float>, test_fft<double>, test_winograd, test_winograd,
+                            test_gather<int32_t>, test_gather<int64_t>, test_fingerprint}) {
       test();
     }
   }

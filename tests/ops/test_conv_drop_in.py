@@ -1,4 +1,4 @@
-"""conv1d and conv2d behave like torch's in everything around the arithmetic."""
+"""The convolutions behave like torch's in everything around the arithmetic."""
 
 import subprocess
 import sys
@@ -85,7 +85,7 @@ def test_an_empty_batch(tensors, algorithm):
 def test_a_forced_algorithm_that_cannot_do_the_call_says_so(tensors):
     input, weight = tensors
     with pytest.raises(ValueError, match="3x3"):
-        convlab.conv2d(input, weight, algorithm="winograd")
+        convlab.conv2d(input, weight[..., :1], algorithm="winograd")
     with pytest.raises(ValueError, match="float32 or float64"):
         convlab.conv2d(input.bfloat16(), weight.bfloat16(), algorithm="direct")
     with pytest.raises(ValueError, match="not one of"):
@@ -240,16 +240,10 @@ def test_eager_use_does_not_import_the_compiler():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize(
-    ("shape", "weight_shape", "groups", "expected"),
-    [
-        ((1, 1, 600, 600), (1, 1, 3, 3), 1, "direct"),
-        ((1, 1, 600, 600), (1, 1, 99, 99), 1, "fft"),
-        ((1, 80, 30, 30), (80, 1, 5, 5), 80, "direct"),
-        ((4, 96, 40, 40), (96, 96, 3, 3), 1, "winograd"),
-        ((1, 200, 40, 40), (200, 200, 1, 1), 1, "torch"),
-        ((1, 1, 100000), (1, 1, 5000), 1, "fft"),
-    ],
-)
-def test_the_choice_where_it_is_clear(shape, weight_shape, groups, expected):
-    assert chosen_algorithm(torch.empty(shape), torch.empty(weight_shape), groups=groups) == expected
+@pytest.mark.parametrize("shape", [(2, 2, 70, 90), (1, 2, 5, 5)])
+def test_it_can_stand_in_for_torchs_function(shape, monkeypatch):
+    layer, input = torch.nn.Conv2d(2, 2, 5), torch.randn(shape)
+    expected = layer(input)
+    monkeypatch.setattr(F, "conv2d", convlab.conv2d)
+    assert_close(layer(input), expected, **CLOSE)
+    assert_close(layer.bfloat16()(input.bfloat16()).float(), expected, rtol=0, atol=0.1)

@@ -19,6 +19,7 @@ def header(tmp_path, monkeypatch):
     )
     (sources / "answer.h").write_text("constexpr int kAnswer = 1;\n")
     monkeypatch.setattr(library, "CSRC", sources.parent)
+    monkeypatch.setitem(library.PARTS, "main", library.Part("float", ("tuned/*.cpp",)))
     monkeypatch.setenv("CONVLAB_CACHE", str(tmp_path / "cache"))
     return sources / "answer.h"
 

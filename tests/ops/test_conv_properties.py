@@ -1,13 +1,19 @@
 """Every algorithm agrees with float64 torch over seeded random shapes, arguments and layouts."""
 
+import os
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conv_cases import functions, in_float64, in_order, random_call, relative_error
 
 import convlab
+from convlab.ops.arguments import FORMS, gradient_tasks, read_task
+from convlab.ops.kernels import KERNELS
+from convlab.ops.plan import make_plan
 
+SEED = os.environ.get("CONVLAB_TEST_SEED", "1")
 TOLERANCE = {"direct": 1e-5, "fft": 1e-4, "winograd": 1e-4, "auto": 1e-4}
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -21,69 +27,52 @@ def threads(request):
     torch.set_num_threads(before)
 
 
-def random_tensor(rng, shape, dtype):
-    """Contiguous, channels-last, transposed, or a view whose gaps hold NaN to expose stray reads."""
-    layout = rng.choice(["contiguous"] * 4 + ["channels-last"] * 3 + ["transposed", "cropped", "stepped"])
-    values = torch.randn(shape, dtype=dtype)
-    if layout == "channels-last":
-        return values.movedim(1, -1).contiguous().movedim(-1, 1)
-    if layout == "transposed":
-        return values.mT.contiguous().mT
-    if layout == "contiguous":
-        return values
-    step = 2 if layout == "stepped" else 1
-    whole = torch.full([step * size + 2 for size in shape], torch.nan, dtype=dtype)
-    return whole[tuple(slice(1, 1 + step * size, step) for size in shape)].copy_(values)
+def describe(tensors, options):
+    return [(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors[:2]], options
 
 
-def random_call(rng, algorithm):
-    dims = 2 if algorithm == "winograd" else rng.choice([1, 2, 2, 2])
-    groups = 1 if algorithm == "winograd" else rng.choice([1, 1, 2, 3, 16, 19])
-    inputs, outputs = rng.choice([(1, 1), (1, 1), (1, 1), (1, 2), (3, 2), (5, 1)])
-    kernel = [rng.choice([1, 2, 3, 3, 5, 7, rng.randint(1, 19)]) for _ in range(dims)]
-    plain = algorithm == "winograd" or rng.random() < 0.5
-    stride = [1 if plain or algorithm == "fft" else rng.choice([1, 2, 2, 3]) for _ in range(dims)]
-    dilation = [1 if plain else rng.choice([1, 1, 2, 3]) for _ in range(dims)]
-    if algorithm == "winograd":
-        kernel, inputs, outputs = [3, 3], rng.randint(1, 40), rng.randint(1, 40)
-    pads = [rng.choice([0, taps // 2, rng.randint(0, 10)]) for taps in kernel]
-    padding = rng.choice([pads, tuple(pads), "same" if max(stride) == 1 else pads])
-    extra = [rng.randint(0, rng.choice([3, 30])) for _ in range(dims)]
-    if groups * inputs < 10 and rng.random() < 0.5:
-        extra[-1] = rng.randint(30, 300 if dims == 2 else 6000)
-    size = [
-        max(1, spacing * (taps - 1) + 1 - 2 * pad) + more
-        for taps, spacing, pad, more in zip(kernel, dilation, pads, extra, strict=True)
-    ]
-    dtype = torch.float32 if algorithm == "winograd" else rng.choice([torch.float32] * 2 + [torch.float64])
-    input = random_tensor(rng, [rng.randint(1, 2), groups * inputs, *size], dtype)
-    weight = random_tensor(rng, [groups * outputs, inputs, *kernel], dtype)
-    bias = rng.choice([None, torch.randn(2 * groups * outputs, dtype=dtype)[::2]])
-    return input[0] if rng.random() < 0.1 else input, weight, bias, stride, padding, dilation, groups
-
-
-def relative_error(result, reference):
-    return ((result - reference).abs().max() / reference.abs().max().clamp(min=1e-30)).item()
-
-
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("transposed", [False, True], ids=["ordinary", "transposed"])
 @pytest.mark.parametrize("algorithm", TOLERANCE)
-def test_values_shape_and_layout_match_torch(algorithm, seed):
-    rng = random.Random(f"{algorithm} {seed} {torch.get_num_threads()}")
-    for _ in range(60 if algorithm == "direct" else 20):
-        input, weight, bias, *arguments = random_call(rng, algorithm)
-        ours, theirs = (convlab.conv2d, F.conv2d) if weight.dim() == 4 else (convlab.conv1d, F.conv1d)
-        call = (input.shape, input.stride(), weight.shape, weight.stride(), input.dtype, arguments)
+def test_values_shape_and_layout_match_torch(algorithm, transposed):
+    rng = random.Random(f"{algorithm} {SEED} {torch.get_num_threads()}")
+    for _ in range(150 if algorithm == "direct" else 60):
+        tensors, options = random_call(rng, algorithm, transposed)
+        ours, theirs = functions(tensors[1], transposed)
+        call, dtype = describe(tensors, options), tensors[0].dtype
 
-        result = ours(input, weight, bias, *arguments, algorithm=algorithm)
+        result = ours(*tensors, **options, algorithm=algorithm)
 
-        exact = theirs(input.double(), weight.double(), None if bias is None else bias.double(), *arguments)
-        assert (result.shape, result.dtype) == (exact.shape, input.dtype), call
-        tolerance = TOLERANCE[algorithm] if input.dtype == torch.float32 else 1e-12
-        assert relative_error(result, exact) <= tolerance, call
+        exact = theirs(*in_float64(tensors), **options)
+        assert (result.shape, result.dtype) == (exact.shape, dtype), call
+        assert relative_error(result, exact) <= (TOLERANCE[algorithm] if dtype == torch.float32 else 1e-12), (
+            call
+        )
         # Torch's float32 path is no reference here: oneDNN can crash when the padding exceeds the kernel.
-        if input.dtype == torch.float64:
+        if dtype == torch.float64:
             assert result.is_contiguous() == exact.is_contiguous(), call
+
+
+@pytest.mark.parametrize("transposed", [False, True], ids=["ordinary", "transposed"])
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+def test_each_kernels_gradients_match_torch(kernel, transposed):
+    rng = random.Random(f"{kernel.name} {SEED} {torch.get_num_threads()}")
+    taken = 0
+    while taken < 12:
+        (input, weight, _), options = random_call(rng, rng.choice([kernel.algorithm, "fft"]), transposed)
+        if input.dim() < weight.dim() or options["padding"] == "same":
+            continue
+        leaves = [leaf.requires_grad_() for leaf in in_float64((input, weight))]
+        output = functions(weight, transposed)[1](*leaves, **options)
+        task = read_task(FORMS[weight.dim() - 2, transposed], input, weight, in_order(options))
+        upstream = torch.empty_strided(task.shape, task.strides, dtype=input.dtype).normal_()
+        known = [(upstream, weight), (upstream, input) if transposed else (input, upstream)]
+        for index, part in enumerate(gradient_tasks(task, input, weight)):
+            plan = make_plan(part, kernel.name)
+            if plan.steps:
+                taken += 1
+                (exact,) = torch.autograd.grad(output, leaves[index], upstream.double(), retain_graph=True)
+                error = relative_error(plan.run(*known[index]), exact)
+                assert error <= TOLERANCE[kernel.algorithm], (index, describe((input, weight), options))
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)

@@ -9,18 +9,23 @@ import pytest
 import torch
 from torch import nn
 
-from convlab import optimize
+from convlab import conv2d, optimize
+from convlab.ops.kernels import Setup
 
 # One layer for each kind of prepared weights, and some with none.
 LAYERS = {
     "winograd": (lambda: nn.Conv2d(64, 64, 3, padding=1), (2, 64, 28, 28)),
     "fft": (lambda: nn.Conv2d(1, 1, 41, padding="same"), (1, 1, 150, 150)),
     "fft 1-D": (lambda: nn.Conv1d(2, 2, 700, groups=2), (1, 2, 9000)),
-    "onednn": (lambda: nn.Conv2d(32, 64, 3, stride=2, padding=1), (2, 32, 28, 28)),
-    "onednn, grouped": (lambda: nn.Conv2d(64, 96, (3, 2), (2, 1), (0, 2), (1, 2), 2), (2, 64, 20, 20)),
+    "strided": (lambda: nn.Conv2d(32, 64, 3, stride=2, padding=1), (2, 32, 28, 28)),
+    "strided, grouped": (lambda: nn.Conv2d(64, 96, (3, 2), (2, 1), (0, 2), (1, 2), 2), (2, 64, 20, 20)),
     "pointwise": (lambda: nn.Conv2d(128, 64, 1), (1, 128, 20, 20)),
     "depthwise": (lambda: nn.Conv2d(24, 24, 5, padding=2, groups=24, bias=False), (1, 24, 20, 20)),
     "reflecting": (lambda: nn.Conv2d(32, 32, 3, padding=(1, 2), padding_mode="reflect"), (1, 32, 28, 28)),
+    "transposed": (lambda: nn.ConvTranspose2d(64, 48, 4, 2, 1), (1, 64, 20, 20)),
+    "transposed 1-D": (lambda: nn.ConvTranspose1d(64, 32, 3, 4, output_padding=1), (1, 64, 300)),
+    "transposed 3-D": (lambda: nn.ConvTranspose3d(16, 16, 2, 2), (1, 16, 8, 9, 10)),
+    "volume": (lambda: nn.Conv3d(16, 16, 3, padding=1), (1, 16, 8, 12, 16)),
     "unbatched": (lambda: nn.Conv1d(4, 6, 3, dilation=2, padding=2, padding_mode="circular"), (4, 50)),
 }
 
@@ -81,7 +86,7 @@ def test_same_results_as_the_input_changes_size(name, channels_last):
 
 
 @pytest.mark.parametrize("edit", EDITS)
-@pytest.mark.parametrize("name", ["winograd", "fft", "onednn"])
+@pytest.mark.parametrize("name", ["winograd", "fft", "strided", "transposed"])
 def test_prepared_weights_are_never_stale(name, edit):
     plain, input = layer_and_input(name)
     optimized = optimize(copy.deepcopy(plain))
@@ -93,11 +98,8 @@ def test_prepared_weights_are_never_stale(name, edit):
 
 @pytest.mark.parametrize("name", ["winograd", "fft 1-D"])
 def test_weights_are_prepared_once(name, monkeypatch):
-    from convlab.ops import fft, winograd
-
-    kernel = winograd if name == "winograd" else fft
-    calls, prepare = [], kernel.prepare
-    monkeypatch.setattr(kernel, "prepare", lambda *given: calls.append(prepare(*given)) or calls[-1])
+    calls, prepare = [], Setup.prepare
+    monkeypatch.setattr(Setup, "prepare", lambda *given: calls.append(prepare(*given)) or calls[-1])
     layer, input = layer_and_input(name)
     optimize(layer)
     with torch.no_grad():
@@ -136,6 +138,35 @@ def test_the_model_keeps_its_parameters_keys_and_hooks():
     assert type(model[1][1]) is Subclass
 
 
+def test_it_says_what_it_converted_and_what_it_left(capsys):
+    normalised = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 2, 3))
+    optimize(nn.Sequential(nn.Conv3d(1, 1, 1), nn.ConvTranspose2d(1, 1, 1), nn.Conv3d(1, 1, 1), normalised))
+    assert "converted 2 Conv3d, 1 ConvTranspose2d, and left 1 parametrised (3)" in capsys.readouterr().err
+    optimize(nn.ReLU())
+    assert "no convolution layers" in capsys.readouterr().err
+    optimize(nn.Conv1d(1, 1, 1), verbose=False)
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "fft", "winograd", "torch"])
+def test_an_algorithm_serves_the_layers_that_it_can_do(algorithm):
+    plain = nn.Sequential(nn.Conv2d(16, 16, 3), nn.Conv2d(16, 16, 1, stride=2))
+    optimized, input = optimize(copy.deepcopy(plain), algorithm=algorithm), torch.randn(1, 16, 20, 20)
+    assert_same_inference(optimized, plain, input)
+    with torch.no_grad():
+        forced = conv2d(input, plain[0].weight, plain[0].bias, algorithm=algorithm)
+    assert torch.equal(saved_and_loaded(optimized)[0](input), forced)
+    with pytest.raises(ValueError, match="not one of"):
+        optimize(plain, algorithm="fastest")
+
+
+def test_a_transposed_layer_takes_an_output_size():
+    plain, input = layer_and_input("transposed")
+    assert_near(
+        optimize(copy.deepcopy(plain))(input, output_size=(41, 40)), plain(input, output_size=(41, 40))
+    )
+
+
 def saved_and_loaded(layer):
     file = io.BytesIO()
     torch.save(layer, file)
@@ -143,7 +174,7 @@ def saved_and_loaded(layer):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
-@pytest.mark.parametrize("name", ["winograd", "onednn"])
+@pytest.mark.parametrize("name", ["winograd", "strided"])
 def test_copies_are_independent_and_carry_no_prepared_weights(name, duplicate):
     plain, input = layer_and_input(name)
     optimized = optimize(copy.deepcopy(plain))
@@ -155,7 +186,7 @@ def test_copies_are_independent_and_carry_no_prepared_weights(name, duplicate):
     assert_same_inference(twin, plain, input)
 
 
-@pytest.mark.parametrize("name", ["winograd", "fft 1-D", "onednn"])
+@pytest.mark.parametrize("name", ["winograd", "fft 1-D", "strided"])
 def test_other_dtypes_autocast_and_devices(name):
     plain, input = layer_and_input(name)
     optimized = optimize(copy.deepcopy(plain))
@@ -178,7 +209,7 @@ def test_a_bad_value_spoils_only_its_windows(name, poison):
         assert torch.equal(optimize(copy.deepcopy(plain))(input).isfinite(), plain(input).isfinite())
 
 
-@pytest.mark.parametrize("name", ["winograd", "onednn"])
+@pytest.mark.parametrize("name", ["winograd", "strided"])
 def test_several_python_threads(name):
     plain, input = layer_and_input(name)
     optimized = optimize(copy.deepcopy(plain))

@@ -1,8 +1,17 @@
-// The entry point of gather_rows.
+// The kernels that only the main part has, the hash that guards prepared weights, and gather_rows.
 #include "bindings/torch_threads.h"
+#include "tuned/fingerprint.h"
 #include "tuned/gather.h"
+#include "tuned/kernels.h"
 
 namespace convlab {
+
+CONVLAB_EXPORT const Kernel<float> convlab_dense = dense_kernel();
+CONVLAB_EXPORT const Kernel<float> convlab_winograd = winograd_kernel();
+
+CONVLAB_EXPORT int convlab_fingerprint(const char* data, int64_t bytes, uint64_t* result) {
+  return guarded([&] { *result = fingerprint(data, bytes, torch_threads()); });
+}
 
 // Sets `bad` to the position of the first id out of range, or to -1.
 CONVLAB_EXPORT int convlab_gather(const char* data, int64_t rows, int64_t row_bytes, int64_t row_pitch,
