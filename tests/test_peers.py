@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from support import FIXTURE, QUICK, ROOT, plan_for, run_of, synthetic_run, write_config
 
+from convlab import stats
 from convlab.config.types import enabled
 from convlab.config.workload import Workload
 from convlab.convolution import conv_data
@@ -154,6 +155,22 @@ def test_every_peer_computes_the_same_convolution():
     assert {row["variant_id"] for row in rows} >= variants.LABELS.keys() - {"onednn-prepared"}
 
 
+def test_the_peers_heed_the_hold_to_avx2():
+    config = load_config([], {"timing": QUICK["timing"]}, local=False)
+    setting = plan_for(config).setting
+    if reason := avx2.why_not(setting.host.architecture, setting.host.features):
+        pytest.skip(reason)
+    workload = Workload(input=(1, 16, 20, 20), weight=(16, 16, 5, 5))
+    group = cases.shape_group(setting, cases.AVX2, "family", "shape", workload, 1)
+    chosen = [c for c in group.cases if c.id in ("torch", "openvino", "opencv") and not c.refusal]
+    group = replace(group, cases=tuple(replace(case, race=None) for case in chosen))
+    with Harness(config.timing, config.budget, 0, modules_of([group]), 2) as harness:
+        rows = {row["variant_id"]: row for row in harness.measure(group).cases}
+    assert [row["reason"] for row in rows.values() if row["status"] != "ok"] == []
+    assert json.loads(rows["torch"]["parameters"])["capability"] == "AVX2"
+    assert "openvino" not in rows or "avx2" in json.loads(rows["openvino"]["parameters"])["kernels"][0]
+
+
 def context_with(threads=2, **notes):
     return Context(threads, 0, None, None, 10**9, screening=False, notes=notes)
 
@@ -247,8 +264,6 @@ def test_a_target_is_met_only_if_every_peer_ran():
 
 
 def test_the_interval_of_a_geometric_mean_holds_the_truth():
-    from convlab import stats
-
     generator, spreads = np.random.default_rng(0), (0.01, 0.05, 0.3)
     means = [
         targets.geometric_mean([stats.mean_interval(generator.normal(0, s, 3)).exp() for s in spreads])
