@@ -22,8 +22,9 @@ from convlab.experiments import load_config, open_run
 from convlab.experiments.peers import avx2, cases, figures, targets, variants
 from convlab.measure.harness import Harness
 from convlab.measure.model import Context, modules_of
-from convlab.ops.library import build_library
 from convlab.stats import Interval
+from convlab.toolchain.build import artifact_path, run_build
+from convlab.toolchain.own_builds import tuned_for
 
 FIRST_CONFIGS = ROOT / "tests/fixtures/first-configs"
 AVX512 = {"architecture": "x86_64", "features": ["avx2", "avx512f"]}
@@ -132,20 +133,22 @@ def test_every_look_up_gets_as_many_samples_as_ours():
         assert {case.id for case in group.cases if case.malloc == "fixed"} == set(cases.KEPT_HEAP.values())
 
 
-def test_every_peer_computes_the_same_convolution():
-    for part in ("main", "gradients"):
-        build_library(part)
+def test_every_peer_computes_the_same_convolution(tmp_path):
     config = load_config([], {"timing": QUICK["timing"]}, local=False)
-    setting, groups = plan_for(config).setting, []
+    setting, groups, build = plan_for(config).setting, [], tuned_for("float32", gradients=True)
+    record, cache = run_build(build, setting.host, tmp_path, 300), artifact_path(build, tmp_path)
+    libraries = set(cache.rglob("*"))
     for name, keys in KINDS.items():
         workload = Workload(**keys, bias=True)
         group = cases.shape_group(setting, cases.NATIVE, "family", name, workload, 1)
         im2col = [library_cases(workload)[GEMM]] if name in ("grouped", "signal") else []
-        groups.append(replace(group, cases=(*group.cases, *im2col), twin=False))
+        built = (case.built(record, cache) if case.build else case for case in group.cases)
+        groups.append(replace(group, cases=(*built, *im2col), twin=False))
     with Harness(
         config.timing.model_copy(update={"rounds": 1}), config.budget, 0, modules_of(groups), 2
     ) as harness:
         rows = harness.measure(*groups).cases
+    assert set(cache.rglob("*")) == libraries  # no worker compiled
     unchecked = [row for row in rows if row["error"] is None or row["status"] in ("wrong", "failed")]
     assert [
         (row["group"], row["variant"], row["reason"])

@@ -4,6 +4,7 @@ Arrays have a workload's `input_shape`, `weight_shape` or `output_shape`. Each p
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -13,16 +14,17 @@ from convlab.config.workload import Sizes, Workload
 MOST_TAPS_SUMMED = 27
 
 
-def _every(counts: Sizes, steps: Sizes, starts: Sizes | None = None) -> tuple[slice, ...]:
+def _every(counts: Sizes, steps: Sizes, starts: Sizes | None = None) -> tuple[Any, ...]:
+    """The index of evenly spaced values along the last axes."""
     axes = zip(starts or (0,) * len(counts), counts, steps, strict=True)
-    return tuple(slice(start, start + (count - 1) * step + 1, step) for start, count, step in axes)
+    return (..., *(slice(start, start + (count - 1) * step + 1, step) for start, count, step in axes))
 
 
 def _spaced(array: np.ndarray, steps: Sizes) -> np.ndarray:
     """With zeros between its values, along the last axes."""
     outer, counts = array.shape[: -len(steps)], array.shape[-len(steps) :]
     spread = np.zeros((*outer, *((count - 1) * step + 1 for count, step in zip(counts, steps, strict=True))))
-    spread[..., *_every(counts, steps)] = array
+    spread[_every(counts, steps)] = array
     return spread
 
 
@@ -35,7 +37,7 @@ def _correlate(
     if math.prod(kernel) <= MOST_TAPS_SUMMED:
         for tap in np.ndindex(kernel):
             starts = tuple(index * gap for index, gap in zip(tap, dilations, strict=True))
-            pixels = signal[..., *_every(positions, strides, starts)].reshape(batch, groups, channels, -1)
+            pixels = signal[_every(positions, strides, starts)].reshape(batch, groups, channels, -1)
             taps = np.ascontiguousarray(weight[..., *tap])
             output += (taps * pixels if channels == 1 else taps @ pixels).reshape(output.shape)
         return output
@@ -44,7 +46,7 @@ def _correlate(
     for index in range(filters):
         response = scipy.fft.rfftn(_spaced(weight[:, index], dilations), size).conj()
         whole = scipy.fft.irfftn(np.einsum("bgc...,gc...->bg...", spectra, response), size)
-        output[:, :, index] = whole[..., *_every(positions, strides)]
+        output[:, :, index] = whole[_every(positions, strides)]
     return output
 
 
@@ -72,9 +74,10 @@ def _spread(at_positions: np.ndarray, weight: np.ndarray, w: Workload) -> np.nda
     spaced = _spaced(_split(at_positions, 1, w.groups), w.strides)
     room = [(r - 1, size - n) for r, size, n in zip(w.reach, w.padded, spaced.shape[3:], strict=True)]
     flipped = np.flip(_split(weight, 0, w.groups).swapaxes(1, 2), tuple(range(3, spaced.ndim)))
-    whole = _correlate(np.pad(spaced, [(0, 0)] * 3 + room), flipped, (1,) * len(room), w.dilations, w.padded)
-    inside = (slice(before, size - after) for size, (before, after) in zip(w.padded, w.margins, strict=True))
-    return _joined(whole[..., *inside], 1)
+    steps = (1,) * len(room)
+    whole = _correlate(np.pad(spaced, [(0, 0)] * 3 + room), flipped, steps, w.dilations, w.padded)
+    inside = tuple(size - sum(margins) for size, margins in zip(w.padded, w.margins, strict=True))
+    return _joined(whole[_every(inside, steps, tuple(before for before, _ in w.margins))], 1)
 
 
 def _weight_gradient(under: np.ndarray, at_positions: np.ndarray, w: Workload) -> np.ndarray:

@@ -55,6 +55,10 @@ def _least_size(workload: Workload) -> list[int]:
     return [max(size + margin, reach) for size, margin, reach in axes][-workload.dimensions :]
 
 
+def _every(steps: Sizes) -> tuple[Any, ...]:
+    return (..., *(slice(None, None, step) for step in steps))
+
+
 def _call(
     workload: Workload, given: tuple[Any, ...], core: Callable[[Tensor, Tensor, Sizes], Tensor]
 ) -> Callable[[], Tensor]:
@@ -62,9 +66,7 @@ def _call(
     (input, weight, bias), reach, window = given, workload.reach, []
     for size, extent, (before, after) in zip(input.shape[2:], reach, workload.margins, strict=True):
         window += [extent - 1 - before, size + after]
-    gaps, steps = (
-        (..., *(slice(None, None, n) for n in ns)) for ns in (workload.dilations, workload.strides)
-    )
+    gaps, steps = _every(workload.dilations), _every(workload.strides)
     is_dilated, is_strided = max(workload.dilations) > 1, max(workload.strides) > 1
     offsets = None if bias is None else bias.view(-1, *[1] * len(reach))
 

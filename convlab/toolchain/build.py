@@ -27,7 +27,8 @@ _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_F
 _TUNED = """import sys
 from convlab.errors import UserError
 from convlab.ops.library import build_library
-try: print(*map(build_library, sys.argv[1:]), sep="\n")
+try:
+    for library in [build_library(part) for part in sys.argv[1:]]: print(library)
 except UserError as error: sys.exit(str(error))
 """
 
