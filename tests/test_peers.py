@@ -129,8 +129,11 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
 def test_every_look_up_gets_as_many_samples_as_ours():
     [job] = [job for job in plan_for(load_config(local=False)).jobs(["peers"]) if job.name == "peers-gather"]
     for group in job.groups:
-        assert {case.least_samples for case in group.cases} == {cases.GATHER_SAMPLES}
-        assert {case.id for case in group.cases if case.malloc == "fixed"} == set(cases.KEPT_HEAP.values())
+        [samples] = {case.least_samples for case in group.cases}
+        assert samples >= load_config(local=False).timing.samples  # or a quick case would take more
+    assert {case.id for case in job.groups[0].cases if case.malloc == "fixed"} == set(
+        cases.KEPT_HEAP.values()
+    )
 
 
 def test_every_peer_computes_the_same_convolution(tmp_path):

@@ -1,5 +1,6 @@
 """The jobs: one for each family of shapes and instruction set, and one for the gather."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from convlab.config.types import enabled
@@ -13,14 +14,15 @@ from convlab.files import fingerprint, slug
 from convlab.measure.model import Case, Group
 from convlab.measure.setting import Setting
 
-NATIVE, AVX2 = "shape", "avx2"  # each starts the ids of its groups
+NATIVE, AVX2, GATHER, TAILS = "shape", "avx2", "gather", "tails"  # each starts the ids of its groups
 # The look-ups that race a second time with malloc keeping freed memory, as gather_rows keeps its own.
 KEPT_HEAP = {gather.SELECT: gather.KEPT_HEAP, "take": "take-kept-heap"}
-GATHER_SAMPLES = 8  # a round, for every case however slow
+TAIL_SAMPLES = 16  # a round: p99 needs many
 LABELS = {
     NATIVE: "{}",
     AVX2: "{}, AVX2",
-    "gather": "gather, width {}",
+    GATHER: "gather, width {}",
+    TAILS: "gather's slowest calls, width {}",
     **variants.LABELS,
     **gather.WAY_LABELS,
     **{kept: f"{gather.WAY_LABELS[way]}, malloc keeps memory" for way, kept in KEPT_HEAP.items()},
@@ -55,17 +57,21 @@ def shape_group(
     return replace(group, twin=kind == NATIVE)  # one noise floor for each shape is enough
 
 
-def _gather_group(setting: Setting, table: Table, width: int, threads: int) -> Group:
-    cases = gather.ways()
-    cases += [replace(c, id=KEPT_HEAP[c.id], malloc="fixed") for c in cases if c.id in KEPT_HEAP]
-    group = gather.table_group(setting, "peers", f"gather:{width}", table, width, cases)
-
-    def entered(case: Case) -> Case:
-        race = case.malloc if case.id in (*gather.ALLOCATING, *KEPT_HEAP.values()) else None
-        samples = max(GATHER_SAMPLES, setting.config.timing.samples)
-        return replace(case, threads=threads, least_samples=samples, race=race, essential=not race)
-
-    return replace(group, baseline=gather.OURS, cases=tuple(map(entered, group.cases)))
+def _gather_groups(setting: Setting, table: Table, width: int, threads: int) -> Iterator[Group]:
+    """The race, and our spread against a copy's. Within each, every case gets as many samples a round."""
+    ways = {case.id: case for case in gather.ways()}
+    steady = [ways[gather.OURS], ways.pop(gather.COPY)]
+    racing = [*ways.values(), *(replace(ways[way], id=id, malloc="fixed") for way, id in KEPT_HEAP.items())]
+    usual = setting.config.timing.samples
+    for kind, cases, samples in ((GATHER, racing, usual), (TAILS, steady, max(usual, TAIL_SAMPLES))):
+        group = gather.table_group(setting, "peers", f"{kind}:{width}", table, width, cases)
+        entered = []
+        for case in group.cases:
+            race = case.malloc if case.id in (*gather.ALLOCATING, *KEPT_HEAP.values()) else None
+            entered.append(
+                replace(case, threads=threads, least_samples=samples, race=race, essential=not race)
+            )
+        yield replace(group, baseline=gather.OURS, cases=tuple(entered), twin=kind == GATHER)
 
 
 def _job_name(kind: str, family: str) -> str:
@@ -88,8 +94,9 @@ def jobs(section: PeersSection, setting: Setting) -> dict[str, list[Group]]:
     }
     if table := section.gather:
         found["peers-gather"] = [
-            _gather_group(setting, table, width, count)
+            group
             for width in sorted(set(table.widths))
             for count in counts
+            for group in _gather_groups(setting, table, width, count)
         ]
     return found

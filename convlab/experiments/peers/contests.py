@@ -8,7 +8,7 @@ from functools import cached_property
 from convlab.analysis.run import Run, TimedCase, TimedGroup
 from convlab.convolution.cases import OURS, TORCH
 from convlab.experiments.gather import cases as gather
-from convlab.experiments.peers.cases import KEPT_HEAP, NATIVE
+from convlab.experiments.peers.cases import GATHER, KEPT_HEAP, NATIVE, TAILS
 from convlab.experiments.peers.variants import LABELS, LAYOUTS, ONE_SHOT, OPENVINO, PREPARED
 from convlab.stats import Interval
 
@@ -113,7 +113,7 @@ def against_torch(run: Run) -> list[Contest]:
 def _by_width(run: Run, name: str, ours: str, peers: Collection[str]) -> list[Contest]:
     return [
         _contest(name, f"width {group.parameters['width']}", group, threads, [ours], peers)
-        for group, threads in _places(run, "gather")
+        for group, threads in (*_places(run, GATHER), *_places(run, TAILS))
         if any(map(group.has, peers))
     ]
 
