@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "tuned/fft_fallback.h"
 #include "tuned/fft_guard.h"
 #include "tuned/fft_transform.h"
 #include "tuned/kernels.h"
@@ -12,8 +13,12 @@
 namespace convlab {
 namespace {
 
+using fft::Fallback;
 using fft::Filter;
+using fft::Largest;
 using fft::Point;
+using fft::Range;
+using fft::Region;
 
 // Kernel spectra made in one go when they were not prepared.
 constexpr int64_t kSpectraBytes = 8 << 20;
@@ -21,45 +26,12 @@ constexpr int64_t kPointsPerThread = 1 << 9;
 // A tile of this size is worth sharing among threads that would otherwise wait.
 constexpr int64_t kSharedTileBytes = 256 << 10;
 
-struct Range {
-  int64_t begin, end;
-};
-
 // Spectra and filters, from some output channel on.
 template <typename T>
 struct Kernels {
   Point<T>* spectra;
   Filter<T>* filters;
 };
-
-// The outputs of one tile, for some output channels of one group.
-struct Region {
-  int64_t image, group, y, x, height, width;
-  Range channels;
-};
-
-template <typename T>
-void convolve_directly(const Problem& p, const Operands<T>& operands, const Region& r,
-                       const Threads& threads) {
-  Problem part = p;
-  part.batch = part.groups = 1;
-  part.in_channels = p.group_inputs(), part.out_channels = r.channels.end - r.channels.begin;
-  part.out_h = r.height, part.out_w = r.width, part.stride_h = part.stride_w = 1;
-  part.pad_top -= r.y, part.pad_left -= r.x;
-  part.settings.threads = threads.count;
-  Kernel<T> kernel = pixelwise_kernel<T>();
-  if constexpr (std::is_same_v<T, float>) {
-    const Work dense = dense_kernel().work(part);
-    if (dense.cycles() + dense.preparation < kernel.work(part).cycles()) kernel = dense_kernel();
-  }
-  const Strides& out = p.output;
-  kernel.run(part,
-             {operands.input + r.image * p.input.n + r.group * p.group_inputs() * p.input.c,
-              operands.weight + p.filter(r.channels.begin),
-              operands.bias ? operands.bias + r.channels.begin : nullptr,
-              operands.output + r.image * out.n + r.channels.begin * out.c + r.y * out.h + r.x * out.w},
-             threads);
-}
 
 // One channel of a tensor.
 template <typename T>
@@ -103,7 +75,8 @@ class Convolution {
   }
 
   // `kernels` start at the first of these output channels.
-  void run(const Operands<T>& operands, Range outputs, Kernels<T> kernels, const Threads& threads) const {
+  void run(const Operands<T>& operands, Range outputs, Kernels<T> kernels, Fallback<T>& fallback,
+           const Threads& threads) const {
     const int64_t first_group = outputs.begin / p_.group_outputs();
     const int64_t groups = ceil_div(outputs.end, p_.group_outputs()) - first_group;
     const int64_t tiles = p_.batch * tiles_h_ * tiles_w_;
@@ -112,7 +85,7 @@ class Convolution {
         std::min(std::max<int64_t>(threads.count / (groups * tiles), 1), p_.group_outputs());
     distribute(groups * tiles * shares, threads, [&](int64_t begin, int64_t end, const Threads& team) {
       Scratch<Point<T>> work(points_ * (one_to_one() ? 1 : 1 + p_.group_inputs()));
-      for (int64_t task = begin; task < end; ++task) {
+      for (int64_t task = begin; task < end && !fallback.takes_all(); ++task) {
         const int64_t group = first_group + task / shares / tiles, share = task % shares,
                       tile = task / shares % tiles;
         const int64_t first = std::max(outputs.begin, group * p_.group_outputs());
@@ -126,16 +99,17 @@ class Convolution {
                       std::min(valid_w_, p_.out_w - x),
                       {first + count * share / shares, first + count * (share + 1) / shares}};
         const int64_t skipped = region.channels.begin - outputs.begin;
+        fallback.count_done(region);
         region.channels.begin +=
             run_tile(operands, region,
                      {kernels.spectra + skipped * p_.group_inputs() * points_, kernels.filters + skipped},
                      work.data(), team);
-        if (region.channels.begin < region.channels.end) convolve_directly(p_, operands, region, team);
+        if (region.channels.begin < region.channels.end) fallback.refuse(region);
       }
     });
   }
 
-  void prepare_and_run(const Operands<T>& operands, const Threads& threads) const {
+  void prepare_and_run(const Operands<T>& operands, Fallback<T>& fallback, const Threads& threads) const {
     const int64_t channel_points = p_.group_inputs() * points_;
     // Whole groups to each thread keep a kernel's spectrum in that thread's cache from first use to last.
     const bool by_group = p_.groups % threads.count == 0 || p_.groups >= 8 * threads.count;
@@ -145,10 +119,10 @@ class Convolution {
     threads.parallel_for(p_.out_channels / unit, 1, [&](int64_t begin, int64_t end) {
       const Scratch<Point<T>> spectra(chunk * channel_points);
       const Scratch<Filter<T>> filters(chunk);
-      for (int64_t first = begin * unit; first < end * unit; first += chunk) {
+      for (int64_t first = begin * unit; first < end * unit && !fallback.takes_all(); first += chunk) {
         const Range outputs{first, std::min(first + chunk, end * unit)};
         prepare(operands.weight, outputs, {spectra.data(), filters.data()}, by_group ? alone : threads);
-        run(operands, outputs, {spectra.data(), filters.data()}, by_group ? alone : threads);
+        run(operands, outputs, {spectra.data(), filters.data()}, fallback, by_group ? alone : threads);
       }
     });
   }
@@ -187,15 +161,22 @@ class Convolution {
     for (int64_t i = std::max(range.begin, half); i < range.end; ++i) visit(tile[i - half].im, i);
   }
 
-  // Rows half a tile apart share their points, so the same thread reads both.
-  void read_tile(Plane<const T> plane, int64_t top, int64_t left, Point<T>* tile, const Threads& team) const {
-    team.parallel_for(points_, 1, [&](int64_t begin, int64_t end) {
-      read_vectors(plane, top, left, tile, {begin, end});
-      read_vectors(plane, top, left, tile, {points_ + begin, points_ + end});
-    });
+  static void raise(std::atomic<T>& largest, T value) {
+    for (T seen = largest; seen < value && !largest.compare_exchange_weak(seen, value);) continue;
   }
 
-  void read_vectors(Plane<const T> plane, int64_t top, int64_t left, Point<T>* tile, Range part) const {
+  // Returns the largest magnitude. Rows half a tile apart share their points, so the same thread reads both.
+  T read_tile(Plane<const T> plane, int64_t top, int64_t left, Point<T>* tile, const Threads& team) const {
+    std::atomic<T> largest{0};
+    team.parallel_for(points_, 1, [&](int64_t begin, int64_t end) {
+      for (const int64_t half : {int64_t{0}, points_}) {
+        raise(largest, read_vectors(plane, top, left, tile, {half + begin, half + end}));
+      }
+    });
+    return largest;
+  }
+
+  T read_vectors(Plane<const T> plane, int64_t top, int64_t left, Point<T>* tile, Range part) const {
     const int64_t vectors = tile_.width / kWidth;
     // The vectors that lie wholly inside the plane, and those that touch it.
     const auto clamp = [&](int64_t vector) { return std::clamp<int64_t>(vector, 0, vectors); };
@@ -204,6 +185,7 @@ class Convolution {
     if (plane.column_step != 1 || whole.end < whole.begin) whole = {touching.begin, touching.begin};
 
     const auto clear = [](Vec<T>& vector, int64_t) { vector = Vec<T>{}; };
+    Largest<T> largest;
     for (int64_t r = part.begin / vectors; r * vectors < part.end; ++r) {
       const auto fill = [&](Range range, const auto& visit) {
         const int64_t first = r * vectors;
@@ -218,16 +200,19 @@ class Convolution {
       const T* row = plane.data + (top + r) * plane.row_step;
       const int64_t ahead =
           (top + r + kRowsAhead < plane.height ? kRowsAhead * plane.row_step : kColumnsAhead) + left;
-      fill(whole, [row, left, ahead](Vec<T>& vector, int64_t i) {
+      fill(whole, [row, left, ahead, &largest](Vec<T>& vector, int64_t i) {
         prefetch<Use::kRead>(row, ahead + i * kWidth);
-        vector = load(row + (left + i * kWidth));
+        largest.add(vector = load(row + (left + i * kWidth)));
       });
       if (whole.end - whole.begin == vectors) continue;
       for (const Range edge : {Range{0, touching.begin}, Range{touching.end, vectors}}) fill(edge, clear);
       for (const Range edge : {Range{touching.begin, whole.begin}, Range{whole.end, touching.end}}) {
-        fill(edge, [&](Vec<T>& vector, int64_t i) { vector = read_edge(plane, row, left + i * kWidth); });
+        fill(edge, [&](Vec<T>& vector, int64_t i) {
+          largest.add(vector = read_edge(plane, row, left + i * kWidth));
+        });
       }
     }
+    return largest.value();
   }
 
   // The vector at column x of a row, which may reach into the padding or have gaps in memory.
@@ -241,7 +226,8 @@ class Convolution {
 
   void read_kernel(const T* weight, Point<T>* tile, const Threads& team) const {
     if (p_.dilation_h == 1 && p_.dilation_w == 1) {
-      return read_tile({weight, p_.kernel_h, p_.kernel_w, p_.weight.h, p_.weight.w}, 0, 0, tile, team);
+      read_tile({weight, p_.kernel_h, p_.kernel_w, p_.weight.h, p_.weight.w}, 0, 0, tile, team);
+      return;
     }
     std::fill_n(tile, points_, Point<T>{});
     for (int64_t y = 0; y < p_.kernel_h; ++y) {
@@ -255,14 +241,12 @@ class Convolution {
   }
 
   T largest_in(const Point<T>* tile, const Threads& team) const {
-    if (!p_.settings.guarded) return 0;
     std::atomic<T> result{0};
     team.parallel_for(points_, 1, [&](int64_t begin, int64_t end) {
-      fft::Largest<T> largest;
+      Largest<T> largest;
       for (const Point<T>* point = tile + begin; point != tile + end; ++point)
         largest.add(point->re), largest.add(point->im);
-      const T own = largest.value();
-      for (T seen = result; seen < own && !result.compare_exchange_weak(seen, own);) continue;
+      raise(result, largest.value());
     });
     return result;
   }
@@ -292,7 +276,9 @@ class Convolution {
       const int64_t allowed = count * (kWidth + p_.group_inputs() * p_.taps() / 16);
       int64_t terms = 0;
       for (const Doubt* doubt = doubts.data(); doubt != last; ++doubt) {
-        for (uint32_t lanes = doubt->lanes; lanes; lanes &= lanes - 1, terms += 8) {
+        uint32_t lanes =
+            doubt->lanes & windows.unsettled(region.y + doubt->row, region.x + doubt->column, least);
+        for (; lanes; lanes &= lanes - 1, terms += 8) {
           if (terms > allowed) return void(settled = false);
           const int64_t x = doubt->column + __builtin_ctz(lanes);
           if (T sum;
@@ -348,10 +334,10 @@ class Convolution {
     T largest_input = 0;
     for (int64_t c = 0; c < inputs; ++c) {
       Point<T>* target = one_to_one() ? tile : spectra + c * points_;
-      read_tile({group + c * p_.input.c, p_.in_h, p_.in_w, p_.input.h, p_.input.w}, r.y - p_.pad_top,
-                r.x - p_.pad_left, target, team);
-      largest_input = std::max(largest_input, largest_in(target, team));
-      if (std::isinf(largest_input)) return 0;
+      const Plane<const T> plane{group + c * p_.input.c, p_.in_h, p_.in_w, p_.input.h, p_.input.w};
+      largest_input =
+          std::max(largest_input, read_tile(plane, r.y - p_.pad_top, r.x - p_.pad_left, target, team));
+      if (p_.settings.guarded && std::isinf(largest_input)) return 0;
       if (!one_to_one()) transform_.forward(target, team);
     }
     for (int64_t done = 0; done < count; ++done) {
@@ -362,7 +348,7 @@ class Convolution {
         transform_.filter_spectra(spectra, spectrum, inputs, tile, team);
       }
       const int64_t o = r.channels.begin + done;
-      const Filter<T>& filter = kernels.filters[done];
+      const Filter<T> filter = p_.settings.guarded ? kernels.filters[done] : Filter<T>{};
       const T least = p_.settings.guarded
                           ? fft::least_sum(largest_input, filter, largest_in(tile, team) * output_scale())
                           : 0;
@@ -412,7 +398,7 @@ Work count_work(const Problem& p) {
   // Making the twiddle factors comes first.
   work.steps = transforms * (600 + 14 * height) + 60 * (height > 1 ? height + width : points / 4);
   work.spills = (transforms + tiles * kernels) * points * misses;
-  work.checks = p.settings.guarded ? 2 * transforms * points + 0.2 * outputs : 0;
+  work.checks = p.settings.guarded ? 2 * tiles * p.out_channels * points + 0.2 * outputs : 0;
   // Spectra are made a chunk of output channels at a time, and the input is transformed anew for each chunk.
   const double chunks =
       std::min<double>(std::ceil(kernels / p.groups * tile_bytes / kSpectraBytes), p.group_outputs());
@@ -435,9 +421,14 @@ void prepare(const Problem& p, const T* weight, T* prepared, const Threads& thre
 template <typename T>
 void convolve(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Convolution<T> convolution(p);
-  if (!operands.prepared) return convolution.prepare_and_run(operands, threads);
-  convolution.run(operands, {0, p.out_channels},
-                  convolution.kernels_in(const_cast<T*>(operands.prepared), p.out_channels), threads);
+  Fallback<T> fallback(p, operands);
+  if (T* prepared = const_cast<T*>(operands.prepared)) {
+    convolution.run(operands, {0, p.out_channels}, convolution.kernels_in(prepared, p.out_channels), fallback,
+                    threads);
+  } else {
+    convolution.prepare_and_run(operands, fallback, threads);
+  }
+  fallback.finish(threads);
 }
 
 }  // namespace

@@ -32,9 +32,13 @@ class Largest {
   }
 
   T value() const {
-    int best = 0;
-    for (int lane = 1; lane < kLanes<T>; ++lane) best = bits_[lane] > bits_[best] ? lane : best;
-    const T largest = reinterpret_cast<Vec<T>>(bits_)[best];
+    Bits<T> bits = bits_;
+    CONVLAB_UNROLL
+    for (int stage = 0; stage < __builtin_ctz(kLanes<T>); ++stage) {
+      const Bits<T> even = shuffle<EverySecond<0>>(bits, bits), odd = shuffle<EverySecond<1>>(bits, bits);
+      bits = even > odd ? even : odd;
+    }
+    const T largest = reinterpret_cast<Vec<T>>(bits)[0];
     return std::isnan(largest) ? std::numeric_limits<T>::infinity() : largest;
   }
 
@@ -76,11 +80,11 @@ Filter<T> measure_filter(const Problem& p, const T* weight) {
 }
 
 // The least sum of |input x weight| that makes a tile's error harmless. The error comes from rounding the
-// input's spectrum, which the filter then amplifies, and from rounding the result. The tests search for
-// worse.
+// input's spectrum, which the filter then amplifies, and from rounding the result. The most that spikes,
+// tones, constants and noise have given is 12 roundings.
 template <typename T>
 T least_sum(T largest_input, const Filter<T>& filter, T largest_output) {
-  constexpr T kRoundings = 5, kUnit = std::numeric_limits<T>::epsilon() / 2;
+  constexpr T kRoundings = 16, kUnit = std::numeric_limits<T>::epsilon() / 2;
   return kRoundings * kUnit / T{kErrorAllowed} * (largest_input * filter.norm + largest_output);
 }
 
@@ -90,6 +94,17 @@ struct Windows {
   const Problem& p;
   const T *input, *weight;  // the first channel of the group, and the filter
   const Filter<T>& filter;
+  int64_t first_row = filter.row * p.dilation_h - p.pad_top,
+          first_column = filter.column * p.dilation_w - p.pad_left;
+  T heavy = weight[filter.channel * p.weight.c + filter.row * p.weight.h + filter.column * p.weight.w];
+
+  // Of the vector of outputs from (y, x) on, those that the heavy tap's term alone does not settle.
+  CONVLAB_INLINE uint32_t unsettled(int64_t y, int64_t x, T least) const {
+    const int64_t row = y + first_row, column = x + first_column;
+    if (p.input.w != 1 || row < 0 || row >= p.in_h || column < 0 || column + kLanes<T> > p.in_w) return ~0u;
+    const Vec<T> terms = load(input + filter.channel * p.input.c + row * p.input.h + column) * heavy;
+    return lanes_below<T>(magnitude(terms), broadcast(least));
+  }
 
   // Whether the terms of output (y, x) reach `least`. If not, `sum` is that output. Counts the terms.
   bool reaches(int64_t y, int64_t x, T least, T& sum, int64_t& terms) const {
