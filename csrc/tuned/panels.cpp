@@ -31,7 +31,7 @@ void multiply_tile(const Product& product) {
         weight[v] = *weights++;
         keep_in_register(weight[v]);
       }
-      prefetch<Use::kReadLater>(fetched++, 0);
+      if (kVectors > 1) prefetch<Use::kReadLater>(fetched++, 0);  // one vector leaves no load to spare
       CONVLAB_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Vector value = broadcast(rows[r][i]);

@@ -130,7 +130,7 @@ Work Layout::work() const {
   work.checks = p.settings.guarded ? guard_cycles(p) : 0;
   work.preparation = packed.packing_cycles() + 4.0 * size + 4.0 * packed.size();
   work.prepared_bytes = (1.0 + filters_size + size) * kVectorBytes;
-  work.scratch_bytes = 1.0 * round_up(block_tiles(), 2) * tile_bytes() + 16.0 * p.width().span(p.out_w) +
+  work.scratch_bytes = 1.0 * round_up(block_tiles(), 2) * tile_bytes() + 20.0 * p.width().span(p.out_w) +
                        (1.0 * packed.size() * kVectorBytes + 8.0 * p.in_pixels()) / p.settings.threads;
   return work;
 }

@@ -7,15 +7,16 @@
 
 #include "tuned/copy_row.h"
 #include "tuned/kernels.h"
+#include "tuned/prefetch.h"
 
 namespace convlab::winograd {
 namespace {
 
 // The level, as a share of a filter's mean |w|. Few weights fall short of it.
 constexpr float kLevel = 1.0f / 12;
-// The error, in units of rounding of |tile| |w|, by the number of transformed axes. The tests search for
-// worse.
-constexpr float kRoundings[] = {0, 8, 32};
+// The error, in roundings of |tile| |w|, by the number of transformed axes. Spikes and noise have given up to
+// 13 and 27. Many identical channels give more, but then few weights are anywhere near as small as the level.
+constexpr float kRoundings[] = {0, 20, 40};
 // A pixel that is not zero counts for at least this much, as its squares may have underflowed.
 constexpr float kLeastSquares = 1e-30f;
 constexpr int64_t kRunPixels = 512, kCyclesPerThread = 10'000;
@@ -27,19 +28,29 @@ struct Maps {
 
 // Neighbouring channels are summed in vectors, and then across the lanes for kWidth pixels at once.
 void measure_interleaved(const float* source, int64_t channels, int64_t step, int64_t count, Maps maps) {
+  constexpr int kAtOnce = 4;
   for (int64_t first = 0; first < count; first += kWidth) {
     Vector magnitudes[kWidth], squares[kWidth];
-    const int pixels = lanes_from(first, count);
-    for (int i = 0; i < kWidth; ++i) {
-      Vector sum{}, square{};
-      const auto add = [&](Vector value) { sum += magnitude(value), square += value * value; };
-      if (i < pixels) {
-        const float* pixel = source + (first + i) * step;
-        int64_t c = 0;
-        for (; c + kWidth <= channels; c += kWidth) add(load(pixel + c));
-        if (c < channels) add(load_first(pixel + c, channels - c));
+    CONVLAB_UNROLL
+    for (int i = 0; i < kWidth; i += kAtOnce) {
+      const float* pixels[kAtOnce];
+      const auto add = [&](const auto& read) {
+        CONVLAB_UNROLL
+        for (int j = 0; j < kAtOnce; ++j) {
+          const Vector value = read(pixels[j]);
+          magnitudes[i + j] += magnitude(value), squares[i + j] += value * value;
+        }
+      };
+      CONVLAB_UNROLL
+      for (int j = 0; j < kAtOnce; ++j) {
+        pixels[j] = source + std::min(first + i + j, count - 1) * step;
+        prefetch<Use::kRead>(pixels[j], 2 * kWidth * step);
+        const Vector value = load_first(pixels[j], lanes_from(0, channels));
+        magnitudes[i + j] = magnitude(value), squares[i + j] = value * value;
       }
-      magnitudes[i] = sum, squares[i] = square;
+      int64_t c = kWidth;
+      for (; c + kWidth <= channels; c += kWidth) add([&](const float* pixel) { return load(pixel + c); });
+      if (c < channels) add([&](const float* pixel) { return load_first(pixel + c, channels - c); });
     }
     store(maps.magnitudes + first, sum_each<float>(magnitudes));
     store(maps.squares + first, sum_each<float>(squares));
@@ -214,18 +225,17 @@ class Judge {
       const int64_t y = top + i * t_.y.spacing;
       sources_.clear();
       add_sources(plane, y * p_.stride_h - p_.pad_top, p_.dilation_h, p_.kernel_h);
-      sum_windows(maps_.magnitudes, magnitudes_);
-      sum_windows(maps_.squares, squares_);
+      sum_windows();
       for (int64_t x = 0; x < p_.out_w; x += kWidth) {
         const Vector sum = load(magnitudes_ + x), limit = load(limits_ + x);
         const uint32_t safe = lanes_below<float>(window_factor_ * load(squares_ + x) + limit, sum * sum) |
                               lanes_below<float>(limit, Vector{});
         for (uint32_t rest = ~safe & ((1u << lanes_from(x, p_.out_w)) - 1); rest; rest &= rest - 1) {
           const int64_t at = x + __builtin_ctz(rest);
-          const float bound = std::sqrt(limits_[at] / 3), small = 0.3f * squares_[at] / magnitudes_[at];
           // Failures come in crowds, and a crowd is not worth the time.
           const bool tries = magnitudes_[at] > 0 && (failures_ < 8 || ++failures_ % 16 == 0);
-          if (tries && second_chance_.passes(plane, y, at, bound, small)) {
+          if (tries && second_chance_.passes(plane, y, at, std::sqrt(limits_[at] / 3),
+                                             0.3f * squares_[at] / magnitudes_[at])) {
             failures_ = 0;
             continue;
           }
@@ -249,36 +259,58 @@ class Judge {
     }
   }
 
-  // Adds up the source rows in the padded line.
-  void sum_sources(const float* map) {
-    for (int64_t x = inside_.begin; x < inside_.end; x += kWidth) {
-      const int lanes = lanes_from(x, inside_.end);
-      Vector sum{};
-      for (const int64_t row : sources_) sum += load_first(map + row + x - p_.pad_left, lanes);
-      store(line_ + x, sum);
-    }
+  // Adds up the source rows of both maps in the padded lines.
+  void sum_sources() {
+    const Maps maps{maps_.magnitudes - p_.pad_left, maps_.squares - p_.pad_left}, lines = lines_;
+    const int64_t *const first = sources_.data(), *const last = first + sources_.size(), end = inside_.end;
+    const auto sum = [&](int64_t x, const auto& read) {
+      Vector magnitudes{}, squares{};
+      for (const int64_t* row = first; row != last; ++row) {
+        magnitudes += read(maps.magnitudes + *row + x), squares += read(maps.squares + *row + x);
+      }
+      store(lines.magnitudes + x, magnitudes), store(lines.squares + x, squares);
+    };
+    int64_t x = inside_.begin;
+    for (; x + kWidth <= end; x += kWidth) sum(x, [](const float* source) { return load(source); });
+    if (x < end) sum(x, [&](const float* source) { return load_first(source, end - x); });
   }
 
-  void sum_windows(const float* map, float* target) {
-    sum_sources(map);
-    for (int64_t x = 0; x <= (p_.out_w - 1) * p_.stride_w; x += kWidth) {
-      Vector sum{};
-      for (int64_t tap = 0; tap < p_.kernel_w; ++tap) sum += load(line_ + x + tap * p_.dilation_w);
-      store(target + x, sum);
+  void sum_windows() {
+    sum_sources();
+    const Maps lines = lines_, windows{magnitudes_, squares_};
+    const int64_t last = (p_.out_w - 1) * p_.stride_w, span = p_.width().span(1), dilation = p_.dilation_w;
+    for (int64_t x = 0; x <= last; x += kWidth) {
+      Vector magnitudes{}, squares{};
+      for (int64_t at = x; at < x + span; at += dilation) {
+        magnitudes += load(lines.magnitudes + at), squares += load(lines.squares + at);
+      }
+      store(windows.magnitudes + x, magnitudes), store(windows.squares + x, squares);
     }
-    if (p_.stride_w > 1) copy_row(target, p_.stride_w, p_.out_w, target);
+    for (float* sums : {magnitudes_, squares_}) {
+      if (p_.stride_w > 1) copy_row(sums, p_.stride_w, p_.out_w, sums);
+    }
   }
 
   // A tile of zeros is exact, and gets a negative limit.
   void set_limits() {
-    sum_sources(maps_.squares);
-    const int64_t spacing = t_.x.spacing, outputs = t_.x.outputs;
-    for (int64_t start = 0; start < std::min(spacing, p_.out_w); ++start) {
-      for (int64_t left = start; left < p_.out_w; left += outputs * spacing) {
-        float squares = 0;
-        for (const int64_t column : tile_columns_) squares += line_[left * p_.stride_w + column];
-        const float limit = squares == 0 && std::isfinite(tile_factor_) ? -1 : tile_factor_ * squares;
-        for (int64_t i = 0; i < outputs; ++i) limits_[left + i * spacing] = limit;
+    sum_sources();
+    // Summing at every column, in vectors, is quicker than at each tile's first alone.
+    const int64_t spacing = t_.x.spacing, outputs = t_.x.outputs, stride = p_.stride_w, width = p_.out_w;
+    const float factor = tile_factor_, exact = std::isfinite(factor) ? -1 : factor;
+    for (int64_t x = 0; x <= (width - 1) * stride; x += kWidth) {
+      Vector squares{};
+      for (const int64_t column : tile_columns_) squares += load(lines_.squares + x + column);
+      store(squares_ + x, squares == 0 ? broadcast(exact) : factor * squares);
+    }
+    for (int64_t start = 0; start < std::min(spacing, width); ++start) {
+      for (int64_t left = start; left < width; left += outputs * spacing) {
+        const float limit = squares_[left * stride];
+        if (spacing == 1) {
+          store(limits_ + left, broadcast(limit));
+          limits_[left + outputs - 1] = limit;  // a tile may be one wider than a vector
+        } else {
+          for (int64_t i = 0; i < outputs; ++i) limits_[left + i * spacing] = limit;
+        }
       }
     }
   }
@@ -289,11 +321,14 @@ class Judge {
   SecondChance second_chance_;
   int64_t failures_ = 0;  // of the second chance, in a row
   float window_factor_, tile_factor_;
-  const int64_t reach_ = p_.width().span(p_.out_w) + t_.x.points * t_.x.step, length_ = reach_ + 2 * kWidth;
+  const int64_t reach_ = p_.width().span(p_.out_w) + t_.x.points * t_.x.step;
+  const int64_t length_ = round_up(reach_, kWidth) + 2 * kWidth;
   const Span inside_{-p_.pad_left, 1, p_.in_w, reach_};
-  std::vector<float> buffer_ = std::vector<float>(4 * length_);
-  float *const line_ = buffer_.data(), *const magnitudes_ = line_ + length_,
-               *const squares_ = magnitudes_ + length_, *const limits_ = squares_ + length_;
+  std::vector<Vector> buffer_ = std::vector<Vector>(5 * length_ / kWidth);
+  const Maps lines_{numbers(buffer_.data()), numbers(buffer_.data()) + length_};
+  // For each output of a row.
+  float *const magnitudes_ = lines_.squares + length_, *const squares_ = magnitudes_ + length_,
+               *const limits_ = squares_ + length_;
   std::vector<int64_t> sources_, tile_columns_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "tuned/lanes.h"
 #include "tuned/prefetch.h"
+#include "tuned/problem.h"
 
 namespace convlab::winograd {
 
@@ -28,19 +29,20 @@ struct TileProduct {
 
 template <int kTiles, int kVectors>
 void multiply_tiles(const TileProduct& product) {
-  Vector sums[kTiles][kVectors];
-  CONVLAB_UNROLL
-  for (int i = 0; i < kTiles * kVectors; ++i) {
-    sums[i / kVectors][i % kVectors] = product.accumulate ? product.sums[i] : Vector{};
-  }
+  // Accumulators restart from zero after this many vectors of channels, which bounds the growth of rounding
+  // error when all channels are alike.
+  constexpr int kVectorsPerSum = 128 / kWidth;
   const Vector *inputs = product.inputs, *weights = product.weights;
   const char* origin = reinterpret_cast<const char*>(weights);
-  int64_t fetch = product.fetch;
   const int64_t fetch_step = product.fetch_step;
-  for (int64_t piece = 0; piece < product.pieces; ++piece) {
-    for (int64_t left = product.channels; left > 0; left -= kWidth, inputs += product.input_step) {
-      const float* input = reinterpret_cast<const float*>(inputs);
-      for (const float* end = input + std::min<int64_t>(left, kWidth); input != end; ++input) {
+  int64_t fetch = product.fetch, left = product.channels, todo = product.pieces * ceil_div(left, kWidth);
+  for (bool accumulate = product.accumulate; todo > 0; accumulate = true) {
+    Vector sums[kTiles][kVectors];
+    CONVLAB_UNROLL
+    for (int i = 0; i < kTiles * kVectors; ++i) sums[i / kVectors][i % kVectors] = Vector{};
+    for (const int64_t stop = std::max<int64_t>(todo - kVectorsPerSum, 0); todo > stop; --todo) {
+      const float *input = numbers(inputs), *const end = input + std::min<int64_t>(left, kWidth);
+      do {
         Vector weight[kVectors];
         CONVLAB_UNROLL
         for (int v = 0; v < kVectors; ++v) {
@@ -54,12 +56,18 @@ void multiply_tiles(const TileProduct& product) {
           CONVLAB_UNROLL
           for (int v = 0; v < kVectors; ++v) sums[t][v] += value * weight[v];
         }
-      }
+      } while (++input != end);
+      inputs += product.input_step;
+      left = left > kWidth ? left - kWidth : product.channels;
     }
+    Vector* target = product.sums;
+    if (accumulate) {
+      CONVLAB_UNROLL
+      for (int i = 0; i < kTiles * kVectors; ++i) sums[i / kVectors][i % kVectors] += target[i];
+    }
+    CONVLAB_UNROLL
+    for (int i = 0; i < kTiles * kVectors; ++i) target[i] = sums[i / kVectors][i % kVectors];
   }
-  Vector* target = product.sums;
-  CONVLAB_UNROLL
-  for (int i = 0; i < kTiles * kVectors; ++i) target[i] = sums[i / kVectors][i % kVectors];
 }
 
 // Indexed by [vectors - 1][pairs of tiles - 1].
