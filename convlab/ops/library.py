@@ -26,6 +26,17 @@ _INSTALL = (
     "Install one (Debian, Ubuntu: `apt install g++`; Fedora: `dnf install gcc-c++`; "
     "macOS: `xcode-select --install`), or set CXX to its path."
 )
+# Nearly every source includes these. Compiling them once saves a third of the build.
+_COMMON_HEADERS = """
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <vector>
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+"""
 _OUT_OF_MEMORY = 1  # Status in csrc/bindings/torch_threads.h
 
 
@@ -171,6 +182,10 @@ def _build(compiler: list[str], flags: list[str], sources: list[Path], library: 
     with tempfile.TemporaryDirectory(dir=library.parent) as folder:
         objects = {source: f"{folder}/{source.parent.name}-{source.stem}.o" for source in sources}
         compile_ = [*compiler, *flags, f"-I{CSRC}", "-isystem", str(_TORCH / "include"), "-c"]
+        header = Path(folder) / "common.h"
+        header.write_text(_COMMON_HEADERS)
+        _run([*compile_, "-x", "c++-header", str(header), "-o", f"{header}.gch"])
+        compile_ += ["-include", str(header)]
         with ThreadPoolExecutor(cores) as pool:
             list(pool.map(_run, ([*compile_, str(source), "-o", out] for source, out in objects.items())))
         linked = Path(folder) / library.name
