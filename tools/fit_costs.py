@@ -14,7 +14,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -102,13 +102,15 @@ def measure_layer(rng: random.Random, threads: int, probe: Callable[[], Any]) ->
     return {"layer": layer, "index": index, "threads": threads, "seconds": seconds, "counts": counts}
 
 
-_POOL = torch.randn(1 << 25)
+@cache
+def _pool() -> Tensor:
+    return torch.randn(1 << 25)
 
 
 def numbers_from_pool(*shape: Any) -> Tensor:
     size = torch.Size(shape[0] if len(shape) == 1 else shape)
-    start = random.randrange((len(_POOL) - size.numel()) // 16) * 16
-    return _POOL[start : start + size.numel()].view(size)
+    start = random.randrange((len(_pool()) - size.numel()) // 16) * 16
+    return _pool()[start : start + size.numel()].view(size)
 
 
 def measure(path: Path, seconds: float) -> None:

@@ -15,7 +15,7 @@ Name = TypeVar("Name", bound=Hashable)
 
 _KINDS = ("image", "depthwise", "depthwise", "dense", "dense", "dense", "pointwise", "grouped")
 _MULTIPLY_ADDS = (1e4, 4e8)
-_MOST_NUMBERS = 4e6  # in the input and the output
+_MOST_NUMBERS = 8e6  # in the input and the output
 
 
 class Layer(NamedTuple):

@@ -19,7 +19,7 @@ ALGORITHMS = ("auto", "direct", "fft", "winograd", "torch")
 # Before an algorithm's name, this means "auto" for the calls that the algorithm cannot do.
 PREFER = "prefer "
 
-_TORCH_MARGIN = 0.92  # torch's time is taken on the low side, so that a close call goes to torch
+_TORCH_MARGIN = 0.95  # torch's time is taken on the low side, so that a close call goes to torch
 _CPU = torch.device("cpu")
 
 

@@ -56,6 +56,7 @@ def _padding_counts(p: Problem, backend: str, lanes: int) -> dict[str, float]:
         "padded weights": p.weights * more_outputs * (1 if backend == "depthwise" else more_inputs),
         "wide": padded * (p.axes[2].taps > (3 if p.direction == "weight gradient" else _WIDEST_DEPTHWISE)),
         "dilated": padded * _is_dilated(p),
+        "dilated tensors": (p.inputs + p.outputs) * _is_dilated(p),
         "strided": padded * any(axis.stride > 1 for axis in p.axes),
         "deep": padded * (p.axes[0].taps > 1),
     }
