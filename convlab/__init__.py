@@ -64,7 +64,7 @@ class _AfterTorch:
         return spec
 
 
-if "torch" in sys.modules:
+if sys.modules.get("torch"):
     _register_operators()
 else:
     sys.meta_path.insert(0, _AfterTorch())

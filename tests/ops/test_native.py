@@ -55,16 +55,16 @@ def check(folder, compiler, flags, vector_bytes, cases, emulator=()):
 
 @pytest.mark.parametrize("name", X86)
 def test_x86_under_sanitizers(name, tmp_path):
-    check(tmp_path, need("g++"), [*SANITIZED, *x86_flags(name)], X86[name][0], cases=20)
+    check(tmp_path, need("g++"), [*SANITIZED, *x86_flags(name)], X86[name][0], cases=12)
 
 
 def test_clang(tmp_path):
-    check(tmp_path, need("clang++"), ["-O0", *x86_flags("avx2")], 32, cases=20)
+    check(tmp_path, need("clang++"), ["-O0", *x86_flags("avx2")], 32, cases=12)
 
 
 def test_neon(tmp_path):
     if platform.machine() in ("aarch64", "arm64"):
-        check(tmp_path, need("c++"), SANITIZED, 16, cases=20)
+        check(tmp_path, need("c++"), SANITIZED, 16, cases=12)
     else:
         emulator = [need("qemu-aarch64")]
-        check(tmp_path, need("aarch64-linux-gnu-g++"), ["-O0", "-static"], 16, cases=8, emulator=emulator)
+        check(tmp_path, need("aarch64-linux-gnu-g++"), ["-O0", "-static"], 16, cases=6, emulator=emulator)

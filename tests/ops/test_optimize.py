@@ -46,7 +46,7 @@ EDITS = {
     "through .data": lambda layer: layer.weight.data.neg_(),
     "through NumPy": change_last_weight,
     "new .data": lambda layer: setattr(layer.weight, "data", layer.weight.data.flip(0, -1)),
-    "new padding": lambda layer: setattr(layer, "padding", [3, 2]),
+    "new padding": lambda layer: setattr(layer, "padding", (3, 2)),
     "new parameter": lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight * 2)),
     "same memory, new strides": lambda layer: setattr(layer.weight, "data", layer.weight.data.mT),
 }
