@@ -112,6 +112,7 @@ def build_fingerprint(build: Build, files: Files, host: Host) -> str:
     is_for_this_cpu = build.kind == "tuned" or any(flag.startswith("-m") for flag in build.flags)
     return fingerprint(
         (build.kind, build.compiler, flags.expand_route(build.flags), route, build.defines, build.c_as_c),
+        build.parts,
         build.training if flags.PGO in build.flags else None,
         [source.name for source in build.sources],
         content_fingerprint(files.paths),

@@ -31,3 +31,4 @@ class Build:
     x86_only: bool = False
     c_as_c: bool = False  # otherwise the compiler decides, and g++ takes a .c file for C++
     training: Training | None = None  # used if the flags have `pgo`
+    parts: tuple[str, ...] = ()  # of the operators' library

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from convlab.config.schema import Workloads, or_empty
 from convlab.config.types import Flags, Name, OneOrMany, Program, Section, enabled
-from convlab.config.workload import Workload
+from convlab.config.workload import PlanarWorkload
 from convlab.toolchain.flags import PGO, ROUTES
 
 FORMS = {"rows": "FORM_ROWS", "pixels": "FORM_PIXELS", "avx": "FORM_AVX"}
@@ -85,7 +85,7 @@ def _combined(parts: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
 
 
 class FlagsSection(Section):
-    workload: Workload
+    workload: PlanarWorkload
     workloads: Workloads = {}  # noqa: RUF012
     axes: Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
     compilers: dict[Name, Program | None]
