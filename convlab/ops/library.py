@@ -27,7 +27,7 @@ _INSTALL = (
     "macOS: `xcode-select --install`), or set CXX to its path."
 )
 # Nearly every source includes these. Compiling them once saves a third of the build.
-_COMMON_HEADERS = """
+COMMON_HEADERS = """
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -183,7 +183,7 @@ def _build(compiler: list[str], flags: list[str], sources: list[Path], library: 
         objects = {source: f"{folder}/{source.parent.name}-{source.stem}.o" for source in sources}
         compile_ = [*compiler, *flags, f"-I{CSRC}", "-isystem", str(_TORCH / "include"), "-c"]
         header = Path(folder) / "common.h"
-        header.write_text(_COMMON_HEADERS)
+        header.write_text(COMMON_HEADERS)
         _run([*compile_, "-x", "c++-header", str(header), "-o", f"{header}.gch"])
         compile_ += ["-include", str(header)]
         with ThreadPoolExecutor(cores) as pool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from convlab.ops.library import COMMON_HEADERS
 from convlab.paths import CSRC
 
 SOURCES = [Path(__file__).with_name("kernel_properties.cpp"), *sorted((CSRC / "tuned").glob("*.cpp"))]
@@ -45,9 +46,13 @@ def run(*command):
 
 def check(folder, compiler, flags, vector_bytes, cases, emulator=()):
     command = [compiler, "-std=c++17", "-ffp-contract=fast", f"-I{CSRC}", *flags]
+    header = folder / "common.h"
+    header.write_text(COMMON_HEADERS)
+    run(*command, "-x", "c++-header", header, "-o", f"{header}.gch")
+    compile_ = [*command, "-include", header, "-c"]
     objects = [folder / f"{source.stem}.o" for source in SOURCES]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda source, target: run(*command, "-c", source, "-o", target), SOURCES, objects))
+        list(pool.map(lambda source, target: run(*compile_, source, "-o", target), SOURCES, objects))
     run(*command, *objects, "-o", folder / "properties")
     output = run(*emulator, folder / "properties", SEED, str(cases))
     assert output == f"{cases} cases passed with {vector_bytes}-byte vectors\n"
