@@ -103,7 +103,8 @@ def race(calls: dict[Name, Callable[[], Any]], rounds: int, least_seconds: float
     repeats = {name: max(1, min(50, int(least_seconds / _time(call, 1)))) for name, call in calls.items()}
     samples: dict[Name, list[float]] = {name: [] for name in calls}
     for index in range(rounds):
-        for name in list(calls)[:: -1 if index % 2 else 1]:
+        # In a fixed order, one rival would always inherit the same one's caches.
+        for name in random.Random(index).sample(list(calls), len(calls)):
             if repeats[name] > 1:
                 calls[name]()  # a rival has emptied the caches
             samples[name].append(_time(calls[name], repeats[name]))
