@@ -18,7 +18,7 @@ LEAST_DRIFT = 1.05
 # The parameters that make a workload: cases that differ in one did different work under the same name.
 WORKLOAD = (
     "input", "weight", "bias", "stride", "padding", "dilation", "groups", "dtype", "layout", "content",
-    "rows", "ids", "width", "items",
+    "transposed", "output_padding", "training", "rows", "ids", "width", "items",
 )  # fmt: skip
 Key = tuple[str, str, str, int]
 

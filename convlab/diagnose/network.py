@@ -220,7 +220,7 @@ def whole(model: Model, context: Context, change: str) -> Subject:
             raise CaseSkipped("the model is no nn.Module")
         with blamed_on(model.target):
             module = copy.deepcopy(module)
-        module = optimize(module) if change == "convlab" else module._apply(convert)
+        module = optimize(module, verbose=False) if change == "convlab" else module._apply(convert)
     context.stack.enter_context(torch.no_grad())
     tensors = [
         *tree_leaves((model.args, model.kwargs)),

@@ -13,7 +13,7 @@ from convlab.errors import UserError
 from convlab.files import content_fingerprint, fingerprint, read_json, to_json, write_text
 from convlab.imports import own_code
 from convlab.machine.host import Host
-from convlab.paths import CSRC, cache_dir
+from convlab.paths import CSRC, PACKAGE, cache_dir
 from convlab.toolchain import flags
 from convlab.toolchain.spec import STUDY, Build
 
@@ -91,7 +91,8 @@ def _headers(build: Build) -> list[Path]:
 def files_of(build: Build) -> Files:
     if build.kind == "tuned":
         patterns = ("tuned/**/*", "bindings/ops*", "bindings/*.h")
-        return Files(sorted({p for pattern in patterns for p in CSRC.glob(pattern) if p.is_file()}), True)
+        found = {path for pattern in patterns for path in CSRC.glob(pattern) if path.is_file()}
+        return Files([*sorted(found), *PACKAGE.glob("ops/*.json")], True)  # their prices choose the kernel
     code = list(dict.fromkeys([*(source.resolve() for source in build.sources), *_headers(build)]))
     linked = [Path(flag[0]) for flag in flags.parse(build.flags) if not flag[0].startswith("-")]
     needs_torch = build.kind in flags.ROUTES or any(_TORCH_HEADER.search(path.read_bytes()) for path in code)

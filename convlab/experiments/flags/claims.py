@@ -228,7 +228,8 @@ def answer(run: Run) -> Answer:
     with suppress(NotMeasured):
         result.notes += _other_sources(run)
         before, after = _build(run, SETUPTOOLS), _build(run, "route:setuptools-no-wrapv")
-        result.notes.append(f"Given -fno-wrapv, a real CppExtension goes from {change(before, after)}.")
+        gain = before.over(after, INSIDE)  # one of them may be built without its binding
+        result.notes.append(f"Given -fno-wrapv, the kernel of a real CppExtension runs at {gain} its speed.")
     return result
 
 

@@ -40,7 +40,7 @@ def _was_outrun(case: TimedCase, by: TimedCase | None) -> bool:
         return False
     if math.isnan(case.first_call_s):  # either it never started, or the budget cut its first call short
         return "budget.case_seconds" in case.reason
-    return case.first_call_s > by.median
+    return case.first_call_s > by.seconds
 
 
 def _contest(
