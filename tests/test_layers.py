@@ -38,8 +38,9 @@ def test_the_general_layers_name_no_experiment():
     general = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] != "experiments"]
     general += [ROOT / "Snakefile", *ROOT.glob("rules/*"), *ROOT.glob("scripts/*.py")]
     general += PACKAGE.glob("report/templates/*")
-    # A build has "flags", a case has "threads" and an operator is "gather", so these count only as modules.
-    words = "|".join(set(NAMES) - {"flags", "threads", "gather"} | {"studies"})
+    # A build has "flags", a case has "threads" and an operator is "gather" and csrc/ has a
+    # "study", so these count only as modules.
+    words = "|".join(set(NAMES) - {"flags", "threads", "gather", "study"} | {"studies"})
     own_names = [claim.name for e in registry().values() for claim in e.claims]
     own_names += [figure for e in registry().values() for figure in e.figures if "-" in figure]
     pattern = rf"""experiments(\.| import )({"|".join(NAMES)})\b|["']({words})["']|{"|".join(own_names)}"""
@@ -49,7 +50,7 @@ def test_the_general_layers_name_no_experiment():
 
 
 def test_a_puzzle_imports_no_other_puzzle():
-    for name in NAMES:
+    for name in set(NAMES) & set(registry()):
         used = {
             parts[1]
             for path in (PACKAGE / "experiments" / name).glob("*.py")

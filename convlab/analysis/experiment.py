@@ -69,7 +69,7 @@ class Experiment:
 
     def load_parts(self) -> list[Any]:
         """A family's `parts` is a function of the member's name."""
-        found = resolve_name(self.parts) if self.parts else []
+        found: Any = resolve_name(self.parts) if self.parts else []
         return list(found(self.name) if self.family else found)
 
     def section_of(self, config: Config) -> Any:

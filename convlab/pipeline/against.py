@@ -31,7 +31,7 @@ pairs = calls_in("convlab.measure")
 
 def _cases(side: Side, harness: Harness, refused: Callable[[UserError], object]) -> dict[Key, Placed]:
     """By their ids."""
-    found = {}
+    found: dict[Key, Placed] = {}
     for name, groups in side.groups.items():
         try:
             for group in side.experiments[name].complete(groups, harness) if groups else ():
@@ -77,9 +77,9 @@ def _compare(
         gate.measure_pair(harness, replace(later[0], baseline=EARLIER, data=data, cases=sides, gate=percent))
     )
     if before.ok and after.ok and is_alike:
-        changes.timed.append(
-            Change(before, after, gate.slowdown(before.series(), after.series()), _key(*later))
-        )
+        ratio = gate.slowdown(before.series(), after.series())
+        after.timed_in.times[after] = before.seconds * ratio.value  # so that the two times divide to it
+        changes.timed.append(Change(before, after, ratio, _key(*later)))
     else:
         changes.add_untimed(_key(*later), before, after, is_alike)
 

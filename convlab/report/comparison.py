@@ -49,7 +49,7 @@ def _draw(changes: Changes, stem: Path) -> None:
 
 def write_comparison(changes: Changes, folder: Path) -> None:
     """Writes the table of every case, and the figure."""
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             *c.key,
             c.before.seconds,

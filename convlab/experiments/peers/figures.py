@@ -12,6 +12,7 @@ from convlab.experiments.peers.contests import Contest
 from convlab.experiments.peers.variants import ONE_SHOT, PREPARED
 from convlab.report import drawing
 from convlab.report.document import NOT_MEASURED, Parts, Picture, Quantity, Table, percent, time_of, times
+from convlab.stats import Interval
 
 ROWS_A_FIGURE = 48
 
@@ -62,7 +63,7 @@ def _pictures(name: str, subject: str, every: list[Contest]) -> Parts:
     for page_name, page in drawing.pages(name, list(rows), ROWS_A_FIGURE):
         lines = max(len(drawing.label(row).splitlines()) for row in page)
         figure, [axes] = drawing.canvas(0.8 + 0.135 * lines * len(page))
-        shown = []
+        shown: list[Interval] = []
         for index, threads in enumerate(counts):
             found = {place: rows[row].get(threads) for place, row in enumerate(page)}
             points = {place: c.speedup for place, c in found.items() if c and c.speedup}

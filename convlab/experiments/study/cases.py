@@ -37,7 +37,7 @@ def _builds(name: str, study: Study, setting: Setting) -> dict[str, Build]:
         return {}
     matrix = getattr(setting.config, "flags", None)
     compilers = enabled(study.compilers or (matrix.compilers if matrix else {"c++": COMPILER}))
-    sets = enabled(study.sets) if study.sets or not matrix else matrix.sets_for_other_code()
+    sets = enabled(study.sets or {}) if study.sets or not matrix else matrix.sets_for_other_code()
     return {
         f"{compiler} | {flag_set}": Build(
             f"{name}: {compiler} | {flag_set}",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 from convlab.errors import UserError
 from convlab.measure.model import CaseFailed, CaseSkipped
@@ -30,7 +30,8 @@ class StudyFile:
     """A study's module, with the local modules that it has imported."""
 
     def __init__(self, path: Path, roots: tuple[Path, ...]) -> None:
-        self.path, self._roots, self._modules = path, roots, {}
+        self.path, self._roots = path, roots
+        self._modules: dict[str, ModuleType] = {}
         with self.active(), stopping_the_job(path):
             self.module = import_file("convlab_study", str(path))
         if torch := sys.modules.get("torch"):
