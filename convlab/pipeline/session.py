@@ -187,7 +187,11 @@ class Session:
         return Update(self._described, self._wanted_jobs, self._planned()) if self._request.updates else None
 
     def record_state(self, wildcards: Any) -> str:
-        """Changes when the record needs attention that no input shows."""
+        return self._record_state
+
+    @cached_property
+    def _record_state(self) -> str:
+        """Changes when the record needs attention that no input shows. It is read before any job has run."""
         unpublished = [
             job.name
             for job in self._wanted_jobs
