@@ -125,8 +125,8 @@ def _blame(arguments: argparse.Namespace) -> int:
 
 
 def _why(arguments: argparse.Namespace) -> int:
-    from convlab.diagnose.printing import why_text
-    from convlab.diagnose.why import why
+    from convlab.diagnose.why.investigation import why
+    from convlab.diagnose.why.printing import why_text
 
     print(why_text(why(arguments.target, arguments.top, _config(arguments), _say)))
     return 0

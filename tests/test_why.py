@@ -4,8 +4,8 @@ import pytest
 from support import QUICK, ROOT, write_config
 
 from convlab.cli import main
-from convlab.diagnose.printing import why_text
-from convlab.diagnose.why import Diagnosis, Finding, Trial, why
+from convlab.diagnose.why.investigation import Diagnosis, Finding, Trial, why
+from convlab.diagnose.why.printing import why_text
 from convlab.experiments import load_config
 from convlab.stats import Interval
 

@@ -1,0 +1,1 @@
+"""`convlab why`: where a model's time goes, and what makes it faster."""
