@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from convlab.files import content_fingerprint
 from convlab.paths import PACKAGE
+
+_PARSING = threading.Lock()  # early releases of Python 3.11 fail when two threads build a tree at once
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Code:
 def _imports(path: Path, modified: int) -> list[tuple[int, str, bool]]:
     """The level and name of each module that the file may import, and whether it does so as it loads."""
     try:
-        tree = ast.parse(path.read_bytes())
+        with _PARSING:
+            tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError):
         return []  # running the file reports this, with its line
     found = []
