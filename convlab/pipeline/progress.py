@@ -73,7 +73,7 @@ class Progress(logging.Filter):
             self._jobs = self._jobs | found
 
     def _estimate(self, job: Any) -> tuple[str, float, float]:
-        name, seconds, share = "", DRAWING, 1 / self._workflow.cores
+        name, seconds, share = "", DRAWING, 1 / (self._workflow.resource_settings.cores or 1)
         if folder := job.wildcards.get("build"):
             planned = self._session.plan.build(folder)
             name, seconds = planned.build.name, TORCH_BUILD if planned.needs_torch else SMALL_BUILD
