@@ -38,7 +38,9 @@ def test_cases_that_cannot_be_compared_are_listed():
     first, second = gather_run(), gather_run()
     second.cases = second.cases[second.cases.variant != "np.take"].copy()
     second.cases.loc[second.cases.variant == "embedding", "status"] = "wrong"
-    second.cases.loc[second.cases.variant == "feats[ids]", "parameters"] = json.dumps({"rows": 5, "width": 16})
+    second.cases.loc[second.cases.variant == "feats[ids]", "parameters"] = json.dumps(
+        {"rows": 5, "width": 16}
+    )
     changes = compare(run_of(first), run_of(second))
     notes = {key[2]: note for key, note in changes.untimed}
     assert notes == {

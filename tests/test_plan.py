@@ -11,6 +11,7 @@ import yaml
 from support import ROOT, TINY, jobs_in, plan_for, snakemake, write_config
 
 from convlab.experiments import load_config, registry
+from convlab.experiments.peers import avx2
 from convlab.files import to_json, write_text
 from convlab.machine.host import describe
 from convlab.toolchain.build import run_build
@@ -61,7 +62,9 @@ def test_a_new_compiler_torch_or_cpu_outdates_what_depends_on_it():
     assert {name.split(" | ")[0] for name in builds} == {"clang"}
     jobs, builds = outdated(before, jobs_for(config, versions=host.versions | {"torch": "9"}))
     assert {job.name for job in before} - jobs == {"limits", "flags-cause", "calibrate"}
-    with_torch = {TUNED.name, tuned_for("float64").name, "FFT extension"}
+    operators = {TUNED.name, tuned_for("float32", True).name}
+    held = set() if avx2.why_not(host.architecture, host.features) else {f"{n} for AVX2" for n in operators}
+    with_torch = {*operators, *held, tuned_for("float64").name, "FFT extension"}
     assert {name for name in builds if not name.startswith("route")} == with_torch
     jobs, builds = outdated(before, jobs_for(config, cpu_id="another"))
     assert jobs == {job.name for job in before}
