@@ -16,6 +16,7 @@ from convlab.config.workload import Workload, shape_of
 from convlab.convolution.conv_data import ConvData, placed
 from convlab.measure.model import Call, CaseSkipped, Context, Subject
 from convlab.measure.user_code import driver_call, load_built
+from convlab.ops.torch_private import select_conv_backend, set_onednn_enabled
 
 
 def laid_out(array: np.ndarray, workload: Workload, context: Context, layout: str | None) -> Tensor:
@@ -80,7 +81,7 @@ def backend(
         ]
     batched = input if input.dim() == weight.dim() else input[None]
     transposed, extras = output_padding is not None, output_padding or [0] * len(stride)
-    choice = torch._C._select_conv_backend(  # type: ignore[attr-defined]
+    choice = select_conv_backend(
         batched, weight, bias, stride, padding, dilation, transposed, extras, groups, None
     )
     return str(choice.name).replace("Mkldnn", "oneDNN")
@@ -96,7 +97,7 @@ def refuse_large_unfold(data: ConvData, context: Context, given: dict[str, Any])
 
 
 def functional(data: ConvData, context: Context, onednn: bool = True, layout: str | None = None) -> Subject:
-    torch._C._set_mkldnn_enabled(onednn)
+    set_onednn_enabled(onednn)
     given = arguments(data, context, layout)
     if context.screening:
         context.notes["capability"] = torch.backends.cpu.get_cpu_capability()

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from convlab.config.workload import Workload
 from convlab.convolution import reference
@@ -25,6 +24,7 @@ from convlab.measure.model import CaseFailed, CaseSkipped, Context, Subject
 from convlab.measure.user_code import blamed_on, import_file
 from convlab.ops.conv import conv1d, conv2d
 from convlab.ops.optimize import optimize
+from convlab.ops.torch_private import map_tensors, set_onednn_enabled, tree_leaves, tree_map_only
 
 DEFAULTS: dict[str, Any] = {
     "input": None,
@@ -169,7 +169,7 @@ def survey(model: Model, context: Context) -> Subject:
 
 
 def _switch(change: str) -> None:
-    torch._C._set_mkldnn_enabled(change != "oneDNN off")
+    set_onednn_enabled(change != "oneDNN off")
     # Before the first parallel call, because the pool's threads inherit the setting when they start.
     if change == "flush subnormals" and not torch.set_flush_denormal(True):
         raise CaseSkipped("torch cannot flush subnormals on this CPU")
@@ -220,7 +220,7 @@ def whole(model: Model, context: Context, change: str) -> Subject:
             raise CaseSkipped("the model is no nn.Module")
         with blamed_on(model.target):
             module = copy.deepcopy(module)
-        module = optimize(module, verbose=False) if change == "convlab" else module._apply(convert)
+        module = optimize(module, verbose=False) if change == "convlab" else map_tensors(module, convert)
     context.stack.enter_context(torch.no_grad())
     tensors = [
         *tree_leaves((model.args, model.kwargs)),

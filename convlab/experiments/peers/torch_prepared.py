@@ -7,21 +7,20 @@ import torch
 from convlab.convolution.conv_data import ConvData
 from convlab.convolution.torch_conv import tensors, window
 from convlab.measure.model import CaseFailed, CaseSkipped, Context, Subject
+from convlab.ops.torch_private import packed_onednn_operators
 
 
 def prepacked(data: ConvData, context: Context) -> Subject:
     """With packed weights torch computes in channels-last, whatever the input's layout."""
-    workload, operators = data.workload, torch.ops.mkldnn
+    workload = data.workload
     if not torch.backends.mkldnn.is_available():
         raise CaseSkipped("this torch has no oneDNN")
     input, weight, bias = tensors(data, context, "channels_last")
     stride, padding, dilation, groups = window(workload, len(workload.kernel))
     options = [padding, stride, dilation, groups]
-    pack, convolve = operators._reorder_convolution_weight, operators._convolution_pointwise
+    pack, convolve = packed_onednn_operators(workload.transposed)
     if workload.transposed:
         options.insert(1, workload.extras)
-        pack = operators._reorder_convolution_transpose_weight
-        convolve = operators._convolution_transpose_pointwise
     try:
         packed = pack(weight, *options, list(input.shape))
     except RuntimeError as error:

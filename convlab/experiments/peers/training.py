@@ -4,9 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-
-# Autograd and custom operators import these on first use, which would take each worker a second or more.
-import torch._dynamo
 import torch.fx.experimental.symbolic_shapes
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,6 +13,11 @@ from convlab.convolution.torch_conv import arguments, function_name, laid_out, r
 from convlab.convolution.tuned import algorithm_for
 from convlab.measure.model import Context, Subject
 from convlab.ops import conv
+from convlab.ops.torch_private import import_dynamo
+
+# Autograd and custom operators import this and symbolic_shapes on first use, which would take each worker a
+# second or more.
+import_dynamo()
 
 
 def _step(
