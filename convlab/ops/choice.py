@@ -39,10 +39,9 @@ def choose_steps(p: Problem, search: Search, kept_bytes: int) -> list[Step]:
 
     `kept_bytes` is the size of the weights if they may be prepared once, and otherwise 0.
     """
-    padded = math.prod(axis.inputs + 2 * axis.pad + axis.reach for axis in p.axes)
-    if p.batch * max(p.in_channels, p.out_channels) * padded > _MOST_NUMBERS:
+    if _is_too_large(p):
         return []
-    ways = [(pieces.by_phase(p) if p.direction == "input gradient" else pieces.whole(p), search)]
+    ways = [(_pieces(p), search)]
     if (
         p.direction == "weight gradient"
         and p.taps >= _FEWEST_FFT_TAPS
@@ -55,9 +54,28 @@ def choose_steps(p: Problem, search: Search, kept_bytes: int) -> list[Step]:
     )
 
 
+def ranked_steps(p: Problem, machine: Machine) -> list[tuple[str, list[Step]]]:
+    """Each kernel's name and guarded steps on prepared weights, cheapest first."""
+    parts = [] if _is_too_large(p) else _pieces(p)
+    names = [kernel.name for kernel in KERNELS if kernel.name != "fft" or p.taps >= _FEWEST_FFT_TAPS]
+    options = [(name, _steps(parts, Search(name, True, machine), keeps=True)) for name in names]
+    return sorted(
+        (option for option in options if option[1]), key=lambda option: total_seconds(option[1], machine, 0)
+    )
+
+
 def total_seconds(steps: list[Step], machine: Machine, kept_bytes: int) -> float:
     check = check_bill(kept_bytes, machine).seconds() if any(step.keeps for step in steps) else 0
     return check + sum(step.seconds for step in steps)
+
+
+def _is_too_large(p: Problem) -> bool:
+    padded = math.prod(axis.inputs + 2 * axis.pad + axis.reach for axis in p.axes)
+    return p.batch * max(p.in_channels, p.out_channels) * padded > _MOST_NUMBERS
+
+
+def _pieces(p: Problem) -> list[Piece]:
+    return pieces.by_phase(p) if p.direction == "input gradient" else pieces.whole(p)
 
 
 def _steps(parts: list[Piece], search: Search, keeps: bool) -> list[Step]:

@@ -31,16 +31,17 @@ class Kernel(NamedTuple):
     algorithm: str
     parts: dict[torch.dtype, str]  # of the library
     direction: Direction = "forward"
+    takes_epilogue: bool = False
 
 
 _BOTH = {torch.float32: "main", torch.float64: "float64"}
 KERNELS = (
     Kernel("streaming", "direct", _BOTH),
     Kernel("pixelwise", "direct", _BOTH),
-    Kernel("channelwise", "direct", _BOTH),
-    Kernel("dense", "direct", {torch.float32: "main"}),
+    Kernel("channelwise", "direct", _BOTH, takes_epilogue=True),
+    Kernel("dense", "direct", {torch.float32: "main"}, takes_epilogue=True),
     Kernel("fft", "fft", _BOTH),
-    Kernel("winograd", "winograd", {torch.float32: "main"}),
+    Kernel("winograd", "winograd", {torch.float32: "main"}, takes_epilogue=True),
     Kernel("pixelwise_gradient", "direct", {torch.float32: "gradients"}, "weight gradient"),
     Kernel("channelwise_gradient", "direct", {torch.float32: "gradients"}, "weight gradient"),
     Kernel("dense_gradient", "direct", {torch.float32: "gradients"}, "weight gradient"),
@@ -61,23 +62,23 @@ class Setup:
         self.kernel, self.problem, self._part = kernel, p, kernel.parts[p.dtype]
         fields = (*p.c_fields(), *settings)
         self._c_problem = (c_int64 * len(fields))(*fields)
-        self._handles = (
+        self.handles = (
             library.address(f"convlab_{kernel.name}", self._part),
             ctypes.addressof(self._c_problem),
         )
         self.work = Work()
-        self._entry("convlab_work", 1, result=None)(*self._handles, ctypes.addressof(self.work))
+        self._entry("convlab_work", 1, result=None)(*self.handles, ctypes.addressof(self.work))
         self._run = self._entry("convlab_run", 5)
 
     def prepare(self, weight: int) -> torch.Tensor:
         """Takes the weights' address."""
         prepared = torch.empty(int(self.work.prepared_bytes), dtype=torch.uint8, device="cpu")
-        library.check(self._entry("convlab_prepare", 2)(*self._handles, weight, prepared.data_ptr()))
+        library.check(self._entry("convlab_prepare", 2)(*self.handles, weight, prepared.data_ptr()))
         return prepared
 
     def run(self, input: int, weight: int, bias: int | None, output: int, prepared: int | None) -> None:
         """Takes addresses."""
-        if status := self._run(*self._handles, input, weight, bias, output, prepared):
+        if status := self._run(*self.handles, input, weight, bias, output, prepared):
             library.check(status)
 
     def _entry(self, name: str, pointers: int, result: Any = ctypes.c_int) -> Callable[..., int]:

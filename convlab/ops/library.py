@@ -53,7 +53,7 @@ _ANY_TYPE = (
     "tuned/direct_streaming.cpp",
     "bindings/ops_any_type.cpp",
 )
-_PACKING = ("tuned/panels.cpp", "tuned/lanes.cpp", "tuned/blocks.cpp")
+_PACKING = ("tuned/panels.cpp", "tuned/lanes.cpp", "tuned/blocks.cpp", "tuned/epilogue.cpp")
 _FLOAT_ONLY = ("tuned/winograd*.cpp", "tuned/direct_dense.cpp", "tuned/gather.cpp", "tuned/fingerprint.cpp")
 PARTS = {
     "main": Part("float", (*_ANY_TYPE, *_PACKING, *_FLOAT_ONLY, "bindings/ops.cpp", "bindings/ops_main.cpp")),

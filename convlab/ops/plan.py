@@ -31,8 +31,7 @@ class Plan:
         self.task, self.steps, self._kept_bytes = task, steps, kept_bytes
         self.saving = math.inf if steps else 0.0  # seconds, against torch
         self.gradient_algorithm = "auto"
-        covered = sum(step.setup.problem.outputs for step in steps)
-        self._has_gaps = task.problem.direction == "input gradient" and covered < task.problem.inputs
+        self._has_gaps = has_gaps(task, steps)
         self._keeps = any(step.keeps for step in steps)
         self._prepared: tuple[int | None, list[Tensor | None]] = (None, [None] * len(steps))
         self._gradients: dict[int, Plan] = {}
@@ -48,7 +47,7 @@ class Plan:
         """Takes the problem's two known tensors in the order input, output, weight."""
         result = torch.empty_strided(self.task.shape, self.task.strides, dtype=first.dtype, device=_CPU)
         if self._has_gaps:
-            self._fill(result, second, bias)
+            fill_gaps(result, second, bias)
         if bias is not None:
             bias = bias.contiguous()
         a, b, c = first.data_ptr(), second.data_ptr(), result.data_ptr()
@@ -67,13 +66,6 @@ class Plan:
             self._gradients[index] = make_plan(task, self.gradient_algorithm)
         return self._gradients[index]
 
-    @staticmethod
-    def _fill(result: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        if bias is None:
-            result.zero_()
-        else:
-            result.copy_(bias.detach().reshape(-1, *[1] * (weight.dim() - 2)))
-
     def _current_weights(self, address: int) -> list[Tensor | None]:
         current = fingerprint(address, self._kept_bytes)
         known, prepared = self._prepared
@@ -83,6 +75,19 @@ class Plan:
             ]
             self._prepared = (current, prepared)
         return prepared
+
+
+def has_gaps(task: Task, steps: list[Step]) -> bool:
+    """Whether some results meet no tap, as when a transposed convolution's stride exceeds its kernel."""
+    covered = sum(step.setup.problem.outputs for step in steps)
+    return task.problem.direction == "input gradient" and covered < task.problem.inputs
+
+
+def fill_gaps(result: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    if bias is None:
+        result.zero_()
+    else:
+        result.copy_(bias.detach().reshape(-1, *[1] * (weight.dim() - 2)))
 
 
 def fingerprint(address: int, size: int) -> int:

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tuned/direct_tile.h"
+#include "tuned/epilogue.h"
 #include "tuned/kernels.h"
 
 namespace convlab {
@@ -17,6 +18,15 @@ constexpr int kMaxChain = std::min(8, kRegisters - kLongTile - 1);
 
 // Beyond this many taps an input is read so often that a compact copy, which the cache holds better, pays.
 constexpr int64_t kMostTapsInPlace = 49;
+
+template <typename T>
+constexpr bool kTakesEpilogue = std::is_same_v<T, float>;
+
+template <typename T>
+Finisher finisher_of(const Operands<T>& operands) {
+  if constexpr (kTakesEpilogue<T>) return Finisher(operands);
+  return {};
+}
 
 // One vector of channels for each pixel.
 template <typename T>
@@ -91,7 +101,7 @@ struct Walk {
 template <typename T, int kOutputs, int kTaps>
 struct SumRun {
   static void run(const Walk& walk, const T* sliding, const T* held, uint32_t present,
-                  const TileOutput<T>& output) {
+                  const TileOutput<T>& output, const Finisher* clamper) {
     Tile<T, kOutputs, kTaps> tile(output);
     for (int64_t rows = walk.rows; rows > 0; --rows, sliding += walk.sliding.row, held += walk.held.row) {
       Vec<T> chain[kTaps];
@@ -101,14 +111,22 @@ struct SumRun {
       asm("" : "+r"(present));  // or each bit's test is hoisted out of the loop, into a spilled variable
       tile.add_by_input(sliding, walk.sliding.column, chain, present);
     }
-    tile.finish(output);
+    tile.add_earlier(output);
+    if constexpr (kTakesEpilogue<T>) {
+      if (clamper) {
+        CONVLAB_UNROLL
+        for (int i = 0; i < kOutputs; ++i) tile.sums[i] = clamper->clamp(tile.sums[i]);
+      }
+    }
+    tile.write(output);
   }
 };
 
 // Row y of the output, for `channels` channels. `weight` has all taps of one vector after another.
 template <typename T>
 void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const Pixels<const T>& input,
-                  const T* weight, const T* bias, const Pixels<T>& output, int64_t channels) {
+                  const T* weight, const T* bias, const Pixels<T>& output, int64_t channels,
+                  const Finisher& finisher) {
   const int64_t top = y * p.stride_h - p.pad_top, kernel_size = p.kernel_h * p.kernel_w;
   const Span taps(top, p.dilation_h, p.in_h, p.kernel_h);
   Walk walk{taps.end - taps.begin,
@@ -118,10 +136,13 @@ void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const P
   const T* first_row = input.data + (top + taps.begin * p.dilation_h) * input.row;
   weight += taps.begin * p.kernel_w * kLanes<T>;
   const int lanes = std::min<int64_t>(channels, kLanes<T>);
+  // A residual is rare here, and is not worth its code in every tile.
+  const Finisher* const clamper = finisher.tile_clamps && !finisher.has_residual() ? &finisher : nullptr;
   alignas(kVectorBytes) T sums[kLongTile * kLanes<T>];
   for (const Schedule::RowTile& tile : schedule.tiles) {
     const int64_t width = tile.is_long ? kLongTile : kShortTile;
-    const bool whole = lanes == kLanes<T> && tile.left + width <= p.out_w;
+    const int64_t count = std::min(width, p.out_w - tile.left);
+    const bool whole = lanes == kLanes<T> && count == width;
     for (int64_t next = 0; next < channels; next += kLanes<T>) {
       const int64_t channel = std::min(next, channels - lanes);  // the last vector overlaps the one before
       T* target = output.data + y * output.row + tile.left * output.column + channel;
@@ -132,12 +153,15 @@ void convolve_row(const Problem& p, const Schedule& schedule, int64_t y, const P
         const T* sliding = first_row + run.column * input.column + channel;
         const T* held = weight + next * kernel_size + run.tap * kLanes<T>;
         if (schedule.inputs_held) std::swap(sliding, held);
-        tile_kernel<SumRun, T, kMaxChain>(tile.is_long, run.length)(walk, sliding, held, run.present, sink);
+        tile_kernel<SumRun, T, kMaxChain>(tile.is_long, run.length)(walk, sliding, held, run.present, sink,
+                                                                    i + 1 == tile.end ? clamper : nullptr);
         sink.earlier = sums;
       }
-      if (whole) continue;
-      for (int64_t x = 0, count = std::min(width, p.out_w - tile.left); x < count; ++x) {
+      for (int64_t x = 0; !whole && x < count; ++x) {
         store_first(target + x * output.column, load(sums + x * kLanes<T>), lanes);
+      }
+      if constexpr (kTakesEpilogue<T>) {
+        if (!clamper) finisher.in_memory(target, lanes, count, output.column);
       }
     }
   }
@@ -219,21 +243,32 @@ bool works_in_place(const Problem& p) {
 template <typename T>
 Work count_work(const Problem& p);
 
+template <typename T>
+int64_t prepared_size(const Problem& p) {
+  return round_up(p.groups, kLanes<T>) * p.taps();
+}
+
+// Only for working in place.
+template <typename T>
+void prepare(const Problem& p, const T* weight, T* prepared, const Threads&) {
+  for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
+    pack_weights(p, weight, std::min(c, p.groups - kLanes<T>), kLanes<T>, prepared + c * p.taps());
+  }
+}
+
 // Row by row through all channels, which is the order of channels-last memory.
 template <typename T>
 void convolve_in_place(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Schedule schedule(p);
-  const int64_t taps = p.kernel_h * p.kernel_w;
-  const Scratch<T> weights(round_up(p.groups, kLanes<T>) * taps);
-  for (int64_t c = 0; c < p.groups; c += kLanes<T>) {
-    pack_weights(p, operands.weight, std::min(c, p.groups - kLanes<T>), kLanes<T>, weights.data() + c * taps);
-  }
+  const Finisher finisher = finisher_of(operands);
+  const Scratch<T> own(operands.prepared ? 0 : prepared_size<T>(p));
+  if (!operands.prepared) prepare(p, operands.weight, own.data(), threads);
   share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t image = item / p.out_h;
       convolve_row<T>(p, schedule, item % p.out_h, {operands.input + image * p.input.n, p.input.h, p.input.w},
-                      weights.data(), operands.bias,
-                      {operands.output + image * p.output.n, p.output.h, p.output.w}, p.groups);
+                      operands.prepared ? operands.prepared : own.data(), operands.bias,
+                      {operands.output + image * p.output.n, p.output.h, p.output.w}, p.groups, finisher);
     }
   });
 }
@@ -256,6 +291,7 @@ template <typename T>
 void convolve_packed(const Problem& p, const Operands<T>& operands, const Threads& threads) {
   const Schedule schedule(p);
   const PackedSizes<T> sizes(p);
+  const Finisher finisher = finisher_of(operands), later;
   share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     const Scratch<T> scratch(sizes.total());
     T *input = scratch.data(), *weight = input + sizes.input, *packed_output = weight + sizes.weight;
@@ -271,9 +307,11 @@ void convolve_packed(const Problem& p, const Operands<T>& operands, const Thread
       if (operands.bias) std::copy_n(operands.bias + channel, lanes, bias);
       for (int64_t y = 0; y < p.out_h; ++y) {
         convolve_row<T>(p, schedule, y, {input, p.in_w * kLanes<T>, kLanes<T>}, weight, bias, target,
-                        sizes.output ? kLanes<T> : lanes);
+                        sizes.output ? kLanes<T> : lanes, sizes.output ? later : finisher);
       }
-      if (sizes.output) separate(packed_output, p.out_h * p.out_w, output, p.output.c, lanes);
+      if (!sizes.output) continue;
+      separate(packed_output, p.out_h * p.out_w, output, p.output.c, lanes);
+      if constexpr (kTakesEpilogue<T>) finisher.in_memory(output, p.out_h * p.out_w, lanes, p.output.c);
     }
   });
 }
@@ -317,6 +355,7 @@ Work count_work(const Problem& p) {
   const PackedSizes<T> sizes(p);
   if (works_in_place<T>(p)) {
     work.items = p.batch * p.out_h;
+    work.prepared_bytes = double{sizeof(T)} * prepared_size<T>(p);
     work.scratch_bytes += double{sizeof(T)} * vectors * sizes.weight;
     return work;
   }
@@ -333,7 +372,7 @@ Work count_work(const Problem& p) {
 
 template <typename T>
 Kernel<T> channelwise_kernel() {
-  return {count_work<T>, nullptr, convolve<T>};
+  return {count_work<T>, prepare<T>, convolve<T>};
 }
 CONVLAB_INSTANTIATE(channelwise_kernel)
 

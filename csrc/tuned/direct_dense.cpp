@@ -100,7 +100,7 @@ class Worker {
     Vector bias[kTileVectors] = {};
     if (operands_.bias) std::copy_n(operands_.bias + panel.channel, panel.channels, numbers(bias));
     float* output = operands_.output + panel.channel * p_.output.c;
-    const bool in_place = p_.output.c == 1 && panel.channels % kWidth == 0;
+    const bool in_place = p_.output.c == 1;
     Product product{input_,
                     windows_,
                     nullptr,
@@ -111,10 +111,12 @@ class Worker {
                     in_place ? output : numbers(sums_.data()),
                     in_place ? targets_ : slots_,
                     window_.sum_terms * panel.vectors};
+    if (in_place) product.last_lanes = panel.channels - (panel.vectors - 1) * kWidth;
     for (size_t sum = 0; sum + 1 < window_.sums.size(); ++sum) {
       product.begin = window_.runs.data() + window_.sums[sum];
       product.end = window_.runs.data() + window_.sums[sum + 1];
       product.weights = weights + sum * product.ahead;
+      if (in_place && sum + 2 == window_.sums.size()) product.finisher = &finisher_;
       multiply(product, pixels_, panel.vectors);
       product.start = nullptr;
     }
@@ -142,9 +144,9 @@ class Worker {
     for (int64_t first = 0, end; first < pixels_; first = end) {
       for (end = first + 1; end < pixels_ && targets_[end] == targets_[end - 1] + out.w;) ++end;
       for (int64_t o = 0; o < panel.channels; o += kWidth) {
-        scatter_lanes(numbers(sums_.data()) + slots_[first] + o, kTileVectors * kWidth,
-                      output + o * out.c + targets_[first],
-                      {lanes_from(o, panel.channels), out.c, end - first, out.w});
+        finisher_.scatter(numbers(sums_.data()) + slots_[first] + o, kTileVectors * kWidth,
+                          output + o * out.c + targets_[first],
+                          {lanes_from(o, panel.channels), out.c, end - first, out.w});
       }
     }
   }
@@ -153,6 +155,7 @@ class Worker {
   const Operands<float>& operands_;
   const Blocks& blocks_;
   const Window& window_;
+  const Finisher finisher_{operands_};
   const int64_t capacity_ = blocks_.largest.pixels();
   Scratch<float> patch_{reads_in_place(p_) ? 0 : blocks_.patch_size()};
   Scratch<Vector> sums_{capacity_ * kTileVectors};
@@ -182,7 +185,7 @@ Work count_work(const Problem& p) {
     work.steps += 30 * p.groups * blocks.staged_rows();
     work.scratch_bytes = double{sizeof(float)} * blocks.patch_size();
   }
-  if (p.output.c != 1 || p.group_outputs() % kWidth) {
+  if (p.output.c != 1) {
     const Lanes lanes{lanes_from(0, p.group_outputs()), p.output.c, 1, p.output.w};
     work.copies += pixels * vectors * lanes.copies();
     work.scattered += pixels * vectors * lanes.scattered();

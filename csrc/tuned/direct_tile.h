@@ -132,11 +132,16 @@ struct Tile {
     }
   }
 
-  CONVLAB_INLINE void finish(const TileOutput<T>& output) {
+  CONVLAB_INLINE void finish(const TileOutput<T>& output) { add_earlier(output), write(output); }
+
+  CONVLAB_INLINE void add_earlier(const TileOutput<T>& output) {
     if (const T* earlier = output.earlier) {
       CONVLAB_UNROLL
       for (int i = 0; i < kOutputs; ++i) sums[i] += load(earlier + i * kLanes<T>);
     }
+  }
+
+  CONVLAB_INLINE void write(const TileOutput<T>& output) {
     T* target = output.target;
     const int64_t pitch = output.pitch;
     CONVLAB_UNROLL

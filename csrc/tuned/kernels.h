@@ -42,10 +42,12 @@ Kernel<T> pixelwise_kernel();
 // The same without packing. Takes wide contiguous rows, small kernels and one input channel a group.
 template <typename T>
 Kernel<T> streaming_kernel();
-// A vector holds neighbouring channels of one pixel. Takes one input and one output channel a group.
+// A vector holds neighbouring channels of one pixel. Takes one input and one output channel a group, and in
+// float an epilogue.
 template <typename T>
 Kernel<T> channelwise_kernel();
-// A vector holds neighbouring output channels. Takes any problem, and suits many channels a group.
+// A vector holds neighbouring output channels. Takes any problem, and suits many channels a group. Takes an
+// epilogue.
 Kernel<float> dense_kernel();
 
 // Convolution through a transform. An output's rounding error is relative to the largest values of its tile.
@@ -59,7 +61,7 @@ inline constexpr double kErrorAllowed = 1e-3;
 // height is 1 and its width 2L^2 2^a 3^b.
 template <typename T>
 Kernel<T> fft_kernel();
-// Takes one group, and a width that is either strided or dilated, but not both.
+// Takes one group, and a width that is either strided or dilated, but not both. Takes an epilogue.
 Kernel<float> winograd_kernel();
 
 // The weights' gradient, by its definition.

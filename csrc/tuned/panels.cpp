@@ -18,6 +18,12 @@ void multiply_tile(const Product& product) {
     CONVLAB_UNROLL
     for (int v = 0; v < kVectors; ++v) prefetch<Use::kWrite>(product.target, product.targets[r] + v * kWidth);
   }
+  if (product.finisher && product.finisher->has_residual()) {
+    const float* residual = product.finisher->residual_at(product.target);
+    CONVLAB_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i)
+      prefetch<Use::kRead>(residual, product.targets[i / kVectors] + i % kVectors * kWidth);
+  }
   const Vector* weights = product.weights;
   const int64_t step = product.step;
   const Vector* fetched = weights + product.ahead;
@@ -41,15 +47,33 @@ void multiply_tile(const Product& product) {
       i += step;
     } while (weights != end);
   }
-  const Vector* const start = product.start;
+  float* targets[kRows];
   CONVLAB_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    float* target = product.target + product.targets[r];
+  for (int r = 0; r < kRows; ++r) targets[r] = product.target + product.targets[r];
+  const int lanes = product.last_lanes;
+  const auto each = [&](const auto& visit) __attribute__((always_inline)) {
     CONVLAB_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      store(target + v * kWidth, sums[r][v] + (start ? start[v] : load(target + v * kWidth)));
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      visit(sums[r][v], targets[r] + v * kWidth, v);
     }
+  };
+  const auto read = [&](const float* source, int v) {
+    return v + 1 < kVectors ? load(source) : load_first(source, lanes);
+  };
+  if (const Vector* const start = product.start) {
+    each([&](Vector& sum, float*, int v) { sum += start[v]; });
+  } else {
+    each([&](Vector& sum, float* target, int v) { sum += read(target, v); });
   }
+  const Finisher* const finisher = product.finisher;
+  if (finisher && finisher->tile_adds) {
+    each([&](Vector& sum, float* target, int v) { sum += read(finisher->residual_at(target), v); });
+  }
+  if (finisher && finisher->tile_clamps) each([&](Vector& sum, float*, int) { sum = finisher->clamp(sum); });
+  each([&](Vector& sum, float* target, int v) {
+    v + 1 < kVectors ? store(target, sum) : store_first(target, sum, lanes);
+  });
 }
 
 template <int... kIndex>
@@ -73,6 +97,10 @@ void multiply(Product product, int64_t rows, int vectors) {
   for (int64_t tile = 0; tile < tiles; ++tile) {
     const int64_t height = least + (tile < larger);
     kTiles[(vectors - 1) * kTileRows + height - 1](product);
+    for (int64_t r = 0; product.finisher && product.finisher->has_rest && r < height; ++r) {
+      product.finisher->after_store(product.target + product.targets[r],
+                                    (vectors - 1) * kWidth + product.last_lanes);
+    }
     product.rows += height;
     product.targets += height;
     // A tile fetches one vector a term, so the first few fetch them all.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "tuned/epilogue.h"
 #include "tuned/lanes.h"
 #include "tuned/problem.h"
 
@@ -61,7 +62,9 @@ struct Product {
   const Vector* start;  // one for each vector, or null to add to the target
   float* target;
   const int64_t* targets;
-  int64_t ahead = 0;  // the weights that come this many vectors later are fetched meanwhile
+  int64_t ahead = 0;        // the weights that come this many vectors later are fetched meanwhile
+  int last_lanes = kWidth;  // how much of each row's last vector the target has
+  const Finisher* finisher = nullptr;
 };
 
 void multiply(Product product, int64_t rows, int vectors);

@@ -74,6 +74,18 @@ struct Span {
   }
 };
 
+enum class Activation : int32_t { kNone, kClamp, kLeakyRelu, kHardswish, kSilu, kSigmoid, kGelu, kGeluTanh };
+enum class Residual : int32_t { kNone, kBefore, kAfter };  // the activation
+
+// What follows the bias. Mirrored by convlab/ops/epilogue.py.
+struct Epilogue {
+  Activation activation = Activation::kNone;
+  Residual residual = Residual::kNone;
+  float low = 0, high = 0;  // a clamp's bounds; `low` is also a leaky ReLU's slope
+
+  bool is_empty() const { return activation == Activation::kNone && residual == Residual::kNone; }
+};
+
 // A kernel for the weights' gradient gets the output's gradient as `weight`, and writes to `output` in the
 // weights' strides.
 template <typename T>
@@ -83,6 +95,9 @@ struct Operands {
   const T* bias;  // contiguous, or null
   T* output;
   const T* prepared = nullptr;  // from the kernel's `prepare`, aligned like a vector
+  // Only for the kernels that take an epilogue.
+  Epilogue epilogue = {};
+  const T* residual = nullptr;  // in the output's strides, and not overlapping it
 };
 
 // The caller owns the threads. `split` divides [0, items) into at most `count` ranges of at least `grain`

@@ -120,6 +120,29 @@ CONVLAB_INLINE V magnitude(V value) {
   return reinterpret_cast<V>(reinterpret_cast<Integers>(value) & ~reinterpret_cast<Integers>(-V{}));
 }
 
+// Stops the compiler from folding a load into each of its users, which would repeat the load.
+template <typename V>
+CONVLAB_INLINE void keep_in_register(V& value) {
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#elif defined(__aarch64__)
+  asm("" : "+w"(value));
+#endif
+}
+
+// Both keep a NaN in `value`.
+template <typename V>
+CONVLAB_INLINE V at_least(V value, V low) {
+  keep_in_register(low);  // or GCC compares and blends, where one instruction would do
+  return low > value ? low : value;
+}
+
+template <typename V>
+CONVLAB_INLINE V at_most(V value, V high) {
+  keep_in_register(high);
+  return high < value ? high : value;
+}
+
 // Bit i says whether lane i of `a` is less than that of `b`.
 template <typename T>
 CONVLAB_INLINE uint32_t lanes_below(Vec<T> a, Vec<T> b) {
@@ -141,16 +164,6 @@ CONVLAB_INLINE uint32_t lanes_below(Vec<T> a, Vec<T> b) {
   CONVLAB_UNROLL
   for (int lane = 0; lane < kLanes<T>; ++lane) lanes |= below[lane] & 1 << lane;
   return lanes;
-#endif
-}
-
-// Stops the compiler from folding a load into each of its users, which would repeat the load.
-template <typename V>
-CONVLAB_INLINE void keep_in_register(V& value) {
-#if defined(__x86_64__)
-  asm("" : "+v"(value));
-#elif defined(__aarch64__)
-  asm("" : "+w"(value));
 #endif
 }
 

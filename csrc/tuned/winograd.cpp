@@ -42,14 +42,19 @@ void read_tile(const float* source, Steps from, Vector* target, int64_t step) {
 }
 
 template <int kTaps, bool kTall>
-void write_tile(const Vector* sums, int64_t step, const Vector& shared_bias, float* target, Steps to) {
+void write_tile(const Vector* sums, int64_t step, const Vector& shared_bias, float* target, Steps to,
+                const Finisher& shared_finisher) {
   const Vector bias = shared_bias;
-  transform_tile<OutputTransform<kTaps>, kTall>([&](int y, int x) { return sums[(y * 6 + x) * step]; },
-                                                [&](int y, int x, Vector value) {
-                                                  prefetch<Use::kWrite>(target + y * to.row + x * to.column,
-                                                                        outputs_for(kTaps) * to.column);
-                                                  store(target + y * to.row + x * to.column, value + bias);
-                                                });
+  const Finisher finisher = shared_finisher;
+  transform_tile<OutputTransform<kTaps>, kTall>(
+      [&](int y, int x) { return sums[(y * 6 + x) * step]; },
+      [&](int y, int x, Vector value) {
+        float* pixel = target + y * to.row + x * to.column;
+        prefetch<Use::kWrite>(pixel, outputs_for(kTaps) * to.column);
+        if (finisher.tile_adds)
+          prefetch<Use::kRead>(finisher.residual_at(pixel), outputs_for(kTaps) * to.column);
+        store(pixel, finisher.in_registers(value + bias, pixel));
+      });
 }
 
 // `taps` are those of one piece in row-major order, each null if the kernel has no such tap.
@@ -346,24 +351,30 @@ class Worker {
     const int direct = out.c == 1 && lanes == kWidth && rows == t_.y.outputs ? columns / width : 0;
 
     for (int t = 0; t < direct; ++t) {
-      l_.transforms.write(sums + t * tile_step, sum_step_, bias, target + t * width * out_.column, out_);
+      l_.transforms.write(sums + t * tile_step, sum_step_, bias, target + t * width * out_.column, out_,
+                          finisher_);
+    }
+    for (int r = 0; r < rows && direct > 0; ++r) {
+      finisher_.after_store(target + r * out_.row, kWidth, direct * width, out_.column);
     }
     for (int t = direct; t < run.tiles; ++t) {
       l_.transforms.write(sums + t * tile_step, sum_step_, bias, numbers(stage_ + (t - direct) * width),
-                          kStageSteps);
+                          kStageSteps, kNoFinisher);
     }
     for (int r = 0; r < rows && direct * width < columns; ++r) {
-      scatter_lanes(numbers(stage_ + r * kStageStep), kWidth,
-                    target + r * out_.row + direct * width * out_.column,
-                    {lanes, out.c, columns - direct * width, out_.column});
+      finisher_.scatter(numbers(stage_ + r * kStageStep), kWidth,
+                        target + r * out_.row + direct * width * out_.column,
+                        {lanes, out.c, columns - direct * width, out_.column});
     }
   }
 
   static constexpr Steps kStageSteps{kStageStep * kWidth, kWidth};
+  static constexpr Finisher kNoFinisher{};
 
   const Layout& l_;
   const Operands<float>& operands_;
   const Weights& weights_;
+  const Finisher finisher_{operands_};
   const Problem& p_ = l_.p;
   const Tiling& t_ = l_.t;
   const Steps in_{t_.y.step * p_.input.h, t_.x.step * p_.input.w};

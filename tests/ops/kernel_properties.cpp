@@ -131,6 +131,20 @@ std::vector<T> random_numbers(int64_t count) {
   return numbers;
 }
 
+double finished(const Epilogue& epilogue, double x, double residual) {
+  if (epilogue.residual == Residual::kBefore) x += residual;
+  const double activations[] = {x,
+                                std::clamp<double>(x, epilogue.low, epilogue.high),
+                                x > 0 ? x : epilogue.low * x,
+                                x * std::clamp(x + 3, 0.0, 6.0) / 6,
+                                x / (1 + std::exp(-x)),
+                                1 / (1 + std::exp(-x)),
+                                x * std::erfc(-x / std::sqrt(2)) / 2,
+                                x * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2};
+  return activations[static_cast<int>(epilogue.activation)] +
+         (epilogue.residual == Residual::kAfter) * residual;
+}
+
 // A problem with numbers in it. A rough input has stretches of zeros, of tiny numbers and of huge ones, and
 // perhaps a NaN or an infinity.
 template <typename T>
@@ -164,7 +178,7 @@ class Trial {
   // `tolerance` is relative to the largest output. `local` demands the bound of each output's own window too.
   void check_forward(const Kernel<T>& kernel, double tolerance, bool local) {
     const Threads threads = some_threads(p_.settings.threads);
-    const bool prepares = kernel.prepare && one_in(2);
+    const bool prepares = kernel.work(p_).prepared_bytes > 0 && one_in(2);
     const Scratch<char> memory(prepares ? kernel.work(p_).prepared_bytes : 0);
     T *prepared = prepares ? reinterpret_cast<T*>(memory.data()) : nullptr, *weight = &weight_[first_weight_];
     if (prepares) kernel.prepare(p_, weight, prepared, threads);
@@ -189,6 +203,27 @@ class Trial {
     });
     expect(worst <= (sizeof(T) == 4 ? tolerance : 1e-12) * largest, "the error is within the tolerance");
     expect(output_ == untouched, "the gaps in the output are left alone");
+  }
+
+  // Against the same kernel's plain results.
+  void check_epilogue(const Kernel<T>& kernel) {
+    const Epilogue epilogue{static_cast<Activation>(between(0, 7)), static_cast<Residual>(between(0, 2)),
+                            -0.25, 1};
+    const std::vector<T> residual = random_numbers<T>(output_.size());
+    std::vector<T> plain = output_;
+    Operands<T> operands{input_.data(), &weight_[first_weight_], bias_.empty() ? nullptr : bias_.data(),
+                         plain.data()};
+    kernel.run(p_, operands, some_threads(p_.settings.threads));
+    operands.output = output_.data(), operands.epilogue = epilogue, operands.residual = residual.data();
+    kernel.run(p_, operands, some_threads(p_.settings.threads));
+    for_each_output([&](Shape index) {
+      const int64_t i = at(p_.output, index);
+      const double expected = finished(epilogue, plain[i], residual[i]);
+      expect(std::abs(output_[i] - expected) <= 1e-6 * (1 + std::abs(plain[i])),
+             "the epilogue is applied once");
+      output_[i] = plain[i];
+    });
+    expect(output_ == plain, "the epilogue leaves the gaps in the output alone");
   }
 
   void check_weight_gradient(const Kernel<T>& kernel) {
@@ -321,6 +356,15 @@ void test_winograd() {
       .check_forward(winograd_kernel(), 1e-4, p.settings.guarded);
 }
 
+void test_epilogues() {
+  const auto test = [](const char* name, const Kernel<float>& kernel, Problem (*draw)()) {
+    Trial<float>(name, problem_for(kernel, draw), false).check_epilogue(kernel);
+  };
+  test("channelwise epilogue", channelwise_kernel<float>(), narrow_problem);
+  test("dense epilogue", dense_kernel(), wide_problem);
+  test("winograd epilogue", winograd_kernel(), wide_problem);
+}
+
 std::vector<char> random_bytes(int64_t count) {
   std::vector<char> bytes(count);
   for (char& byte : bytes) byte = generator();
@@ -369,7 +413,7 @@ int main(int argc, char** argv) {
   const int cases = std::atoi(argv[2]);
   for (int i = 0; i < cases; ++i) {
     for (const auto test : {test_narrow<float>, test_narrow<double>, test_dense, test_weight_gradients,
-                            test_fft<float>, test_fft<double>, test_winograd, test_winograd,
+                            test_fft<float>, test_fft<double>, test_winograd, test_winograd, test_epilogues,
                             test_gather<int32_t>, test_gather<int64_t>, test_fingerprint}) {
       test();
     }

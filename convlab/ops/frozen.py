@@ -1,0 +1,112 @@
+"""Plans for weights that never change: prepared once, never hashed, and run by one call with an epilogue."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import c_int64, c_void_p
+
+import torch
+from torch import Tensor
+
+from convlab.ops import library
+from convlab.ops.arguments import Task
+from convlab.ops.choice import Step, ranked_steps
+from convlab.ops.epilogue import CEpilogue, Epilogue
+from convlab.ops.machine import machine_with
+from convlab.ops.plan import fill_gaps, has_gaps
+
+_MOST_PLANS = 4
+_MOST_SLOWDOWN = 2.5  # against the best estimate; no estimate is so wrong that a slower plan could win
+_CPU = torch.device("cpu")
+
+
+class _Call(ctypes.Structure):
+    """A step, as csrc/bindings/ops_main.cpp reads it."""
+
+    _fields_ = (
+        *((name, c_void_p) for name in ("kernel", "problem", "weight", "prepared")),
+        *((name, c_int64) for name in ("input_offset", "output_offset")),
+    )
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (
+        ("calls", c_void_p),
+        ("count", c_int64),
+        ("bias", c_void_p),
+        ("outputs", c_int64),
+        ("fuses", c_int64),
+        ("epilogue", CEpilogue),
+    )
+
+
+class FrozenPlan:
+    """A convolution with its weights, bias and epilogue.
+
+    A call checks no tensor. Its input must be a float32 CPU tensor with the shape and strides that the task
+    was read from, and its residual, if the epilogue has one, must have those of the result.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        name: str,
+        steps: list[Step],
+        weight: Tensor,
+        bias: Tensor | None,
+        epilogue: Epilogue,
+    ) -> None:
+        self.task, self.name, self.steps, self.epilogue = task, name, steps, epilogue
+        self.seconds = sum(step.seconds for step in steps)  # an estimate
+        self._weight, self._bias = weight.detach(), None if bias is None else bias.detach().contiguous()
+        self._shape, self._strides, self._has_gaps = task.shape, task.strides, has_gaps(task, steps)
+        self._c_epilogue, self._adds = epilogue.for_kernels(), epilogue.residual != "none"
+        self._run: Callable[..., int] = library.function("convlab_run_program", *[c_void_p] * 4)
+        self._program = 0  # its address, once it is packed
+        self._packed: list[object] = []  # what that address leads to
+
+    def __call__(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is None and self._adds:
+            raise ValueError("the plan's epilogue adds a residual, and none was given")
+        result = torch.empty_strided(self._shape, self._strides, dtype=torch.float32, device=_CPU)
+        if self._has_gaps:
+            fill_gaps(result, self._weight, self._bias)
+        if status := self._run(
+            self._program or self._pack(),
+            input.data_ptr(),
+            None if residual is None else residual.data_ptr(),
+            result.data_ptr(),
+        ):
+            library.check(status)
+        return result
+
+    def _pack(self) -> int:
+        calls = (_Call * len(self.steps))()
+        for index, (setup, (to_input, to_weight, to_output), keeps, _) in enumerate(self.steps):
+            weight = self._weight.data_ptr() + to_weight
+            prepared = setup.prepare(weight) if keeps else None
+            self._packed.append(prepared)
+            address = None if prepared is None else prepared.data_ptr()
+            calls[index] = _Call(*setup.handles, weight, address, to_input // 4, to_output // 4)
+        program = _Program(
+            ctypes.addressof(calls),
+            len(calls),
+            None if self._bias is None else self._bias.data_ptr(),
+            torch.Size(self._shape).numel(),
+            not self._has_gaps and all(step.setup.kernel.takes_epilogue for step in self.steps),
+            self._c_epilogue,
+        )
+        self._packed += [calls, program]
+        self._program = ctypes.addressof(program)
+        return self._program
+
+
+def frozen_plans(task: Task, weight: Tensor, bias: Tensor | None, epilogue: Epilogue) -> list[FrozenPlan]:
+    """The few plans by our kernels that could be the fastest on torch's present threads, likeliest first.
+
+    They are guarded as "auto" is. There are none for float64. The weight and the bias must not change again.
+    """
+    if task.problem.dtype != torch.float32 or not task.takes_bias(bias):
+        return []
+    ranked = ranked_steps(task.problem, machine_with(torch.get_num_threads()))[:_MOST_PLANS]
+    plans = [FrozenPlan(task, name, steps, weight, bias, epilogue) for name, steps in ranked]
+    return [plan for plan in plans if plan.seconds <= _MOST_SLOWDOWN * plans[0].seconds]
