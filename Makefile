@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A file's tests share fixtures that take long to make, so each file stays in one process.
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: all venv test lint
+.PHONY: all venv test test-slow lint
 
 all: venv
 	$(BIN)/snakemake --cores all
@@ -17,7 +19,10 @@ venv: .venv/installed
 	touch $@
 
 test: venv
-	$(BIN)/python -m pytest
+	$(PYTEST) -m "not slow"
+
+test-slow: venv
+	$(PYTEST) -m slow
 
 lint: venv
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from convlab.ops.library import COMMON_HEADERS
 from convlab.paths import CSRC
 
 SOURCES = [Path(__file__).with_name("kernel_properties.cpp"), *sorted((CSRC / "tuned").glob("*.cpp"))]
+pytestmark = pytest.mark.slow
 SEED = os.environ.get("CONVLAB_TEST_SEED", "1")
 # Unoptimised code builds several times faster. The Python tests run the optimised build.
 SANITIZED = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
