@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from convlab.ops.conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
+    from convlab.ops.enable import disable, enable
     from convlab.ops.gather import gather_rows
     from convlab.ops.optimize import optimize
 
@@ -19,11 +20,18 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "disable",
+    "enable",
     "gather_rows",
     "optimize",
 ]
 
-_MODULE_OF = dict.fromkeys(__all__, "conv") | {"gather_rows": "gather", "optimize": "optimize"}
+_MODULE_OF = dict.fromkeys(__all__, "conv") | {
+    "disable": "enable",
+    "enable": "enable",
+    "gather_rows": "gather",
+    "optimize": "optimize",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -68,7 +68,7 @@ def refusal(input: Tensor, weight: Tensor, arguments: Arguments, algorithm: str)
     )
 
 
-def _find_plan(input: Tensor, weight: Tensor, options: Options) -> Plan | None:
+def find_plan(input: Tensor, weight: Tensor, options: Options) -> Plan | None:
     stride, padding, dilation, transposed, extra, groups, algorithm = options
     form = FORMS.get((weight.dim() - 2, transposed))
     stride, padding, dilation = tuple(stride), tuple(padding), tuple(dilation)
@@ -83,7 +83,7 @@ def _find_plan(input: Tensor, weight: Tensor, options: Options) -> Plan | None:
 
 
 def _compute(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    plan = _find_plan(input, weight, options)
+    plan = find_plan(input, weight, options)
     if plan and plan.task.takes_bias(bias):
         if plan.steps:
             return plan.run(input, weight, bias)
@@ -113,17 +113,25 @@ def _is_gradient_channels_last(index: int, input: Tensor, weight: Tensor) -> boo
     return looks_channels_last(weight) if index else gives_channels_last(input, weight)
 
 
-def _compute_gradient(index: int, upstream: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
-    """That of the input (0) or of the weight (1)."""
-    forward = _find_plan(input, weight, options)
-    fits = forward and (upstream.shape, upstream.dtype) == (forward.task.shape, input.dtype)
-    if not (forward and fits and (plan := forward.gradient(index, input, weight)).steps):
-        found = _by_torch(upstream, input, weight, options, (index == 0, index == 1))[index]
-        return in_layout(found, _is_gradient_channels_last(index, input, weight))
+def planned_gradient(
+    forward: Plan, index: int, upstream: Tensor, input: Tensor, weight: Tensor
+) -> Tensor | None:
+    """That of the input (0) or of the weight (1), or None if it is torch's to compute."""
+    fits = (upstream.shape, upstream.dtype) == (forward.task.shape, input.dtype)
+    if not (fits and (plan := forward.gradient(index, input, weight)).steps):
+        return None
     upstream = in_layout(upstream, forward.task.channels_last)
     if index == 0:
         return plan.run(upstream, weight)
     return plan.run(upstream, input) if forward.task.transposed else plan.run(input, upstream)
+
+
+def _compute_gradient(index: int, upstream: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
+    forward = find_plan(input, weight, options)
+    if forward and (found := planned_gradient(forward, index, upstream, input, weight)) is not None:
+        return found
+    found = _by_torch(upstream, input, weight, options, (index == 0, index == 1))[index]
+    return in_layout(found, _is_gradient_channels_last(index, input, weight))
 
 
 def _describe_gradient(index: int, upstream: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:

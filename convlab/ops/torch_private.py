@@ -10,6 +10,8 @@ from torch.autograd import forward_ad
 from torch.utils import _pytree
 
 has_storage = _has_storage
+# Every convolution ends in this operator, and traced models name it.
+CONVOLUTION = torch.ops.aten._convolution.default
 set_onednn_enabled = torch._C._set_mkldnn_enabled
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 
@@ -55,3 +57,14 @@ def output_padding_of(layer: Any, input: Tensor, output_size: list[int] | None, 
     return layer._output_padding(
         input, output_size, layer.stride, layer.padding, layer.kernel_size, dims, layer.dilation
     )
+
+
+def gives_contiguous(input: Tensor, weight: Tensor, window: Any) -> bool:
+    """Whether the backend that torch picks for a convolution does. `window` is what follows the bias."""
+    backend = select_conv_backend(input, weight, None, *window)
+    return torch._C._conv_determine_backend_memory_format(input, weight, backend) == torch.contiguous_format
+
+
+def unregister(library: torch.library.Library) -> None:
+    """Takes a library's kernels out of the dispatcher now, and not when it is collected."""
+    library._destroy()
