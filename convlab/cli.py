@@ -125,10 +125,17 @@ def _blame(arguments: argparse.Namespace) -> int:
 
 
 def _why(arguments: argparse.Namespace) -> int:
+    from convlab.diagnose.why.figure import write_profile
     from convlab.diagnose.why.investigation import why
-    from convlab.diagnose.why.printing import why_text
+    from convlab.diagnose.why.printing import why_json, why_text
 
-    print(why_text(why(arguments.target, arguments.top, _config(arguments), _say)))
+    found = why(arguments.target, arguments.top, _config(arguments), _say, arguments.train, arguments.skip)
+    print(json.dumps(why_json(found), indent=1) if arguments.json else why_text(found), flush=True)
+    try:
+        write_profile(found, arguments.out)
+        _say(f"The figure and every row of the profile are in {arguments.out}.")
+    except OSError as error:
+        _say(f"Warning: the figure was not written: {error}. Name another folder with --out.")
     return 0
 
 
@@ -214,11 +221,33 @@ def _parser() -> argparse.ArgumentParser:
     blame.set_defaults(command=_blame)
 
     why = commands.add_parser(
-        "why", parents=[timing], help="which layers of a model are slow on this CPU, and why"
+        "why", parents=[timing], help="where a model's time goes on this CPU, and what makes it faster"
     )
-    why.add_argument("target", metavar="MODULE:FUNCTION", help="returns a model and its example inputs")
     why.add_argument(
-        "--top", type=positive_count, default=4, metavar="N", help="layers to examine (default: 4)"
+        "target", metavar="MODULE:FUNCTION", help="returns a model or any function, and its example inputs"
+    )
+    why.add_argument("--train", action="store_true", help="examine the forward and the backward pass")
+    why.add_argument(
+        "--top",
+        type=positive_count,
+        default=4,
+        metavar="N",
+        help="convolutions to examine alone (default: 4)",
+    )
+    why.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="REMEDY",
+        help="leave a remedy out, such as compile, which takes longest",
+    )
+    why.add_argument("--json", action="store_true", help="print one JSON object")
+    why.add_argument(
+        "--out",
+        type=Path,
+        default=Path("diagnosis"),
+        metavar="DIR",
+        help="for the figure and its table (default: diagnosis)",
     )
     why.set_defaults(command=_why)
     return parser
