@@ -8,26 +8,87 @@
 namespace convlab {
 namespace {
 
+// Hides where a pointer came from. Otherwise compilers work out every address of a tile early, and spill
+// them.
+template <typename T>
+CONVLAB_INLINE T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+template <Use kUse, int kRows, int kVectors>
+CONVLAB_INLINE void prefetch_tile(const float* base, const int64_t* rows) {
+  CONVLAB_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    const float* row = opaque(base + rows[r]);
+    CONVLAB_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      if (v * kVectorBytes % 64 == 0) prefetch<kUse>(row, v * kWidth);
+    }
+  }
+}
+
 template <int kRows, int kVectors>
-void multiply_tile(const Product& product) {
+CONVLAB_INLINE void write_tile(const Product& product, const int64_t* targets,
+                               Vector (&sums)[kRows][kVectors]) {
+  const int lanes = product.last_lanes;
+  const auto add = [&](const float* base) __attribute__((always_inline)) {
+    CONVLAB_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const float* row = opaque(base + targets[r]);
+      CONVLAB_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] += v + 1 < kVectors ? load(row + v * kWidth) : load_first(row + v * kWidth, lanes);
+      }
+    }
+  };
+  if (const Vector* const start = product.start) {
+    CONVLAB_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] += start[i % kVectors];
+  } else {
+    add(product.target);
+  }
+  const Finisher* const finisher = product.finisher;
+  if (finisher && finisher->tile_adds) add(finisher->residual_at(product.target));
+  if (finisher && finisher->tile_clamps) {
+    CONVLAB_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = finisher->clamp(sums[i / kVectors][i % kVectors]);
+    }
+  }
+  float* const target = product.target;
+  CONVLAB_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    float* row = opaque(target + targets[r]);
+    CONVLAB_UNROLL
+    for (int v = 0; v + 1 < kVectors; ++v) store(row + v * kWidth, sums[r][v]);
+    store_first(row + (kVectors - 1) * kWidth, sums[r][kVectors - 1], lanes);
+  }
+}
+
+// Weights to come are fetched at an even pace: this many bytes on for each term.
+struct Fetch {
+  const char* next;
+  int64_t step;
+};
+
+// The rows from `first` on.
+template <int kRows, int kVectors>
+void multiply_tile(const Product& product, int64_t first, Fetch& fetch) {
+  prefetch_tile<Use::kWrite, kRows, kVectors>(product.target, product.targets + first);
+  if (product.finisher && product.finisher->has_residual()) {
+    prefetch_tile<Use::kRead, kRows, kVectors>(product.finisher->residual_at(product.target),
+                                               product.targets + first);
+  }
   Vector sums[kRows][kVectors] = {};
   const float* rows[kRows];
   CONVLAB_UNROLL
-  for (int r = 0; r < kRows; ++r) {
-    rows[r] = product.input + product.rows[r];
-    CONVLAB_UNROLL
-    for (int v = 0; v < kVectors; ++v) prefetch<Use::kWrite>(product.target, product.targets[r] + v * kWidth);
-  }
-  if (product.finisher && product.finisher->has_residual()) {
-    const float* residual = product.finisher->residual_at(product.target);
-    CONVLAB_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i)
-      prefetch<Use::kRead>(residual, product.targets[i / kVectors] + i % kVectors * kWidth);
-  }
+  for (int r = 0; r < kRows; ++r) rows[r] = opaque(product.input + product.rows[first + r]);
   const Vector* weights = product.weights;
-  const int64_t step = product.step;
-  const Vector* fetched = weights + product.ahead;
-  for (const Terms* terms = product.begin; terms != product.end; ++terms) {
+  const int64_t step = product.step, fetch_step = fetch.step;
+  const char* fetched = fetch.next;
+  const Terms* terms = product.begin;
+  do {
     int64_t i = terms->offset;
     const Vector* const end = weights + terms->count * kVectors;
     do {
@@ -37,7 +98,11 @@ void multiply_tile(const Product& product) {
         weight[v] = *weights++;
         keep_in_register(weight[v]);
       }
-      if (kVectors > 1) prefetch<Use::kReadLater>(fetched++, 0);  // one vector leaves no load to spare
+      if (kVectors > 1) {  // one vector leaves no load to spare
+        prefetch<Use::kReadLater>(fetched, 0);
+        fetched += fetch_step;
+      }
+      asm("" : "+r"(i));  // so that all rows share one index
       CONVLAB_UNROLL
       for (int r = 0; r < kRows; ++r) {
         const Vector value = broadcast(rows[r][i]);
@@ -46,41 +111,21 @@ void multiply_tile(const Product& product) {
       }
       i += step;
     } while (weights != end);
-  }
-  float* targets[kRows];
-  CONVLAB_UNROLL
-  for (int r = 0; r < kRows; ++r) targets[r] = product.target + product.targets[r];
-  const int lanes = product.last_lanes;
-  const auto each = [&](const auto& visit) __attribute__((always_inline)) {
-    CONVLAB_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int r = i / kVectors, v = i % kVectors;
-      visit(sums[r][v], targets[r] + v * kWidth, v);
-    }
-  };
-  const auto read = [&](const float* source, int v) {
-    return v + 1 < kVectors ? load(source) : load_first(source, lanes);
-  };
-  if (const Vector* const start = product.start) {
-    each([&](Vector& sum, float*, int v) { sum += start[v]; });
-  } else {
-    each([&](Vector& sum, float* target, int v) { sum += read(target, v); });
-  }
-  const Finisher* const finisher = product.finisher;
-  if (finisher && finisher->tile_adds) {
-    each([&](Vector& sum, float* target, int v) { sum += read(finisher->residual_at(target), v); });
-  }
-  if (finisher && finisher->tile_clamps) each([&](Vector& sum, float*, int) { sum = finisher->clamp(sum); });
-  each([&](Vector& sum, float* target, int v) {
-    v + 1 < kVectors ? store(target, sum) : store_first(target, sum, lanes);
-  });
+  } while (++terms != product.end);
+  fetch.next = fetched;
+  write_tile(*opaque(&product), product.targets + first, sums);
 }
+
+// Narrower panels take more rows, as far as the general registers can point to them.
+constexpr int kMostRows = 8;
+constexpr int most_rows(int vectors) { return vectors == kTileVectors ? kTileRows : kMostRows; }
 
 template <int... kIndex>
 constexpr auto list_tiles(std::integer_sequence<int, kIndex...>) {
-  return std::array{multiply_tile<kIndex % kTileRows + 1, kIndex / kTileRows + 1>...};
+  return std::array{multiply_tile<kIndex % kMostRows + 1, kIndex / kMostRows + 1>...};
 }
-constexpr auto kTiles = list_tiles(std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+constexpr auto kTiles =
+    list_tiles(std::make_integer_sequence<int, kMostRows*(kTileVectors - 1) + kTileRows>{});
 
 // Whether packing goes along a kernel's taps, and not along the input channels.
 bool along_taps(const Problem& p) {
@@ -90,21 +135,19 @@ bool along_taps(const Problem& p) {
 
 }  // namespace
 
-void multiply(Product product, int64_t rows, int vectors) {
-  int64_t terms = 0;
-  for (const Terms* run = product.begin; run != product.end; ++run) terms += run->count;
-  const int64_t tiles = ceil_div(rows, kTileRows), least = rows / tiles, larger = rows % tiles;
-  for (int64_t tile = 0; tile < tiles; ++tile) {
+void multiply(const Product& product, int64_t rows, int vectors) {
+  const int64_t tiles = ceil_div(rows, most_rows(vectors)), least = rows / tiles, larger = rows % tiles;
+  Fetch fetch{reinterpret_cast<const char*>(product.weights + product.ahead),
+              product.ahead ? std::min<int64_t>(ceil_div(vectors * kVectorBytes, tiles), 64) : 0};
+  const bool has_rest = product.finisher && product.finisher->has_rest;
+  for (int64_t tile = 0, first = 0; tile < tiles; ++tile) {
     const int64_t height = least + (tile < larger);
-    kTiles[(vectors - 1) * kTileRows + height - 1](product);
-    for (int64_t r = 0; product.finisher && product.finisher->has_rest && r < height; ++r) {
+    kTiles[(vectors - 1) * kMostRows + height - 1](product, first, fetch);
+    for (int64_t r = first; has_rest && r < first + height; ++r) {
       product.finisher->after_store(product.target + product.targets[r],
                                     (vectors - 1) * kWidth + product.last_lanes);
     }
-    product.rows += height;
-    product.targets += height;
-    // A tile fetches one vector a term, so the first few fetch them all.
-    product.ahead = product.ahead && tile + 1 < vectors ? product.ahead + terms : 0;
+    first += height;
   }
 }
 

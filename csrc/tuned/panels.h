@@ -67,7 +67,7 @@ struct Product {
   const Finisher* finisher = nullptr;
 };
 
-void multiply(Product product, int64_t rows, int vectors);
+void multiply(const Product& product, int64_t rows, int vectors);
 
 // Rough cycles for each term of `multiply`.
 double term_cycles(int64_t rows, double vectors);

@@ -123,11 +123,13 @@ CONVLAB_INLINE V magnitude(V value) {
 // Stops the compiler from folding a load into each of its users, which would repeat the load.
 template <typename V>
 CONVLAB_INLINE void keep_in_register(V& value) {
+  V copy = value;  // given an array's element, GCC would also store it to the stack each time
 #if defined(__x86_64__)
-  asm("" : "+v"(value));
+  asm("" : "+v"(copy));
 #elif defined(__aarch64__)
-  asm("" : "+w"(value));
+  asm("" : "+w"(copy));
 #endif
+  value = copy;
 }
 
 // Both keep a NaN in `value`.
