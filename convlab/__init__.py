@@ -8,12 +8,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from convlab.ops.compiling.model import compile
     from convlab.ops.conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
     from convlab.ops.enable import disable, enable
     from convlab.ops.gather import gather_rows
     from convlab.ops.optimize import optimize
 
 __all__ = [
+    "compile",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -27,6 +29,7 @@ __all__ = [
 ]
 
 _MODULE_OF = dict.fromkeys(__all__, "conv") | {
+    "compile": "compiling.model",
     "disable": "enable",
     "enable": "enable",
     "gather_rows": "gather",

@@ -1,6 +1,8 @@
 """Every use of a private name of torch's, so that a new release of torch needs checking only here."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -68,3 +70,150 @@ def gives_contiguous(input: Tensor, weight: Tensor, window: Any) -> bool:
 def unregister(library: torch.library.Library) -> None:
     """Takes a library's kernels out of the dispatcher now, and not when it is collected."""
     library._destroy()
+
+
+# Inductor, for convlab.compile. It takes seconds to import, so each function imports what it needs.
+
+ALLOCATOR = "empty_strided_cpu"  # its name in the code that Inductor generates
+
+
+@contextlib.contextmanager
+def freezing() -> Iterator[None]:
+    """While Dynamo traces under this, weights become constants and it guards on their identity.
+
+    The settings hold for the calling thread alone. The limit is on one function's compilations for all the
+    models of a process together.
+    """
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config as inductor
+
+    with inductor.patch(freezing=True), dynamo.patch(accumulated_recompile_limit=1 << 30):
+        yield
+
+
+@contextlib.contextmanager
+def real_tensors() -> Iterator[None]:
+    """Suspends the fake tensors and the tracing of a compilation."""
+    from torch._dispatch.python import no_python_dispatcher
+    from torch.utils._python_dispatch import _disable_current_modes
+
+    with _disable_current_modes(), no_python_dispatcher(), torch.device("cpu"):
+        yield
+
+
+def decompositions() -> dict[Any, Any]:
+    from torch._inductor.decomposition import select_decomp_table
+
+    return select_decomp_table()
+
+
+def compile_graph(
+    graph: torch.fx.GraphModule,
+    inputs: list[Any],
+    decompositions: dict[Any, Any],
+    settings: dict[str, Any],
+    finish: Callable[..., Any] | None = None,
+) -> Any:
+    """Inductor's backend. `finish` gets the frozen graph, in place of Inductor's code generation."""
+    from torch._inductor import compile_fx
+
+    settings = settings | {"freezing_discard_parameters": False}
+    return compile_fx.compile_fx(
+        graph, inputs, finish or compile_fx.compile_fx_inner, settings, decompositions
+    )
+
+
+def pin_visible_layouts(frozen: torch.fx.GraphModule) -> None:
+    """Results, and whatever `as_strided` reads, keep the strides that they have in eager torch."""
+    from torch._inductor import freezing
+
+    freezing.enforce_as_strided_input_layout(frozen)
+    freezing.enforce_output_layout(frozen)
+
+
+def decompose(frozen: torch.fx.GraphModule, inputs: list[Any], operators: Iterable[Any]) -> None:
+    """Renews the shapes and strides of a changed graph, and takes these operators apart after all."""
+    from torch._inductor import pattern_matcher
+    from torch._inductor.compile_fx import fake_tensor_prop
+
+    frozen.recompile()
+    fake_tensor_prop(frozen, inputs, True)
+    patterns = pattern_matcher.PatternMatcherPass()
+
+    def trace_again(match: Any, *arguments: Any, **keywords: Any) -> None:
+        node = match.output_node()
+
+        def call(*tensors: Tensor) -> Tensor:
+            values = dict(zip(node.all_input_nodes, tensors, strict=True))
+            arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+            return node.target(*arguments, **keywords)
+
+        match.replace_by_example(call, node.all_input_nodes)
+
+    for operator in decompositions().keys() & operators:
+        pattern = pattern_matcher.CallFunctionVarArgs(operator)
+        pattern_matcher.register_graph_pattern(pattern, pass_dict=patterns)(trace_again)
+    patterns.apply(frozen.graph)
+    frozen.recompile()
+
+
+def has_fixed_course(frozen: torch.fx.GraphModule) -> bool:
+    """Whether it has neither control flow nor sizes that vary from call to call."""
+    from torch.fx.experimental.symbolic_shapes import has_free_symbols
+
+    values = [node.meta.get("val") for node in frozen.graph.nodes]
+    sized = [value for value in values if isinstance(value, (Tensor, torch.SymInt))]
+    branches = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in frozen.graph.nodes)
+    return not branches and not has_free_symbols(sized)
+
+
+def compile_frozen_graph(
+    frozen: torch.fx.GraphModule, inputs: list[Any], keywords: dict[str, Any]
+) -> Callable[[dict[str, Any]], Callable[[list[Any]], Any]]:
+    """Generates the code, and returns what makes copies of it in which some global names are ours."""
+    from torch._inductor.compile_fx import compile_fx_inner
+
+    compiled: Any = compile_fx_inner(frozen, inputs, **keywords)
+    if not isinstance(call := getattr(compiled, "current_callable", None), FunctionType):
+        return lambda names: compiled  # the graph computes nothing
+    return lambda names: FunctionType(call.__code__, call.__globals__ | names)
+
+
+def lower_to_call_by_name(operator: Any) -> None:
+    """Inductor will write `name(*operands, out=buffer)` for the operator, or `buffer = name(*operands)`."""
+    from torch._inductor import ir, lowering
+
+    def lower(operands: list[Any], layouts: list[int], shape: list[int], name: str, allocates: bool) -> Any:
+        *read, written = (layouts[start : start + len(shape)] for start in range(0, len(layouts), len(shape)))
+        for operand in operands:
+            if isinstance(operand.data, ir.StorageBox):
+                operand.realize()  # or each layer that reads it would get a copy of its own
+        operands = [
+            ir.ExternKernel.realize_input(ir.ExternKernel.require_exact_strides(operand, strides))
+            for operand, strides in zip(operands, read, strict=True)
+        ]
+        layout = ir.FixedLayout(operands[0].get_device(), operands[0].get_dtype(), shape, written)
+        kernel = ir.ExternKernelAlloc if allocates else ir.ExternKernelOut
+        return ir.TensorBox.create(kernel(layout, operands, python_kernel_name=name))
+
+    lowering.register_lowering(operator, type_promotion_kind=None)(lower)
+
+
+def packed_convolution(
+    input_shape: Sequence[int],
+    weight: Tensor,
+    bias: Tensor | None,
+    window: Any,
+    transposed: bool,
+    activation: tuple[str, list[float], str],
+) -> Callable[[Tensor], Tensor]:
+    """oneDNN's convolution of channels-last images or volumes, with its weights packed now."""
+    onednn, (stride, padding, dilation, extra, groups) = torch.ops.mkldnn, window
+    if transposed:
+        settings: tuple[Any, ...] = (padding, extra, stride, dilation, groups)
+        pack, run = onednn._reorder_convolution_transpose_weight, onednn._convolution_transpose_pointwise
+    else:
+        settings = (padding, stride, dilation, groups)
+        pack, run = onednn._reorder_convolution_weight, onednn._convolution_pointwise
+    packed = pack(weight, *settings, input_shape)
+    return lambda input: run.default(input, packed, bias, *settings, *activation)
