@@ -209,8 +209,19 @@ def _parser() -> argparse.ArgumentParser:
     blame = commands.add_parser("blame", parents=[timing], help="which flag made this code slow")
     blame.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
     forms = 'a compiler with flags, lines from a build log, or "setuptools" or "jit" with extra flags'
-    blame.add_argument("--fast", required=True, metavar="CMD", help=forms)
-    blame.add_argument("--slow", required=True, metavar="CMD", help="as --fast")
+    fast, slow = blame.add_mutually_exclusive_group(), blame.add_mutually_exclusive_group(required=True)
+    slow.add_argument("--slow", metavar="CMD", help=forms)
+    slow.add_argument(
+        "--slow-log",
+        dest="slow",
+        type=Path,
+        metavar="F",
+        help="a verbose build log, or compile_commands.json",
+    )
+    fast.add_argument(
+        "--fast", metavar="CMD", help="default: the slow build with the usual optimisation flags"
+    )
+    fast.add_argument("--fast-log", dest="fast", type=Path, metavar="F", help="as --slow-log")
     blame.add_argument(
         "--driver",
         type=Path,

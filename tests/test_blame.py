@@ -1,44 +1,96 @@
-"""`convlab blame`, on real builds."""
+"""`convlab blame`, on real builds. Most tests judge a build by what is in it, in place of a clock."""
 
 import json
+import os
+import pickle
+import platform
+import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from support import ROOT, write_config
 
 from convlab.cli import main
+from convlab.measure.trial import Result
+from convlab.toolchain.evidence import vector_bits
 
 NAPS = ROOT / "tests/fixtures/naps.cpp"
+LOGS = ROOT / "tests/fixtures/logs"
 NOISE = "-Wall -fPIC -g -D UNUSED=1"
+
+
+def needs(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"{missing[0]} is not installed")
 
 
 @pytest.fixture
 def blame(tmp_path, capsys):
     settings = write_config(tmp_path, {"timing": {"rounds": 5, "threaded_rounds": 5, "samples": 2}})
 
-    def run(source, fast, slow, *more, status=0):
-        assert (
-            main(
-                [
-                    "blame",
-                    str(source),
-                    "--fast",
-                    fast,
-                    "--slow",
-                    slow,
-                    "--configfile",
-                    str(settings),
-                    *map(str, more),
-                ]
-            )
-            == status
-        )
+    def run(*arguments, status=0):
+        assert main(["blame", *map(str, arguments), "--configfile", str(settings)]) == status
         printed = capsys.readouterr()
-        return printed.err if status else json.loads(printed.out) if "--json" in more else printed.out
+        return printed.err if status else json.loads(printed.out) if "--json" in arguments else printed.out
 
     return run
+
+
+def run_program(artifact):
+    return subprocess.run([artifact], capture_output=True, check=True, env={"NAPS_ONLY_REPORTED": "1"})
+
+
+def naps(artifact):
+    return sum(map(int, run_program(artifact).stderr.split()))
+
+
+def scalar_code(artifact):
+    needs("objdump")
+    return 1 if vector_bits(artifact) else 5
+
+
+@pytest.fixture
+def judge(monkeypatch):
+    """Puts `cost(artifact)` in the place of the harness's timing."""
+
+    def install(cost):
+        class Judge:
+            def __init__(self, timing, budget, *rest):
+                self.timing, self.budget = timing, budget
+
+            def using(self, timing, budget):
+                return nullcontext()
+
+            def measure(self, group):
+                result = Result()
+                for case in group.cases:
+                    status, reason = case.refusal or ("ok", "")
+                    row = {"variant_id": case.id, "status": status, "reason": reason, "looks": 1}
+                    if case.artifact:
+                        artifact = Path(case.artifact)
+                        kept, seconds = artifact.with_name("output"), cost(artifact)
+                        printed = run_program(artifact).stdout if artifact.name == "program" else None
+                        kept.write_bytes(pickle.dumps(printed))
+                        row["parameters"] = json.dumps({"output": str(kept)})
+                        result.samples += [
+                            {
+                                "variant_id": case.id,
+                                "round": n,
+                                "order": len(result.cases),
+                                "seconds": seconds,
+                            }
+                            for n in range(3)
+                        ]
+                    result.cases.append(row)
+                return result
+
+        monkeypatch.setattr("convlab.diagnose.blame.Harness", lambda *given: nullcontext(Judge(*given)))
+
+    return install
 
 
 @pytest.mark.parametrize(
@@ -47,12 +99,7 @@ def blame(tmp_path, capsys):
         ("g++ -O2", "jit", ["-O2"], "load(..., extra_cflags=['-O2'])"),
         ("g++ -O2", f"g++ -O2 {NOISE} -O0", ["-O0"], "'-O2'"),
         ("g++ -O2", f"g++ -O2 -fno-inline {NOISE}", ["-fno-inline"], "'-finline'"),
-        (
-            "g++ -O2 -DPARALLEL -fopenmp",
-            "g++ -O2 -DPARALLEL -g",
-            ["-fopenmp"],
-            "extra_link_args=['-fopenmp']",
-        ),
+        ("g++ -O2 -DPARALLEL -fopenmp", "g++ -O2 -DPARALLEL -g", ["-fopenmp"], "link_args=['-fopenmp']"),
         (
             "g++ -O2",
             "g++ -O2 -g -c naps.cpp -o naps.o\ng++ naps.o -Wl,--wrap=puts",
@@ -64,43 +111,183 @@ def blame(tmp_path, capsys):
         ("g++ -O2", "clang++ -O2 -g", ["clang++"], "CXX=g++"),
     ],
 )
-def test_planted_culprits(blame, fast, slow, culprits, fix):
-    if "clang" in slow and not shutil.which("clang++"):
-        pytest.skip("clang++ is not installed")
-    found = blame(NAPS, fast, slow, "--json")
+def test_planted_culprits(blame, judge, fast, slow, culprits, fix):
+    needs("clang++" if "clang" in slow else "g++")
+    judge(naps)
+    found = blame(NAPS, "--fast", fast, "--slow", slow, "--json")
     assert found["culprits"] == culprits
     assert fix in found["fix"]
     assert found["output"].startswith("differs" if "FIRST" in slow else "same")
 
 
-def test_equal_builds(blame):
-    assert "no difference" in blame(NAPS, "g++ -O2", "g++ -O2 -Wall")
-    found = blame(NAPS, "g++ -O2", "g++ -O2", "--json")
-    assert (found["culprits"], found["fix"]) == ([], None)
+def test_a_flag_on_the_link_line_does_not_optimise(blame, judge):
+    judge(naps)
+    printed = blame(NAPS, "--fast", "g++ -O3", "--slow", "g++ -c naps.cpp -o s.o\ng++ -O3 s.o -o s")
+    assert "-O3 missing from the compile line of naps.cpp" in printed
+    assert "Append -O3 to the compile line." in printed
 
 
-def test_the_example_program(blame):
-    printed = blame(ROOT / "examples/blame/smooth.cpp", "g++ -O3", "g++ -O3 -Wall -fwrapv")
-    assert "Culprit:\n  -fwrapv\n" in printed
-    assert "smooth.cpp:7" in printed
+def test_each_source_keeps_its_own_flags(blame, judge, tmp_path):
+    judge(naps)
+    other = tmp_path / "other.c"
+    other.write_text("#ifndef OTHER\n#error\n#endif\nint new, class;\n")
+    log = "make: Entering directory '/x'\ngcc -O0 -DOTHER -c other.c\ng++ {} -c naps.cpp\ng++ other.o naps.o"
+    printed = blame(other, NAPS, "--fast", log.format("-O2"), "--slow", log.format("-O2 -DSECOND"))
+    assert "Culprit:\n  -DSECOND on the compile line of naps.cpp\n" in printed
+    assert "override CXXFLAGS += -USECOND" in printed
 
 
+def test_equal_builds(blame, judge):
+    judge(naps)
+    assert "machine code is identical" in blame(NAPS, "--fast", "g++ -O2", "--slow", "c++ -O2 -Wall -g")
+    found = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++ -O2", "--json")
+    assert (found["conclusion"], found["culprits"], found["fix"]) == ("no difference", [], None)
+
+
+def test_the_slow_build_alone_is_held_against_the_usual_flags(blame, judge):
+    judge(lambda artifact: scalar_code(artifact.with_name("library.so")))
+    source = ROOT / "examples/blame/smooth.cpp"
+    found = blame(source, "--slow", "g++ -O3 -fwrapv -fPIC", "--json")
+    assert "-fno-wrapv" in found["tried"]
+    assert not {"-O3", "-ffast-math"} & set(found["tried"])
+    assert found["culprits"] == ["-fwrapv"]
+    assert found["caveats"] == ["-fno-wrapv can change results if the code lets signed integers overflow"]
+    assert [remark["place"] for remark in found["remarks"]].count("smooth.cpp:7") == 1
+    judge(naps)
+    assert "the usual flags gain nothing" in blame(NAPS, "--slow", "g++ -O2")
+
+
+def test_a_fix_that_changes_results_says_so(blame, judge, tmp_path):
+    judge(naps)
+    source = tmp_path / "sum.c"
+    source.write_text(
+        '#include <stdio.h>\nint main() {\n#ifdef __FAST_MATH__\nfputs("1", stderr); puts("0.3");\n'
+        '#else\nfputs("9", stderr); puts("0.30001");\n#endif\n}\n'
+    )
+    printed = blame(source, "--fast", "gcc -O2 -ffast-math", "--slow", "gcc -O2")
+    assert "Mind that -ffast-math can change floating-point results." in printed
+    assert "Its output against the slow build's: differs" in printed
+
+
+def pair(name, source):
+    driver = ["--driver", LOGS / name / "driver.py"] * (name != "pip")
+    logs = ["--fast-log", LOGS / name / "fast.log", "--slow-log", LOGS / name / "slow.log"]
+    return [LOGS / name / source, *logs, *driver, "--json"]
+
+
+def test_a_cmake_log(blame, judge):
+    judge(scalar_code)
+    found = blame(*pair("cmake", "assemble.cpp"))
+    assert found["causes"] == [["-Os in place of -O3"]]
+    assert found["fix"].endswith("target_compile_options(core PRIVATE -O3)")
+    assert "in the slow log, left out libglue-static.a, which is not here." in found["notes"]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the log has -march=nocona")
+def test_a_meson_log_whose_compiler_is_absent(blame, judge):
+    if shutil.which("x86_64-conda-linux-gnu-cc"):
+        pytest.skip("the log's compiler is installed")
+    judge(scalar_code)
+    found = blame(*pair("meson", "distances.pyx.c"))
+    assert found["causes"] == [["-O2 in place of -O3"]]
+    assert found["fix"].endswith("target distances: c_args: [..., '-O3']")
+    assert "x86_64-conda-linux-gnu-cc is not installed here, so the local gcc stands in" in found["notes"][0]
+
+
+@pytest.mark.parametrize("counter", ["-fno-semantic-interposition", "-fvisibility=hidden"])
+def test_a_pip_log_gets_a_fix_that_a_shared_library_can_have(blame, judge, counter):
+    needs("objdump")
+
+    def calls_and_exports(artifact):
+        library = artifact.with_name("library.so")
+        built = library if library.exists() else artifact
+        listing = subprocess.run(["objdump", "-d", "-T", built], capture_output=True, text=True).stdout
+        is_exported = counter == "-fvisibility=hidden" and re.search(r"DF \.text.* pixel$", listing, re.M)
+        return 9 if re.search(r"\s(callq?|bl)\s.*<pixel", listing) else 4 if is_exported else 1
+
+    judge(calls_and_exports)
+    found = blame(*pair("pip", "layer.c"))
+    assert (found["culprits"], found["fix_output"]) == (["-fPIC"], "same")
+    assert found["fix"] == f"Extension(..., extra_compile_args=[..., '{counter}'])"
+    compiling, linking = map(str.split, found["fixed_steps"])
+    assert {"-fPIC", counter} <= set(compiling)
+    assert "-shared" in linking
+
+
+PROJECTS = {
+    "cmake": (
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.13)\nproject(x CXX)\nadd_executable(core naps.cpp)\n"
+        "target_compile_options(core PRIVATE -fno-inline)\n",
+        "cmake -B build -DCMAKE_BUILD_TYPE=Release && cmake --build build --verbose",
+    ),
+    "meson": (
+        "meson.build",
+        "project('x', 'cpp')\nexecutable('core', 'naps.cpp', cpp_args: ['-fno-inline'])\n",
+        "meson setup --buildtype release build && ninja -v -C build",
+    ),
+    "make": ("Makefile", "CXXFLAGS = -O2 -fno-inline\ncore: naps.o\n\t$(CXX) naps.o -o $@\n", "make -Bw"),
+}
+
+
+@pytest.mark.parametrize("system", PROJECTS)
+def test_the_fix_works_in_the_real_build_system(blame, judge, tmp_path, system):
+    needs(system, "ninja" if system == "meson" else "make")
+    judge(naps)
+    name, text, command = PROJECTS[system]
+    shutil.copy(NAPS, tmp_path)
+
+    def build(text):
+        (tmp_path / name).write_text(text)
+        shutil.rmtree(tmp_path / "build", ignore_errors=True)
+        env = {"PATH": os.environ["PATH"], "CXX": "g++", "CCACHE_DIR": tmp_path / "ccache"}
+        subprocess.run(f"({command}) > build.log 2>&1", shell=True, cwd=tmp_path, env=env, check=True)
+        return naps(next(path for path in tmp_path.rglob("core") if path.is_file()))
+
+    assert build(text) == 202
+    found = blame(tmp_path / "naps.cpp", "--fast", "g++ -O2", "--slow-log", tmp_path / "build.log", "--json")
+    assert (found["culprits"], found["build_system"], found["notes"]) == (["-fno-inline"], system, [])
+    fix = found["fix"].partition(": ")[2]
+    if system == "meson":
+        assert build(text.replace("cpp_args: ['-fno-inline']", fix.replace("...", "'-fno-inline'"))) == 2
+    else:
+        assert build(f"{text}{fix}\n") == 2
+
+
+def test_by_the_clock(blame):
+    found = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++ -O2 -DSECOND", "--json")
+    assert (found["culprits"], found["output"]) == (["-DSECOND"], "same")
+    assert found["slow_seconds"] / found["fast_seconds"] == pytest.approx(found["slowdown"])
+
+
+@pytest.mark.slow
 def test_the_example_extension_from_its_real_build_log(blame, tmp_path):
     folder = shutil.copytree(ROOT / "examples/blame/extension", tmp_path / "extension")
-    log = subprocess.run(
-        [sys.executable, "setup.py", "-v", "build_ext"],
-        cwd=folder,
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
-    # With one difference the test compiles twice, where a whole search would a dozen times.
-    fast, slow = (
-        log.replace("-march=native", f"-march=native -g0 {flag}") for flag in ("-fno-wrapv", "-fwrapv")
+    # The log is all that is wanted, so a compiler that does nothing writes it.
+    (tmp_path / "c++").write_text(
+        f'#!/bin/sh\ncase " $* " in *" -o "*) ;; *) exec {shutil.which("c++")} "$@";; esac\n'
+        'while [ "$1" != -o ]; do shift; done; touch "$2"\n'
     )
-    found = blame(folder / "conv.cpp", fast, slow, "--driver", folder / "driver.py", "--json")
-    assert found["culprits"] == ["-fwrapv"]
-    assert "'-fno-wrapv'" in found["fix"]
+    (tmp_path / "c++").chmod(0o755)
+    env = os.environ | {"CXX": "c++", "CC": "c++", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with (folder / "build.log").open("w") as log:
+        command = [sys.executable, "setup.py", "-v", "build_ext"]
+        subprocess.run(command, cwd=folder, stdout=log, stderr=log, env=env, check=True)
+    given = ["--fast", "g++ -O3 -march=native", "--slow-log", folder / "build.log"]
+    found = blame(folder / "conv.cpp", *given, "--driver", folder / "driver.py", "--json")
+    assert found["culprits"] in (["-fwrapv"], ["-fno-strict-overflow"])
+    assert re.match(r"CppExtension.*'(-fno-wrapv|-fstrict-overflow)'", found["fix"])
+
+
+@pytest.mark.slow
+def test_a_main_that_calls_aten(blame, tmp_path):
+    source = tmp_path / "main.cpp"
+    source.write_text(
+        "#include <ATen/Parallel.h>\n#include <cstdio>\n"
+        'int main() { std::printf("%d", at::get_num_threads() > 0); }\n'
+    )
+    found = blame(source, "--fast", "g++ -O1", "--slow", "g++ -O1 -Wall", "--json")
+    assert (found["conclusion"], found["output"]) == ("no difference", "same")
 
 
 @pytest.mark.parametrize(
@@ -115,12 +302,12 @@ def test_the_example_extension_from_its_real_build_log(blame, tmp_path):
     ],
 )
 def test_bad_input_gets_a_short_message(blame, slow, cause):
-    message = blame(NAPS, "g++ -O2", slow, "--timeout", 1, status=2)
+    message = blame(NAPS, "--fast", "g++ -O2 -DCRASHES", "--slow", slow, "--timeout", 1, status=2)
     assert cause in message
     assert len(message.splitlines()) == 1
 
 
 def test_a_driver_that_raises(blame, tmp_path):
     (tmp_path / "driver.py").write_text("def make_call(library):\n    return lambda: 1 / 0\n")
-    message = blame(NAPS, "g++ -O2", "g++", "--driver", tmp_path / "driver.py", status=2)
+    message = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++", "--driver", tmp_path / "driver.py", status=2)
     assert "driver.py, line 2: ZeroDivisionError" in message

@@ -4,27 +4,29 @@ import random
 
 import pytest
 
-from convlab.diagnose.differences import Differences, Line
+from convlab.diagnose.differences import Differences
 from convlab.diagnose.search import find_causes
+from convlab.toolchain.spec import Line
 
 NOISE = " ".join(f"-DNOISE{n}" for n in range(20))
 
 
 def causes(fast, slow, seconds, compilers=("cc", "cc")):
-    ends = Line(compilers[0], tuple(fast.split())), Line(compilers[1], tuple(slow.split()))
+    ends = (Line(compilers[0], tuple(fast.split())),), (Line(compilers[1], tuple(slow.split())),)
     differences = Differences(*ends, compilers[0] == compilers[1])
-    assert (differences.line([]), differences.line(differences.changes)) == ends
+    assert (differences.recipe([]), differences.recipe(differences.changes)) == ends
 
     class Oracle:
         def prepare(self, candidates):
             pass
 
         def slowdown(self, applied, threshold):
-            line = differences.line(applied)
+            [line] = differences.recipe(applied)
             time = seconds([line.compiler, *line.flags])
             return time and time / seconds([compilers[0], *fast.split()])
 
-    found = find_causes(differences.changes, Oracle().slowdown(differences.changes, 0), Oracle())
+    likely = [change for change in differences.changes if change.is_likely]
+    found = find_causes(differences.changes, Oracle().slowdown(differences.changes, 0), Oracle(), likely)
     return sorted(sorted(map(str, cause)) for cause in found)
 
 
@@ -79,3 +81,30 @@ def test_a_line_that_does_not_compile_is_not_taken_for_fast():
         return None if "-fa" in line and "-DNOISE0" not in line else 4 if "-fa" in line else 1
 
     assert causes("", f"{NOISE} -fa", seconds) == [["-DNOISE0", "-fa"]]
+
+
+def test_one_likely_flag_among_many_macros_takes_two_builds():
+    built = set()
+
+    def seconds(line):
+        built.add(tuple(line))
+        return 4 if "-fwrapv" in line else 1
+
+    assert causes("", f"{NOISE} -fwrapv -lm", seconds) == [["-fwrapv"]]
+    assert len(built) == 4  # with the two ends
+
+
+def test_sources_that_differ_alike_change_together_and_the_link_with_them():
+    def recipe(*lines):
+        return tuple(Line("cc", tuple(line.split())) for line in lines)
+
+    fast, slow = recipe("-O3 -fopenmp", "-O3 -fopenmp", "-fopenmp"), recipe("-O1", "-Os", "-s")
+    differences = Differences(fast, slow, same_compiler=True)
+    assert [(str(change), change.steps) for change in differences.changes] == [
+        ("-O1 in place of -O3", (0,)),
+        ("-fopenmp missing", (0, 1, 2)),
+        ("-Os in place of -O3", (1,)),
+        ("-s", (2,)),
+    ]
+    assert (differences.recipe([]), differences.recipe(differences.changes)) == (fast, slow)
+    assert differences.recipe(differences.changes[2:3]) == recipe("-O3 -fopenmp", "-fopenmp -Os", "-fopenmp")

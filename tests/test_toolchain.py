@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-from convlab.diagnose.blame import read_command
 from convlab.experiments import load_config
 from convlab.experiments.flags.cases import cell_case
 from convlab.experiments.flags.config import Cell
@@ -40,22 +39,6 @@ def test_origins_overrides_and_malformed_flags(monkeypatch):
         ("-DNDEBUG[-march=native]", "user", None, True),
         ("-std=c++20", "torch", None, False),
     ]
-
-
-def test_a_pasted_build_log(tmp_path):
-    log = """running build_ext
-Emitting ninja build file; it's quick
-[1/2] g++ -MMD -MF /b/other.o.d -O0 -c /s/other.cpp -o /b/other.o
-[2/2] ccache g++ -MMD -MF '/b/my conv.o.d' -fwrapv -isystem '/a b' -c '/s/my conv.cpp' -o '/b/my conv.o' -O3
-g++ -shared '/b/my conv.o' /b/other.o -O3 -fopenmp -o conv.so
-"""
-    assert read_command("--slow", log, [tmp_path / "my conv.cpp"]).flags == (
-        "-fwrapv",
-        "-isystem",
-        "/a b",
-        "-O3",
-        "-fopenmp",
-    )
 
 
 def test_what_cannot_work_here_is_skipped_with_the_reason(tmp_path):

@@ -2,24 +2,27 @@
 
 import math
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convlab import stats
-from convlab.diagnose.differences import COMPILER, Change, Differences, Line
-from convlab.diagnose.search import LEAST_GAP, find_causes
+from convlab.diagnose.differences import COMPILER, Change, Differences
+from convlab.diagnose.remedies import appended, is_required, remedies
+from convlab.diagnose.search import LEAST_GAP, find_causes, negligible
 from convlab.diagnose.variants import APPENDED, FAST, REVERTED, SLOW, label, with_cause
+from convlab.files import sha256
 from convlab.machine.host import Host
 from convlab.measure.harness import Harness
 from convlab.measure.model import Group
 from convlab.measure.trial import Result
 from convlab.toolchain import flags
 from convlab.toolchain.build import cached_build
+from convlab.toolchain.spec import Line, Recipe
+from convlab.toolchain.stepwise import Built
 
 MOST_PROBES = 8
 CLEAR_MARGIN = 1.25  # a first probe this far from the threshold needs no second
@@ -32,6 +35,8 @@ class Outcome:
     same_code: bool = False
     causes: list[list[Change]] = field(default_factory=list)
     fix: dict[str, Any] | None = None
+    fixed: Recipe = ()  # the build that the fix was timed as
+    advised: list[flags.Flag] = field(default_factory=list)  # what the fix adds, or amounts to adding
     steps: list[dict[str, Any]] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
@@ -39,19 +44,79 @@ class Outcome:
         return {"causes": causes, "fix": self.fix, "steps": self.steps}
 
 
-class Bisection:
-    """`group` has two cases, FAST and SLOW, whose builds differ in compiler and flags alone."""
+@dataclass(frozen=True)
+class Fix:
+    recipe: Recipe
+    added: list[flags.Flag]
+    reverted: Sequence[Change] = ()
 
-    def __init__(self, harness: Harness, group: Group, host: Host, say: Callable[[str], object]) -> None:
+    @property
+    def advised(self) -> list[flags.Flag]:
+        undone = [c.fast[-1] if c.fast else flags.opposite(c.flag) for c in self.reverted]
+        return [*filter(None, undone), *self.added]
+
+    def as_json(self, variant: str) -> dict[str, Any]:
+        first, link = self.recipe[0], self.recipe[-1]
+        linking = [f for f in flags.parse(link.flags) if f not in [*flags.parse(first.flags), ("-shared",)]]
+        line = shlex.join([first.compiler, *first.flags, *flags.words(linking)])
+        if variant == APPENDED:
+            return {"variant": label(variant), "append": flags.words(self.added), "line": line}
+        edits = [
+            f"use {' '.join(c.fast[-1])} in place of {c.culprit}" if c.fast and c.slow
+            else f"{'add' if c.fast else 'remove'} {c.culprit}"
+            for c in self.reverted
+        ]  # fmt: skip
+        edits += [f"add {' '.join(flag)}" for flag in self.added]
+        compiler = first.compiler if any(c.family == COMPILER for c in self.reverted) else None
+        return {"variant": label(variant), "edits": edits, "compiler": compiler, "line": line}
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Two builds of several steps each, and what builds such recipes."""
+
+    fast: Recipe
+    slow: Recipe
+    build: Callable[[Sequence[Recipe]], list[Built]]
+
+
+class Bisection:
+    """The builds of `ends`, or else of the group's cases FAST and SLOW, differ in compiler and flags."""
+
+    def __init__(
+        self,
+        harness: Harness,
+        group: Group,
+        host: Host,
+        say: Callable[[str], object],
+        ends: Ends | None = None,
+    ) -> None:
         self._harness, self._group, self._host, self._say = harness, group, host, say
-        builds = [case.build for case in group.cases if case.build]
-        self._template = next((build for build in builds if build.training), builds[0])
-        self._fast, self._slow = (Line(b.compiler, flags.expand_route(b.flags)) for b in builds)
-        same_compiler = host.compilers[self._fast.compiler] == host.compilers[self._slow.compiler]
+        ends = ends or self._ends_of_cases()
+        self._fast, self._slow, self._builder = ends.fast, ends.slow, ends.build
+        same_compiler = all(
+            host.compilers[fast.compiler] == host.compilers[slow.compiler]
+            for fast, slow in zip(self._fast, self._slow, strict=True)
+        )
         self._differences = Differences(self._fast, self._slow, same_compiler)
-        self._built: dict[Line, tuple[dict[str, Any], Path]] = {}
-        self._probes: dict[bytes, list[float]] = {}
+        self._built: dict[Recipe, Built] = {}
+        self._probes: dict[str, list[float]] = {}
         self._steps: list[dict[str, Any]] = []
+
+    def _ends_of_cases(self) -> Ends:
+        builds = [case.build for case in self._group.cases if case.build]
+        template = next((build for build in builds if build.training), builds[0])
+
+        def build_one(recipe: Recipe) -> Built:
+            spec = replace(template, compiler=recipe[0].compiler, flags=recipe[0].flags)
+            return cached_build(spec, self._host, self._harness.budget.compile_seconds)
+
+        def build_all(recipes: Sequence[Recipe]) -> list[Built]:
+            with ThreadPoolExecutor(self._host.usable_cores) as pool:
+                return list(pool.map(build_one, recipes))
+
+        fast, slow = (Line(build.compiler, flags.expand_route(build.flags)) for build in builds)
+        return Ends((fast,), (slow,), build_all)
 
     def run(self) -> Outcome:
         ends = {FAST: self._fast, SLOW: self._slow}
@@ -60,45 +125,72 @@ class Bisection:
         outcome.same_code = bool(gap) and self._code(self._fast) == self._code(self._slow)
         if not gap or not gap.above_one or gap.value <= LEAST_GAP or outcome.same_code:
             return outcome
-        self._say(
-            f"The slow build takes {gap} as long. Searching {len(self._differences.changes)} differences."
-        )
-        causes = find_causes(self._differences.changes, gap.value, self)
+        suspects = [change for change in self._differences.changes if not change.is_inert]
+        self._say(f"The slow build takes {gap} as long. Searching {len(suspects)} differences.")
+        causes = find_causes(suspects, gap.value, self, [change for change in suspects if change.is_likely])
         culprits = [change for cause in causes for change in cause]
-        fixes = {REVERTED: self._differences.line(set(self._differences.changes) - set(culprits))}
-        remedies = [change.remedy for change in culprits if change.remedy]
-        if len(remedies) == len(culprits):
-            fixes[APPENDED] = Line(self._slow.compiler, (*self._slow.flags, *flags.words(remedies)))
-        alone = {with_cause(index): self._differences.line(cause) for index, cause in enumerate(causes)}
-        outcome = self._compare(ends | fixes | alone, twin=self._group.twin)
+        fixes = self._fixes(culprits, gap.value)
+        alone = {with_cause(index): self._differences.recipe(cause) for index, cause in enumerate(causes)}
+        recipes = {name: fix.recipe for name, fix in fixes.items()}
+        outcome = self._compare(ends | recipes | alone, twin=self._group.twin)
         outcome.steps = self._steps
         # A cause is named only if changing it alone shows in this independent measurement too.
         if all((ratio := outcome.result.ratio(name, FAST)) and ratio.above_one for name in alone):
-            outcome.causes, outcome.fix = causes, _verified_fix(outcome.result, fixes, culprits, remedies)
+            outcome.causes = causes
+            if name := _verified(outcome.result, fixes):
+                fix = fixes[name]
+                outcome.fix, outcome.fixed, outcome.advised = fix.as_json(name), fix.recipe, fix.advised
         return outcome
 
+    def _fixes(self, culprits: list[Change], gap: float) -> dict[str, Fix]:
+        """Take the culprits out, or append what undoes them. One that must stay gets a counter-flag."""
+        required = [change for change in culprits if is_required(change, self._slow)]
+        removable = [change for change in culprits if change not in required]
+        without = self._differences.recipe(set(self._differences.changes) - set(removable))
+        counters = self._counter_flags(without, required, gap) if required else []
+        fixes = {}
+        if removable or not required:
+            fixes[REVERTED] = Fix(appended(without, counters), counters, removable)
+        undoing = [remedies(change, self._slow) for change in removable]
+        if all(undoing):
+            added = list(dict.fromkeys([*(options[0] for options in undoing), *counters]))
+            fixes[APPENDED] = Fix(appended(self._slow, added), added)
+        return fixes
+
+    def _counter_flags(self, recipe: Recipe, required: list[Change], gap: float) -> list[flags.Flag]:
+        """The first of the table that closes the gap, or else the one that comes nearest."""
+        options = dict.fromkeys(flag for change in required for flag in remedies(change, self._slow))
+        tried = {}
+        for added in [*((flag,) for flag in options), tuple(options)]:
+            tried[added] = self._slowdown(appended(recipe, added), negligible(gap), probes=3) or math.inf
+            self._say(f"  with {shlex.join(flags.words(added))}: {_told(tried[added])}")
+            if tried[added] <= negligible(gap):
+                break
+        least = min(tried.values())
+        return list(next(added for added, slowdown in tried.items() if slowdown <= least * LEAST_GAP))
+
     def prepare(self, candidates: Sequence[list[Change]]) -> None:
-        self._build(list(map(self._differences.line, candidates)))
+        self._build(list(map(self._differences.recipe, candidates)))
 
     def slowdown(self, applied: list[Change], threshold: float) -> float | None:
-        line = self._differences.line(applied)
-        self._build([line])
-        slowdown: float | None = None
-        if self._built[line][0]["status"] == "ok":
-            slowdown = 1.0 if self._code(line) == self._code(self._fast) else self._probe(line, threshold)
+        slowdown = self._slowdown(self._differences.recipe(applied), threshold)
         self._steps.append({"changes": list(map(str, applied)), "slowdown": slowdown, "threshold": threshold})
-        self._say(
-            f"  {len(applied)} of them: " + ("does not run" if slowdown is None else f"{slowdown:.2f}×")
-        )
+        self._say(f"  {len(applied)} of them: {_told(slowdown or math.inf)}")
         return slowdown
 
-    def _probe(self, line: Line, threshold: float) -> float | None:
+    def _slowdown(self, recipe: Recipe, threshold: float, probes: int = 1) -> float | None:
+        self._build([recipe])
+        if self._built[recipe][0]["status"] != "ok":
+            return None
+        return 1.0 if self._code(recipe) == self._code(self._fast) else self._probe(recipe, threshold, probes)
+
+    def _probe(self, recipe: Recipe, threshold: float, least: int) -> float | None:
         """One round at a time, until the side of the threshold is clear."""
-        ratios = self._probes.setdefault(self._code(line), [])
+        ratios = self._probes.setdefault(self._code(recipe), [])
         timing = self._harness.timing.model_copy(update={"rounds": 1, "threaded_rounds": 1})
         budget = self._harness.budget.model_copy(update={"case_seconds": 0.05})
         while len(ratios) < MOST_PROBES:
-            if ratios:
+            if len(ratios) >= least:
                 estimate = stats.mean_interval(ratios)
                 is_far = abs(estimate.value - math.log(threshold)) > math.log(CLEAR_MARGIN) / math.sqrt(
                     len(ratios)
@@ -106,56 +198,45 @@ class Bisection:
                 if is_far or not estimate.low <= math.log(threshold) <= estimate.high:
                     break
             with self._harness.using(timing, budget):
-                ratio = self._compare({FAST: self._fast, SLOW: line}, twin=False).result.ratio(SLOW, FAST)
+                ratio = self._compare({FAST: self._fast, SLOW: recipe}, twin=False).result.ratio(SLOW, FAST)
             if not ratio:
                 return None
             ratios.append(math.log(ratio.value))
         return math.exp(np.median(ratios))
 
-    def _code(self, line: Line) -> bytes:
-        return self._built[line][1].read_bytes()
+    def _code(self, recipe: Recipe) -> str:
+        record, artifact = self._built[recipe]
+        return str(record.get("code") or sha256(artifact))
 
-    def _build(self, lines: list[Line]) -> None:
-        def build(line: Line) -> None:
-            spec = replace(self._template, compiler=line.compiler, flags=line.flags)
-            self._built[line] = cached_build(spec, self._host, self._harness.budget.compile_seconds)
+    def _build(self, recipes: list[Recipe]) -> None:
+        new = [recipe for recipe in dict.fromkeys(recipes) if recipe not in self._built]
+        self._built |= zip(new, self._builder(new), strict=True)
 
-        with ThreadPoolExecutor(self._host.usable_cores) as pool:
-            list(pool.map(build, set(lines) - set(self._built)))
-
-    def _compare(self, lines: Mapping[str, Line], twin: bool) -> Outcome:
-        self._build(list(lines.values()))
+    def _compare(self, recipes: Mapping[str, Recipe], twin: bool) -> Outcome:
+        self._build(list(recipes.values()))
         template = replace(self._group.cases[0], essential=True, decides=False)
         cases = tuple(
-            replace(template, id=name, label=label(name), parameters=asdict(line)).built(*self._built[line])
-            for name, line in lines.items()
+            replace(template, id=name, label=label(name), parameters=asdict(recipe[0])).built(
+                *self._built[recipe]
+            )
+            for name, recipe in recipes.items()
         )
         with self._harness.using(
             self._harness.timing, self._harness.budget.model_copy(update={"refining": None})
         ):
             result = self._harness.measure(replace(self._group, cases=cases, twin=twin))
-        return Outcome(result, {label(name): self._built[line][0] for name, line in lines.items()})
+        return Outcome(result, {label(name): self._built[recipe][0] for name, recipe in recipes.items()})
 
 
-def _verified_fix(
-    result: Result, fixes: Mapping[str, Line], culprits: list[Change], remedies: list[flags.Flag]
-) -> dict[str, Any] | None:
+def _told(slowdown: float) -> str:
+    return f"{slowdown:.2f}×" if math.isfinite(slowdown) else "does not run"
+
+
+def _verified(result: Result, fixes: Collection[str]) -> str | None:
     """Appending is preferred, as a build route's own flags cannot be taken out."""
     gains = {name: gain for name in fixes if (gain := result.ratio(SLOW, name)) and gain.above_one}
     if APPENDED in gains and not (
         REVERTED in gains and gains[REVERTED].low > LEAST_GAP * gains[APPENDED].high
     ):
-        return {"variant": label(APPENDED), "append": flags.words(remedies), "line": _text(fixes[APPENDED])}
-    if REVERTED not in gains:
-        return None
-    edits = [
-        f"use {' '.join(c.fast[-1])} in place of {c.culprit}" if c.fast and c.slow
-        else f"{'add' if c.fast else 'remove'} {c.culprit}"
-        for c in culprits
-    ]  # fmt: skip
-    compiler = fixes[REVERTED].compiler if any(c.family == COMPILER for c in culprits) else None
-    return {"variant": label(REVERTED), "edits": edits, "compiler": compiler, "line": _text(fixes[REVERTED])}
-
-
-def _text(line: Line) -> str:
-    return shlex.join([line.compiler, *line.flags])
+        return APPENDED
+    return REVERTED if REVERTED in gains else None

@@ -1,34 +1,31 @@
 """Which flag made this code slow? The pipeline's bisection, on any C or C++ code."""
 
 import json
+import os
 import pickle
-import re
-import shlex
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from convlab.config.schema import Config
-from convlab.config.types import split_flags
-from convlab.diagnose.bisection import Bisection, Outcome
-from convlab.diagnose.differences import Line
-from convlab.diagnose.variants import FAST, SLOW
+from convlab.diagnose.bisection import Bisection, Ends, Outcome
+from convlab.diagnose.remedies import appended, usual_flags
+from convlab.diagnose.variants import FAST, SLOW, fixed_by
 from convlab.errors import UserError
 from convlab.files import scratch_folder
-from convlab.machine.host import describe
+from convlab.machine.host import Host, describe
 from convlab.machine.lock import machine_lock
 from convlab.measure.harness import Harness
 from convlab.measure.model import Case, Group, calls_in, modules_of
-from convlab.toolchain import flags
-from convlab.toolchain.command_lines import commands_in, parse_command
+from convlab.toolchain import flags, recipes
+from convlab.toolchain.command_lines import is_cpp_driver
 from convlab.toolchain.dependencies import files_of
-from convlab.toolchain.spec import Build
-
-_NEEDED_WHEN_LINKING = re.compile(r"-(l|Wl,|pthread|f(no-)?(openmp|sanitize|lto|fast-math))")
+from convlab.toolchain.recipes import PIC, Reading
+from convlab.toolchain.spec import Build, Line, Recipe
+from convlab.toolchain.stepwise import Stepwise
 
 subject = calls_in(__package__)
 
@@ -36,57 +33,74 @@ subject = calls_in(__package__)
 @dataclass
 class Blame:
     outcome: Outcome
-    slow_command: Line
+    sources: list[Path]
+    readings: dict[str, Reading]  # of FAST and SLOW
+    tried: list[flags.Flag] | None  # without a fast build, the flags that were added to make one
+    is_torch_extension: bool
     outputs: dict[str, str]  # for each final build, how its output compares with the fast build's
-
-    @property
-    def fix_lines(self) -> list[str]:
-        """What to write in setup.py, or in the call to load."""
-        fix = self.outcome.fix
-        if not fix:
-            return []
-        if "append" not in fix:
-            return ["; ".join(fix["edits"]) + (f" (set CXX={fix['compiler']})" if fix["compiler"] else "")]
-        route, *own = self.slow_command.flags or ("",)
-        given = [*map(repr, own)] if route in flags.ROUTES else ["..."]
-        compiling = ", ".join([*given, *map(repr, fix["append"])])
-        linking = [flag for flag in fix["append"] if _NEEDED_WHEN_LINKING.match(flag)]
-        calls = {
-            "setuptools": f"CppExtension(..., extra_compile_args=[{compiling}]"
-            + f", extra_link_args={linking}" * bool(linking)
-            + ")",
-            "jit": f"load(..., extra_cflags=[{compiling}]"
-            + f", extra_ldflags={linking}" * bool(linking)
-            + ")",
-        }
-        return [calls[route]] if route in calls else list(calls.values())
+    fix_output: str | None  # how the fixed build's compares with the slow build's
 
 
-def read_command(option: str, text: str, sources: list[Path]) -> Line:
-    """A compiler with flags, a route's name with flags, or one or more lines of a build log."""
+def read_build(name: str, given: str | Path, sources: list[Path]) -> Reading:
+    """`given` is a command, or the path of a log."""
     try:
-        logged = commands_in(text)
-        lines = logged if "\n" in text.strip() and logged else logged[:1] or [split_flags(text)]
-        for words in lines:
-            split_flags(shlex.join(words))  # refuses typographic dashes
+        if isinstance(given, str):
+            return recipes.from_command(given, sources)
+        return recipes.from_log(
+            given.read_text("utf-8-sig", errors="replace"), sources, given.absolute().parent
+        )
     except ValueError as error:
-        raise UserError(f"{option}: {error}") from error
-    if not lines[0] or lines[0][0].startswith("-"):
-        raise UserError(f'{option}: start with a compiler, "setuptools" or "jit", as in "g++ -O3".')
-    if lines[0][0] in flags.ROUTES:
-        return Line(flags.default_compiler(), tuple(lines[0]))
-    commands, names = list(map(parse_command, lines)), {source.name for source in sources}
-    ours = [command for command in commands if names & {Path(name).name for name in command.sources}]
-    chosen = (ours or commands)[0]
-    options = flags.parse(chosen.flags)
-    for link in (command for command in commands if not command.sources and not command.compiles_only):
-        options += [flag for flag in flags.parse(link.flags) if flag not in options]
-    if not shutil.which(chosen.compiler):
-        raise UserError(f"{option}: the compiler {chosen.compiler} is not installed.")
-    return Line(chosen.compiler, tuple(flags.words(options)))
+        raise UserError(f"{f'--{name}' if isinstance(given, str) else given}: {error}") from error
 
 
-def _compare_outputs(first: Any, second: Any) -> str:
+def _as_library(reading: Reading) -> None:
+    """A driver can load nothing else."""
+    *compiles, link = reading.recipe
+    if "-shared" not in link.flags:
+        if reading.system != "typed":
+            reading.notes.append(
+                "it makes no shared library, which a driver needs, so -fPIC -shared are added"
+            )
+        link = replace(link, flags=(*link.flags, "-shared"))
+    compiles = [c if set(PIC) & set(c.flags) else replace(c, flags=(*c.flags, "-fPIC")) for c in compiles]
+    reading.recipe = (*compiles, link)
+
+
+def _with_compilers_of(slow: Recipe, fast: Recipe, sources: list[Path], host: Host) -> Recipe:
+    """cc, gcc, c++ and g++ are often one compiler, and then differ only in the language of a .c file."""
+
+    def identity(line: Line, source: Path | None) -> tuple[str, bool]:
+        name, _, version = str(host.compilers[line.compiler]).partition(" ")
+        is_c_as_cpp = bool(source and source.suffix == ".c" and is_cpp_driver(line.compiler))
+        return version or name, is_c_as_cpp
+
+    steps = list(zip(fast, slow, [*sources, None], strict=True))
+    if any(identity(ours, source) != identity(theirs, source) for ours, theirs, source in steps):
+        return fast
+    return tuple(replace(ours, compiler=theirs.compiler) for ours, theirs, _ in steps)
+
+
+def _include_folders(*builds: Recipe) -> tuple[Path, ...]:
+    """A log's include folders serve the other build too, which may have been typed without them."""
+    every = ["".join(flag) for recipe in builds for line in recipe for flag in flags.parse(line.flags)]
+    named = [
+        text.removeprefix(option)
+        for text in every
+        for option in ("-I", "-isystem")
+        if text.startswith(option)
+    ]
+    return tuple(map(Path, dict.fromkeys(named)))
+
+
+def _hint(reason: str) -> str:
+    if "`main'" in reason:
+        return " Code without main needs --driver."
+    if "undefined" in reason:
+        return " Name the source that defines it too."
+    return ""
+
+
+def _compare_outputs(first: Any, second: Any, first_name: str = FAST) -> str:
     if all(isinstance(output, bytes | None) and not output for output in (first, second)):
         return "not compared: there is none"
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and first.shape == second.shape:
@@ -101,40 +115,39 @@ def _compare_outputs(first: Any, second: Any) -> str:
             ([line.decode(errors="replace")[:80] for line in pair] for pair in pairs if pair[0] != pair[1]),
             ["", ""],
         )
-        return f"differs: {after!r} where the fast build prints {before!r}"
+        return f"differs: {after!r} where the {first_name} build prints {before!r}"
     return "same" if repr(first) == repr(second) else "differs"
 
 
 def blame(
     sources: list[Path],
-    fast: str,
-    slow: str,
+    fast: str | Path | None,
+    slow: str | Path,
     driver: Path | None,
     config: Config,
     say: Callable[[str], object],
 ) -> Blame:
-    for path in [*sources, *filter(None, [driver])]:
-        if not path.is_file():
+    """A build is a command, or the path of a log. Without `fast`, it is `slow` with the usual flags."""
+    for path in [*sources, driver, fast, slow]:
+        if isinstance(path, Path) and (path.is_dir() or not path.exists()):
             raise UserError(f"{path}: no such file.")
-    lines = {FAST: read_command("--fast", fast, sources), SLOW: read_command("--slow", slow, sources)}
-    # A pasted line's include folders serve the other build too, which was typed without them.
-    every = ["".join(flag) for line in lines.values() for flag in flags.parse(line.flags)]
-    include = tuple(dict.fromkeys(Path(flag[2:]) for flag in every if flag.startswith("-I")))
-    template = Build(
-        "blame", "library" if driver else "program", "", (), tuple(s.absolute() for s in sources), include
-    )
-    host = describe(line.compiler for line in lines.values())
+    sources = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100  (links keep their names)
+    given = {FAST: fast, SLOW: slow}
+    readings = {name: read_build(name, build, sources) for name, build in given.items() if build is not None}
+    for reading in readings.values() if driver else ():
+        _as_library(reading)
+    host = describe(line.compiler for reading in readings.values() for line in reading.recipe)
+    slow_recipe, tried = readings[SLOW].recipe, None
+    if fast is None:
+        tried = usual_flags(slow_recipe, host.is_x86)
+        readings[FAST] = Reading(appended(slow_recipe, tried), readings[SLOW].system)
+    fast_recipe = _with_compilers_of(slow_recipe, readings[FAST].recipe, sources, host)
+    kind: Literal["library", "program"] = "library" if driver else "program"
+    include = _include_folders(fast_recipe, slow_recipe)
+    template = Build("blame", kind, slow_recipe[0].compiler, (), tuple(sources), include)
     setup = subject("program:driven", driver=driver.absolute()) if driver else subject("program:main")
-    cases = tuple(
-        Case(
-            name, setup, host.usable_cores, build=replace(template, compiler=line.compiler, flags=line.flags)
-        )
-        for name, line in lines.items()
-    )
-    uses_torch = driver and (
-        files_of(replace(template, compiler=lines[FAST].compiler)).needs_torch
-        or b"torch" in driver.read_bytes()
-    )
+    cases = tuple(Case(name, setup, host.usable_cores) for name in given)
+    needs_torch = files_of(template).needs_torch
     with scratch_folder() as folder, machine_lock(timing=True):
         group = Group(
             "blame",
@@ -146,19 +159,23 @@ def blame(
             stops_early=False,
         )
         modules = modules_of([group])
-        if uses_torch:
+        if driver and (needs_torch or b"torch" in driver.read_bytes()):
             modules.append("torch")
+        ends = Ends(
+            fast_recipe, slow_recipe, Stepwise(template, host, Path(folder), config.budget.compile_seconds)
+        )
         with Harness(config.timing, config.budget, config.seed, modules, host.usable_cores) as harness:
-            outcome = Bisection(harness, group, host, say).run()
-        for name in lines:
+            outcome = Bisection(harness, group, host, say, ends).run()
+        for name in (SLOW, FAST):
             if (case := outcome.result.case(name))["status"] != "ok":
-                hint = " Code without main needs --driver." if "`main'" in case["reason"] else ""
-                raise UserError(f"the {name} build: {case['reason']}.{hint}")
+                notes = "".join(f"\nNote on its log: {note}." for note in readings[name].notes)
+                raise UserError(f"the {name} build: {case['reason']}.{_hint(case['reason'])}{notes}")
         kept = {
             case["variant_id"]: pickle.loads(Path(json.loads(case["parameters"])["output"]).read_bytes())
             for case in outcome.result.cases
             if case["status"] == "ok"
         }
-    return Blame(
-        outcome, lines[SLOW], {name: _compare_outputs(kept[FAST], output) for name, output in kept.items()}
-    )
+    outputs = {name: _compare_outputs(kept[FAST], output) for name, output in kept.items()}
+    is_extension = any(word.startswith("-DTORCH_EXTENSION_NAME") for word in slow_recipe[0].flags)
+    fix_output = _compare_outputs(kept[SLOW], kept[fixed_by(outcome.fix)], SLOW) if outcome.fix else None
+    return Blame(outcome, sources, readings, tried, is_extension, outputs, fix_output)

@@ -1,19 +1,15 @@
-"""How two compiler command lines differ, and the lines between them."""
+"""How two builds' command lines differ, and the lines between them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from convlab.toolchain import flags
+from convlab.toolchain.command_lines import is_for_linker, is_for_preprocessor, is_inert
 from convlab.toolchain.flags import Flag
+from convlab.toolchain.spec import Line, Recipe
 
 COMPILER = "the compiler"
-
-
-@dataclass(frozen=True)
-class Line:
-    compiler: str
-    flags: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -23,11 +19,16 @@ class Change:
     family: str
     fast: tuple[Flag, ...]
     slow: tuple[Flag, ...]
+    steps: tuple[int, ...] = (0,)  # the lines of the recipe that differ in this way
+
+    @property
+    def flag(self) -> Flag:
+        """The flag that counts in the slow line, or else the one that it lacks."""
+        return (self.slow or self.fast)[-1]
 
     @property
     def culprit(self) -> str:
-        """As typed: the flag that counts in the slow line, or else the one that it lacks."""
-        return " ".join((self.slow or self.fast)[-1])
+        return " ".join(self.flag)
 
     def __str__(self) -> str:
         if not self.slow:
@@ -37,34 +38,55 @@ class Change:
         return f"{self.culprit} in place of {' '.join(self.fast[-1])}" if self.fast else self.culprit
 
     @property
-    def remedy(self) -> Flag | None:
-        """What undoes the change when appended to the slow line."""
-        if self.family in (COMPILER, flags.PGO):
-            return None
-        return self.fast[-1] if self.fast else flags.opposite(self.slow[-1])
+    def is_inert(self) -> bool:
+        return all(map(is_inert, (*self.fast, *self.slow)))
+
+    @property
+    def is_likely(self) -> bool:
+        """Whether it tells the optimiser what to do, as most culprits do."""
+        if self.family == COMPILER:
+            return True
+        is_other = is_for_linker(self.flag) or is_for_preprocessor(self.flag) or self.family == "-pthread"
+        return not is_other and self.fast[-1:] != self.slow[-1:]
+
+
+def _merged(fast: list[Flag], slow: list[Flag]) -> list[tuple[Flag, bool, bool]]:
+    """Both lines in one sequence that keeps the order of each: (flag, in fast, in slow)."""
+    merged: list[tuple[Flag, bool, bool]] = []
+    for tag, a0, a1, b0, b1 in SequenceMatcher(None, fast, slow, autojunk=False).get_opcodes():
+        merged += [(flag, True, tag == "equal") for flag in fast[a0:a1]]
+        merged += [(flag, False, True) for flag in slow[b0:b1] if tag != "equal"]
+    return merged
 
 
 class Differences:
-    def __init__(self, fast: Line, slow: Line, same_compiler: bool) -> None:
-        self._fast, self._slow = fast, slow
-        sides = flags.parse(fast.flags), flags.parse(slow.flags)
-        # Both lines in one sequence that keeps the order of each: (flag, in fast, in slow).
-        self._merged: list[tuple[Flag, bool, bool]] = []
-        for tag, a0, a1, b0, b1 in SequenceMatcher(None, *sides, autojunk=False).get_opcodes():
-            self._merged += [(flag, True, tag == "equal") for flag in sides[0][a0:a1]]
-            self._merged += [(flag, False, True) for flag in sides[1][b0:b1] if tag != "equal"]
-        families = dict.fromkeys(flags.family(flag) for flag, a, b in self._merged if a != b)
-        self.changes = [
-            Change(family, *(tuple(flag for flag in side if flags.family(flag) == family) for side in sides))
-            for family in families
-        ]
+    def __init__(self, fast: Recipe, slow: Recipe, same_compiler: bool) -> None:
+        self._ends = list(zip(fast, slow, strict=True))
+        sides = [(flags.parse(a.flags), flags.parse(b.flags)) for a, b in self._ends]
+        self._merged = [_merged(*pair) for pair in sides]
+        self.changes: list[Change] = []
+        for step, (pair, merged) in enumerate(zip(sides, self._merged, strict=True)):
+            for family in dict.fromkeys(flags.family(flag) for flag, a, b in merged if a != b):
+                a, b = (tuple(flag for flag in side if flags.family(flag) == family) for side in pair)
+                self._add(Change(family, a, b, (step,)), is_link=step == len(sides) - 1)
         if not same_compiler:
-            self.changes.insert(0, Change(COMPILER, ((fast.compiler,),), ((slow.compiler,),)))
+            ours, theirs = next((x.compiler, y.compiler) for x, y in self._ends if x.compiler != y.compiler)
+            self.changes.insert(0, Change(COMPILER, ((ours,),), ((theirs,),), tuple(range(len(sides)))))
 
-    def line(self, applied: Collection[Change]) -> Line:
-        """The fast line with these changes made: none gives the fast line, and all the slow one."""
-        families = {change.family for change in applied}
-        kept = [
-            flag for flag, fast, slow in self._merged if (slow if flags.family(flag) in families else fast)
-        ]
-        return Line((self._slow if COMPILER in families else self._fast).compiler, tuple(flags.words(kept)))
+    def _add(self, new: Change, is_link: bool) -> None:
+        """Sources that differ alike change together, and the link with them: -fopenmp needs both."""
+        for index, old in enumerate(self.changes):
+            is_alike = (old.fast[-1:], old.slow[-1:]) == (new.fast[-1:], new.slow[-1:])
+            if old.family == new.family and (is_alike or is_link):
+                self.changes[index] = replace(old, steps=old.steps + new.steps)
+                return
+        self.changes.append(new)
+
+    def recipe(self, applied: Collection[Change]) -> Recipe:
+        """The fast recipe with these changes made: none gives the fast one, and all the slow one."""
+        lines = []
+        for step, ((fast, slow), merged) in enumerate(zip(self._ends, self._merged, strict=True)):
+            families = {change.family for change in applied if step in change.steps}
+            kept = [flag for flag, a, b in merged if (b if flags.family(flag) in families else a)]
+            lines.append(Line((slow if COMPILER in families else fast).compiler, tuple(flags.words(kept))))
+        return tuple(lines)

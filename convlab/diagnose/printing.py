@@ -1,26 +1,33 @@
 """What `convlab blame` prints."""
 
 import math
+import shlex
 from typing import Any
 
-import numpy as np
-
 from convlab import units
+from convlab.analysis.fit import fitted_times
 from convlab.diagnose.blame import Blame
+from convlab.diagnose.differences import COMPILER, Change
+from convlab.diagnose.fix_wording import SYSTEMS, fix_lines
+from convlab.diagnose.remedies import caveats
 from convlab.diagnose.search import LEAST_GAP
 from convlab.diagnose.variants import FAST, SLOW, fixed_by
 from convlab.report.evidence import differing_remarks, vector_width
 from convlab.stats import Interval
+from convlab.toolchain import flags
+
+
+def _seconds(blame: Blame) -> dict[str, float]:
+    """One time for each build, fitted so that they divide to the ratios of neighbouring samples."""
+    result = blame.outcome.result
+    names = [case["variant_id"] for case in result.cases if case["status"] == "ok"]
+    return dict(zip(names, map(float, fitted_times([result.series(name) for name in names])), strict=True))
 
 
 def _ratio(blame: Blame, first: str, second: str) -> Interval:
-    ratio = blame.outcome.result.ratio(first, second)
+    ratio, seconds = blame.outcome.result.ratio(first, second), _seconds(blame)
     assert ratio
-    return ratio
-
-
-def _median(blame: Blame, variant: str) -> float:
-    return float(np.median(blame.outcome.result.series(variant).value))
+    return ratio.holding(seconds[first] / seconds[second])
 
 
 def _conclusion(blame: Blame) -> str:
@@ -34,6 +41,23 @@ def _conclusion(blame: Blame) -> str:
     )
 
 
+def _notes(blame: Blame) -> list[str]:
+    return [f"in the {name} log, {note}." for name in (FAST, SLOW) for note in blame.readings[name].notes]
+
+
+def _placed(blame: Blame, change: Change) -> str:
+    """With the line that it is on, where the build is a log's."""
+    slow = blame.readings[SLOW]
+    text = str(change)
+    if slow.system != "typed" and slow.route_flags is None and change.family != COMPILER:
+        names = [source.name for step, source in enumerate(blame.sources) if step in change.steps]
+        line = f"the compile line of {' and '.join(names)}" if names else "the link line"
+        text += f" {'on' if change.slow else 'from'} {line}"
+    if change.fast and change.fast[-1] != change.flag and change.fast[-1] in change.slow:
+        text += f" (it comes after {' '.join(change.fast[-1])}, and the later one wins)"
+    return text
+
+
 def blame_json(blame: Blame) -> dict[str, Any]:
     outcome, gap = blame.outcome, _ratio(blame, SLOW, FAST)
     remarks = differing_remarks(outcome.builds[FAST], outcome.builds[SLOW])
@@ -41,13 +65,19 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "conclusion": _conclusion(blame),
         "slowdown": gap.value,
         "slowdown_interval": [bound if math.isfinite(bound) else None for bound in (gap.low, gap.high)],
-        "fast_seconds": _median(blame, FAST),
-        "slow_seconds": _median(blame, SLOW),
+        "fast_seconds": _seconds(blame)[FAST],
+        "slow_seconds": _seconds(blame)[SLOW],
         "culprits": [change.culprit for cause in outcome.causes for change in cause],
         "causes": [list(map(str, cause)) for cause in outcome.causes],
-        "fix": next(iter(blame.fix_lines), None),
+        "fix": next(iter(fix_lines(blame)), None),
         "fixed_command": outcome.fix and outcome.fix["line"],
         "fix_speedup": outcome.fix and _ratio(blame, SLOW, fixed_by(outcome.fix)).value,
+        "fixed_steps": [shlex.join([line.compiler, *line.flags]) for line in outcome.fixed] or None,
+        "fix_output": blame.fix_output,
+        "caveats": caveats(outcome.advised),
+        "build_system": blame.readings[SLOW].system if blame.readings[SLOW].system in SYSTEMS else None,
+        "tried": None if blame.tried is None else flags.words(blame.tried),
+        "notes": _notes(blame),
         "output": blame.outputs[SLOW],
         "remarks": [dict(zip(("place", "source", "fast", "slow"), row, strict=True)) for row in remarks],
     }
@@ -55,8 +85,13 @@ def blame_json(blame: Blame) -> dict[str, Any]:
 
 def blame_text(blame: Blame) -> str:
     outcome = blame.outcome
-    fast, slow = (units.duration(_median(blame, variant)) for variant in (FAST, SLOW))
-    lines = [
+    fast, slow = (units.duration(_seconds(blame)[variant]) for variant in (FAST, SLOW))
+    lines = [f"Note: {note}" for note in _notes(blame)]
+    if blame.tried is not None:
+        lines.append(
+            f"The fast build is the slow one with {shlex.join(flags.words(blame.tried)) or 'no more flags'}."
+        )
+    lines += [
         f"Fast build {fast}, slow build {slow}: {_ratio(blame, SLOW, FAST)}.",
         f"Output: {blame.outputs[SLOW]}.",
     ]
@@ -67,16 +102,22 @@ def blame_text(blame: Blame) -> str:
         if flag["malformed"]
     ]
     if not outcome.causes:
+        # An interval that still allows a gain says nothing of the kind.
+        is_level = outcome.same_code or _ratio(blame, SLOW, FAST).high <= LEAST_GAP
+        gains_nothing = blame.tried is not None and is_level
         return "\n".join(
             [
                 *lines,
                 f"Result: {_conclusion(blame)}"
+                + ", so the usual flags gain nothing" * gains_nothing
                 + " (the machine code is identical)" * outcome.same_code
                 + ".",
             ]
         )
     lines += ["", "Culprit:" if len(outcome.causes) == 1 else "Culprits, each enough on its own:"]
-    lines += [f"  {' together with '.join(map(str, cause))}" for cause in outcome.causes]
+    lines += [
+        f"  {' together with '.join(_placed(blame, change) for change in cause)}" for cause in outcome.causes
+    ]
     widths = (vector_width(outcome.builds[name]) for name in (FAST, SLOW))
     lines += ["", "Widest arithmetic: fast {}, slow {}.".format(*widths)]
     for place, source, in_fast, in_slow in differing_remarks(outcome.builds[FAST], outcome.builds[SLOW]):
@@ -86,8 +127,10 @@ def blame_text(blame: Blame) -> str:
     fixed = fixed_by(outcome.fix)
     lines += [
         "",
-        f"Fix, verified at {units.duration(_median(blame, fixed))}: {_ratio(blame, SLOW, fixed)} faster, and "
-        f"{_ratio(blame, fixed, FAST)} the fast build's time. Its output: {blame.outputs[fixed]}.",
-        *(f"  {line}" for line in blame.fix_lines),
+        f"Fix, verified at {units.duration(_seconds(blame)[fixed])}: {_ratio(blame, SLOW, fixed)} faster, "
+        f"and {_ratio(blame, fixed, FAST)} the fast build's time. "
+        f"Its output against the slow build's: {blame.fix_output}.",
+        *(f"  {line}" for line in fix_lines(blame)),
+        *(f"Mind that {caveat}." for caveat in caveats(outcome.advised)),
     ]
     return "\n".join(lines)

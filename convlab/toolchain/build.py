@@ -17,9 +17,10 @@ from convlab.files import read_json, scratch_folder, to_json, write_text
 from convlab.machine.host import Host
 from convlab.paths import cache_dir
 from convlab.toolchain import evidence, flags, routes
-from convlab.toolchain.command_lines import commands_in, parse_command
+from convlab.toolchain.command_lines import parse_command
 from convlab.toolchain.dependencies import build_fingerprint, files_of
 from convlab.toolchain.direct import build_directly, profile_merger
+from convlab.toolchain.logs import commands_in
 from convlab.toolchain.running import BuildFailed, TimedOut, run_step
 from convlab.toolchain.spec import Build
 
@@ -136,4 +137,6 @@ def cached_build(build: Build, host: Host, timeout: float) -> tuple[dict[str, An
 
 
 def artifact_path(build: Build, folder: Path) -> Path:
-    return folder.absolute() / {"program": "program", "tuned": "cache"}.get(build.kind, "library.so")
+    return folder.absolute() / {"program": "program", "object": "code.o", "tuned": "cache"}.get(
+        build.kind, "library.so"
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from convlab.toolchain import evidence, flags, routes
+from convlab.toolchain.command_lines import is_cpp_driver
 from convlab.toolchain.dependencies import files_of
 from convlab.toolchain.running import BuildFailed, run_step
 from convlab.toolchain.spec import STUDY, Build
@@ -18,31 +19,52 @@ from convlab.toolchain.spec import STUDY, Build
 _CPP_STANDARD, _C_STANDARD = re.compile(r"-std=(c|gnu)\+\+"), re.compile(r"-std=(c|gnu|iso)\d")
 
 
-def _torch_arguments() -> tuple[list[str], list[str]]:
+def _torch_folder() -> Path:
     spec = find_spec("torch")  # found, not imported
     assert spec and spec.origin
-    torch = Path(spec.origin).parent
+    return Path(spec.origin).parent
+
+
+def _torch_options(build: Build, line: list[str]) -> list[str]:
+    if not files_of(build).needs_torch:
+        return []
+    torch = _torch_folder()
     folders = (torch / "include", torch / "include/torch/csrc/api/include", sysconfig.get_path("include"))
-    compiling = [flags.TORCH_STANDARD, *(f"-I{folder}" for folder in folders)]
-    return compiling, [f"-L{torch / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch", "-ltorch_python"]
+    is_c = build.kind == "object" and build.sources[0].suffix == ".c" and not is_cpp_driver(build.compiler)
+    is_named = any(word.startswith("-DTORCH_EXTENSION_NAME") for word in line)
+    return [
+        *([] if is_c else [flags.TORCH_STANDARD]),
+        *(f"-I{folder}" for folder in folders),
+        *([] if is_named else [f"-DTORCH_EXTENSION_NAME={routes.MODULE}"]),
+    ]
+
+
+def implied_libraries(build: Build) -> list[str]:
+    """What the sources need on the link line, whether or not the user's flags name it."""
+    libraries = []
+    if files_of(build).needs_torch:
+        folder = _torch_folder() / "lib"
+        libraries += [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lc10", "-ltorch_cpu", "-ltorch"]
+        libraries += ["-ltorch_python"] * (build.kind == "library")  # which only Python can load
+    if any(source.suffix != ".c" for source in build.sources) and not is_cpp_driver(build.compiler):
+        libraries.append("-lstdc++")  # setuptools compiles C++ with gcc, and links with g++
+    return [*libraries, "-lm"]
 
 
 def _commands(build: Build, line: list[str], artifact: Path, version: str) -> list[list[str]]:
     libraries = [
         flag for flag in flags.parse(line) if flag[0].startswith("-l") or not flag[0].startswith("-")
     ]
-    before, after = _torch_arguments() if files_of(build).needs_torch else ([], [])
-    if before and not any(word.startswith("-DTORCH_EXTENSION_NAME") for word in line):
-        before.append(f"-DTORCH_EXTENSION_NAME={routes.MODULE}")
-    if any(source.suffix != ".c" for source in build.sources) and "++" not in Path(build.compiler).name:
-        after.append("-lstdc++")  # setuptools compiles C++ with gcc, and links with g++
     options = [
-        *before, *flags.words([flag for flag in flags.parse(line) if flag not in libraries]), *build.defines,
+        *_torch_options(build, line),
+        *flags.words([flag for flag in flags.parse(line) if flag not in libraries]), *build.defines,
         *(f"-I{folder}" for folder in (*build.include, STUDY)),
         *(["-shared", "-fPIC"] if build.kind == "library" else []),
         *evidence.remark_flags(version),
     ]  # fmt: skip
     commands, inputs = [], list(map(str, build.sources))
+    if build.kind == "object":
+        return [[build.compiler, *options, "-c", *inputs, "-o", str(artifact)]]
     for index, source in enumerate(build.sources):
         if build.c_as_c and source.suffix == ".c":
             inputs[index] = str(artifact.with_name(f"{index}.o"))
@@ -51,10 +73,8 @@ def _commands(build: Build, line: list[str], artifact: Path, version: str) -> li
     if commands:
         options = [word for word in options if not _C_STANDARD.match(word)]
     # Libraries count only after the code that needs them.
-    return [
-        *commands,
-        [build.compiler, *options, *inputs, "-o", str(artifact), *flags.words(libraries), *after, "-lm"],
-    ]
+    last = [*flags.words(libraries), *implied_libraries(build)]
+    return [*commands, [build.compiler, *options, *inputs, "-o", str(artifact), *last]]
 
 
 def profile_merger(clang: str) -> str | None:
@@ -91,7 +111,9 @@ def build_directly(build: Build, artifact: Path, version: str, timeout: float) -
         commands = _train(build, line, artifact, version, timeout)
     else:
         commands = _commands(build, line, artifact, version)
-    outputs = [run_step(command, timeout) for command in commands]
+    # An object's flags may be a log's, so whatever else they write must not land in the user's folder.
+    folder = artifact.parent if build.kind == "object" else None
+    outputs = [run_step(command, timeout, cwd=folder) for command in commands]
     if build.c_as_c and all(source.suffix == ".c" for source in build.sources):
         outputs.pop()  # a line that only links calls the flags for compiling unused
     output = "\n".join(outputs)

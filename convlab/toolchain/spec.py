@@ -10,6 +10,16 @@ STUDY = CSRC / "study"
 
 
 @dataclass(frozen=True)
+class Line:
+    compiler: str
+    flags: tuple[str, ...]
+
+
+# One line that compiles and links; or a line for each source, and then the link's.
+Recipe = tuple[Line, ...]
+
+
+@dataclass(frozen=True)
 class Training:
     """How a profile-guided build runs its workload: Python's arguments, before the built file's path."""
 
@@ -19,10 +29,10 @@ class Training:
 
 @dataclass(frozen=True)
 class Build:
-    """`library` and `program` call the compiler directly; `tuned` is convlab's operators."""
+    """`library`, `program` and `object` call the compiler directly; `tuned` is convlab's operators."""
 
     name: str
-    kind: Literal["library", "program", "setuptools", "jit", "tuned"]
+    kind: Literal["library", "program", "object", "setuptools", "jit", "tuned"]
     compiler: str
     flags: tuple[str, ...] = ()  # as the user typed them, perhaps after `pgo` or a route's name
     sources: tuple[Path, ...] = ()
