@@ -20,6 +20,7 @@ gather: {rows: 50_000, ids: 10_000, widths: 100}
 calibrate: {comparisons: 3}
 peers:
   gather: {rows: 50_000, ids: 10_000, widths: 16}
+  models: []
   shapes:
     image: null
     depthwise: null

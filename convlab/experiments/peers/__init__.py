@@ -2,7 +2,7 @@
 
 from convlab.analysis.experiment import Experiment, Role
 from convlab.config.loading import SectionRules
-from convlab.experiments.peers import cases, targets
+from convlab.experiments.peers import cases, model_cases, targets
 from convlab.experiments.peers.config import PeersSection, unknown_families, with_former_places
 
 EXPERIMENT = Experiment(
@@ -16,5 +16,7 @@ EXPERIMENT = Experiment(
     open_cases=targets.open_cases,
     parts=f"{__name__}.figures:PARTS",
     figures=("peers",),
-    printed=("peers-shapes", "peers-targets", "peers-targets-avx2"),
+    printed=("peers-shapes", "peers-models", "peers-targets", "peers-targets-avx2"),
+    numbers=targets.NUMBERS,
+    complete=lambda groups, harness: list(map(model_cases.with_kernels, groups)),
 )

@@ -1,4 +1,4 @@
-"""The jobs: one for each family of shapes and instruction set, and one for the gather."""
+"""The jobs: one for each family of shapes and instruction set, one for the gather, and the models'."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from convlab.config.workload import Workload
 from convlab.convolution.cases import OURS, TORCH, conv_group
 from convlab.experiments.gather import cases as gather
 from convlab.experiments.gather.config import Table
-from convlab.experiments.peers import avx2, variants
+from convlab.experiments.peers import avx2, model_cases, variants
 from convlab.experiments.peers.config import PeersSection
 from convlab.files import fingerprint, slug
 from convlab.measure.model import Case, Group
@@ -24,6 +24,7 @@ LABELS = {
     GATHER: "gather, width {}",
     TAILS: "gather's slowest calls, width {}",
     **variants.LABELS,
+    **model_cases.LABELS,
     **gather.WAY_LABELS,
     **{kept: f"{gather.WAY_LABELS[way]}, malloc keeps memory" for way, kept in KEPT_HEAP.items()},
 }
@@ -99,4 +100,4 @@ def jobs(section: PeersSection, setting: Setting) -> dict[str, list[Group]]:
             for count in counts
             for group in _gather_groups(setting, table, width, count)
         ]
-    return found
+    return found | model_cases.jobs(list(dict.fromkeys(section.models or ())), counts, setting)

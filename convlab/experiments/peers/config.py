@@ -1,7 +1,7 @@
 """The config section `peers`. config/config.yaml explains each key."""
 
 from copy import deepcopy
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -16,6 +16,7 @@ LATER_FAMILIES = ("pointwise", "strided", "sequence", "transposed", "volume", "t
 # The family and name that a shape was first released under, and those that it has now.
 MOVED = {("other", "stem-k7s2"): ("strided", "stem-k7s2"), ("other", "pointwise"): ("pointwise", "reduce-56")}
 FAMILY_DEFAULTS = {"transposed": {"transposed": True}, "training": {"training": True, "bias": True}}
+ModelName = Literal["resnet18", "resnet50", "mobilenet-v2", "convnext-tiny", "unet", "unet-3d", "vocoder"]
 Family = Annotated[dict[Name, Workload | None], BeforeValidator(or_empty), Field(max_length=1000)]
 
 
@@ -39,6 +40,7 @@ class PeersSection(Section):
     shapes: Annotated[dict[Name, Family], BeforeValidator(_with_family_defaults)]
     avx2: OneOrMany[Name] = ()
     gather: Table | None
+    models: OneOrMany[ModelName] | None = ()
 
 
 def _move(families: dict[str, Any], source: tuple[str, str], target: tuple[str, str]) -> None:
@@ -50,17 +52,19 @@ def with_former_places(layers: list[Any]) -> list[Any]:
     """Lets a config that was written for the first release mean what it meant.
 
     A shape that any layer puts in its former place has that place in all of them, and so in the results.
-    A layer that switches off all the first families and names no later one has switched off every family.
+    A layer that switches off all the first families and names no later one has switched off every family,
+    and the models too unless it names them.
     """
     every = [_entries(layer, "shapes") for layer in layers]
     for former, present in MOVED.items():
         if any(former[1] in _entries(families, former[0]) for families in every):
             for families in every:
                 _move(families, present, former)
-    for families in every:
+    for layer, families in zip(layers, every, strict=True):
         is_all_off = all(families.get(name, True) is None for name in FIRST_FAMILIES)
         if is_all_off and families.keys().isdisjoint(LATER_FAMILIES):
             families |= dict.fromkeys(LATER_FAMILIES)
+            layer.setdefault("models", [])
     return layers
 
 

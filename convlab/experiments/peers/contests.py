@@ -9,9 +9,11 @@ from convlab.analysis.run import Run, TimedCase, TimedGroup
 from convlab.convolution.cases import OURS, TORCH
 from convlab.experiments.gather import cases as gather
 from convlab.experiments.peers.cases import GATHER, KEPT_HEAP, NATIVE, TAILS
+from convlab.experiments.peers.model_cases import COMPILED, EAGER, ENABLED, INFERENCE, PEERS, TRAINING
 from convlab.experiments.peers.variants import LABELS, LAYOUTS, ONE_SHOT, OPENVINO, PREPARED
 from convlab.stats import Interval
 
+MODELS, USES = "models", {"inference": INFERENCE, "training": TRAINING}
 # For each comparison of the gather, our variant and its peers.
 GATHERS = {
     "gather, fresh result, default malloc": (gather.OURS, gather.ALLOCATING),
@@ -24,6 +26,7 @@ GATHERS = {
 class Contest:
     family: str
     shape: str
+    group: TimedGroup
     threads: int
     ours: TimedCase | None  # None, here and below, if no case of that side has a time
     peer: TimedCase | None
@@ -61,7 +64,7 @@ def _contest(
         for case in group.listed(threads)
         if case.id in (*our_ids, *peer_ids) and not case.ok and not _was_outrun(case, peer or ours)
     ]
-    return Contest(family, shape, threads, ours, peer, absent)
+    return Contest(family, shape, group, threads, ours, peer, absent)
 
 
 def _places(run: Run, kind: str) -> list[tuple[TimedGroup, int]]:
@@ -124,3 +127,27 @@ def gathers(run: Run) -> list[Contest]:
 
 def against_copy(run: Run) -> list[Contest]:
     return _by_width(run, "gather", gather.OURS, [gather.COPY])
+
+
+def models(run: Run) -> list[Contest]:
+    return [
+        _contest(MODELS, group.parameters["model"], group, threads, [COMPILED], PEERS)
+        for group, threads in _places(run, INFERENCE)
+    ]
+
+
+def under_enable(run: Run) -> list[Contest]:
+    """Each model under `enable` and without it, in each layout."""
+    return [
+        _contest(
+            use,
+            group.parameters["model"] + (", channels-last" if suffix else ""),
+            group,
+            threads,
+            [ENABLED + suffix],
+            [EAGER + suffix],
+        )
+        for use, kind in USES.items()
+        for group, threads in _places(run, kind)
+        for suffix in LAYOUTS.values()
+    ]

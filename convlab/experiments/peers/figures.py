@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from convlab import units
 from convlab.analysis.run import Run, TimedCase
 from convlab.experiments.limits import shares as limits
-from convlab.experiments.peers import avx2, contests
+from convlab.experiments.peers import avx2, contests, model_figures
 from convlab.experiments.peers import targets as goals
 from convlab.experiments.peers.cases import AVX2, NATIVE
 from convlab.experiments.peers.contests import Contest
@@ -30,7 +30,11 @@ def targets(run: Run) -> Parts:
         "Speed-up over the fastest peer, with weights prepared on both sides except in training. A target is "
         "met if the whole interval reaches it and every peer ran."
     )
-    standings = [*goals.family_standings(run, NATIVE), *goals.other_standings(run)]
+    standings = [
+        *goals.family_standings(run, NATIVE),
+        *goals.model_standings(run),
+        *goals.other_standings(run),
+    ]
     yield _target_table("peers-targets", caption, standings)
 
     name, caption = "peers-targets-avx2", "The same with both sides held to AVX2."
@@ -101,6 +105,7 @@ def speedups(run: Run) -> Parts:
     else:  # the first release prepared weights for one family alone
         yield from _pictures("peers", "Without prepared weights", one_shot)
     yield from _pictures("peers-avx2", "Held to AVX2", contests.against_peers(run, AVX2, PREPARED))
+    yield from _pictures("peers-models", "Whole models by convlab.compile", contests.models(run))
     yield from _pictures("peers-gather", "Looking up rows", contests.gathers(run))
 
 
@@ -156,4 +161,4 @@ def shapes(run: Run) -> Parts:
     yield _shape_table(run, "peers-same-tensors", caption, contests.against_torch(run))
 
 
-PARTS = [targets, one_shot_means, speedups, shapes]
+PARTS = [targets, model_figures.races, one_shot_means, speedups, shapes, model_figures.under_enable]

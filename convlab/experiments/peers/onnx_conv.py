@@ -1,4 +1,4 @@
-"""ONNX Runtime on a graph of one convolution, fully optimised."""
+"""ONNX Runtime on a graph of one convolution or on a whole model, fully optimised."""
 
 import os
 
@@ -16,7 +16,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from convlab.config.workload import Workload
 from convlab.convolution.conv_data import ConvData, placed
 from convlab.experiments.peers.engine_layouts import Order, in_best_layout, inverse
-from convlab.measure.model import Context, Subject
+from convlab.measure.model import CaseFailed, Context, Subject
 
 REFUSALS = (RuntimeError, errors.Fail, errors.InvalidArgument, errors.NotImplemented, errors.RuntimeException)
 
@@ -40,6 +40,12 @@ def _nodes(workload: Workload, operands: list[str], order: Order) -> list[NodePr
     ]
 
 
+def _runtime(model: bytes, context: Context) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = context.threads
+    return onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
+
+
 def session(data: ConvData, context: Context, constant_weights: bool) -> Subject:
     operands = {"weight": placed(data.weight, context)} | ({} if data.bias is None else {"bias": data.bias})
 
@@ -56,9 +62,7 @@ def session(data: ConvData, context: Context, constant_weights: bool) -> Subject
             [numpy_helper.from_array(array, name) for name, array in operands.items() if name not in fed],
         )
         model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-        settings = onnxruntime.SessionOptions()
-        settings.intra_op_num_threads = context.threads
-        runtime = onnxruntime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
+        runtime = _runtime(model.SerializeToString(), context)
         binding = runtime.io_binding()
         for name, array in fed.items():
             binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
@@ -68,3 +72,21 @@ def session(data: ConvData, context: Context, constant_weights: bool) -> Subject
 
     # It changes layout only around constant weights. With others, the two transpositions are extra work.
     return in_best_layout(data, context, engine, REFUSALS, tries_both=constant_weights)
+
+
+def whole_model(data: Any, context: Context) -> Subject:
+    """`data` is a ModelData, which is not imported so that a job of single layers does not depend on it."""
+    try:
+        runtime = _runtime(data.ready("onnx"), context)
+    except REFUSALS as error:
+        raise CaseFailed(error) from error
+    input, output = data.input.numpy(), np.full(data.answer.shape, np.nan, np.float32)
+    binding = runtime.io_binding()
+    binding.bind_input(runtime.get_inputs()[0].name, "cpu", 0, np.float32, input.shape, input.ctypes.data)
+    binding.bind_output(runtime.get_outputs()[0].name, "cpu", 0, np.float32, output.shape, output.ctypes.data)
+
+    def call() -> np.ndarray:
+        runtime.run_with_iobinding(binding)
+        return output
+
+    return data.subject(call, foreign=True)

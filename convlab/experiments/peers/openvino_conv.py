@@ -1,4 +1,4 @@
-"""OpenVINO's runtime on a graph of one convolution, in float32."""
+"""OpenVINO's runtime on a graph of one convolution or on a whole model, in float32."""
 
 # ruff: noqa: E402
 import sys
@@ -15,7 +15,7 @@ from openvino import opset13 as operations
 
 from convlab.convolution.conv_data import ConvData
 from convlab.experiments.peers.engine_layouts import Order, in_best_layout, inverse
-from convlab.measure.model import CaseSkipped, Context, Subject
+from convlab.measure.model import CaseFailed, CaseSkipped, Context, Subject
 
 # By whether the convolution is transposed, and whether it has groups.
 CONVOLUTIONS = {
@@ -54,10 +54,8 @@ def _kernels(compiled: Any) -> list[str]:
     ]
 
 
-def request(data: ConvData, context: Context, forbidden: str | None = None) -> Subject:
-    """`forbidden` is an instruction set that the environment should have kept OpenVINO from using."""
-    core = openvino.Core()
-    settings = {
+def _settings(context: Context) -> dict[str, Any]:
+    return {
         "INFERENCE_PRECISION_HINT": "f32",  # by default it takes bfloat16 where the CPU has it
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": context.threads,
@@ -65,15 +63,40 @@ def request(data: ConvData, context: Context, forbidden: str | None = None) -> S
         "ENABLE_CPU_PINNING": context.threads > 1,  # its default, but the harness pins a lone thread
     }
 
+
+def _bound(compiled: Any, input: np.ndarray, output: np.ndarray) -> Callable[[], object]:
+    inference = compiled.create_infer_request()
+    inference.set_input_tensor(openvino.Tensor(input, shared_memory=True))
+    inference.set_output_tensor(openvino.Tensor(output, shared_memory=True))
+    return lambda: inference.infer(share_outputs=True)
+
+
+def request(data: ConvData, context: Context, forbidden: str | None = None) -> Subject:
+    """`forbidden` is an instruction set that the environment should have kept OpenVINO from using."""
+    core = openvino.Core()
+
     def engine(input: np.ndarray, output: np.ndarray, order: Order) -> Callable[[], object]:
-        compiled = core.compile_model(_model(data, input.shape, order), "CPU", settings)
+        compiled = core.compile_model(_model(data, input.shape, order), "CPU", _settings(context))
         if context.screening:
             kernels = context.notes["kernels"] = _kernels(compiled)
             if forbidden and any(forbidden in kernel for kernel in kernels):
                 raise CaseSkipped(f"this build of OpenVINO could not be kept from {forbidden}")
-        inference = compiled.create_infer_request()
-        inference.set_input_tensor(openvino.Tensor(input, shared_memory=True))
-        inference.set_output_tensor(openvino.Tensor(output, shared_memory=True))
-        return lambda: inference.infer(share_outputs=True)
+        return _bound(compiled, input, output)
 
     return in_best_layout(data, context, engine, (RuntimeError,))
+
+
+def whole_model(data: Any, context: Context) -> Subject:
+    """`data` is a ModelData, which is not imported so that a job of single layers does not depend on it."""
+    core, output = openvino.Core(), np.full(data.answer.shape, np.nan, np.float32)
+    try:
+        compiled = core.compile_model(core.read_model(data.ready("onnx")), "CPU", _settings(context))
+    except RuntimeError as error:
+        raise CaseFailed(error) from error
+    infer = _bound(compiled, data.input.numpy(), output)
+
+    def call() -> np.ndarray:
+        infer()
+        return output
+
+    return data.subject(call, foreign=True)

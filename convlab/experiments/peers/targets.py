@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from convlab import stats, units
 from convlab.analysis.claims import INCONCLUSIVE, NOT_MEASURED, REPRODUCED, Verdict, all_of, within
-from convlab.analysis.run import Run, TimedCase
+from convlab.analysis.experiment import Numbers
+from convlab.analysis.run import NotMeasured, Run, TimedCase
 from convlab.experiments.peers import contests
 from convlab.experiments.peers.cases import NATIVE
 from convlab.experiments.peers.contests import Contest
@@ -29,6 +31,7 @@ FAMILY_TARGETS = {
     "training": 1.7,
 }
 GATHER_TARGET, STEADINESS_TARGET, NO_LOSS_TARGET = 1.25, 1.2, 0.95
+MODELS_TARGET, EACH_MODEL_TARGET, ENABLE_TARGET = 1.2, 0.85, 0.97
 MET, MISSED, REACHED = "met", "missed", "reached, but incomplete"
 
 
@@ -68,21 +71,23 @@ def _unmeasured(name: str, threads: int, target: str, members: list[Contest]) ->
     return Standing(name, threads, target, reason, NOT_MEASURED, _absent(members))
 
 
-def mean_of(members: list[Contest]) -> tuple[Interval, str] | None:
+def mean_of(members: list[Contest], noun: str = "shape") -> tuple[Interval, str] | None:
     """The geometric mean, and a phrase that gives it with the number of shapes behind it."""
     if not (ratios := [contest.speedup for contest in members if contest.speedup]):
         return None
     mean, part = geometric_mean(ratios), f"{len(ratios)} of " * (len(ratios) < len(members))
-    return mean, f"{mean} over {part}{units.plural(len(members), 'shape')}"
+    return mean, f"{mean} over {part}{units.plural(len(members), noun)}"
 
 
-def _family_standing(family: str, threads: int, members: list[Contest]) -> Standing:
-    target = f"geometric mean ≥ {FAMILY_TARGETS[family]:g}×"
-    if not (found := mean_of(members)):
+def _mean_at_least(
+    family: str, threads: int, least: float, members: list[Contest], noun: str = "shape"
+) -> Standing:
+    target = f"geometric mean ≥ {least:g}×"
+    if not (found := mean_of(members, noun)):
         return _unmeasured(family, threads, target, members)
     mean, measured = found
     is_whole = all(contest.speedup for contest in members)
-    verdict = within(mean, FAMILY_TARGETS[family], math.inf) if is_whole else INCONCLUSIVE
+    verdict = within(mean, least, math.inf) if is_whole else INCONCLUSIVE
     return Standing(family, threads, target, measured, verdict, _absent(members))
 
 
@@ -129,9 +134,21 @@ def among(every: list[Contest], threads: int, family: str | None = None) -> list
 
 def family_standings(run: Run, kind: str) -> Iterator[Standing]:
     every = contests.against_peers(run, kind, PREPARED)
-    for family in FAMILY_TARGETS:
+    for family, least in FAMILY_TARGETS.items():
         for threads in thread_counts(run):
-            yield _family_standing(family, threads, among(every, threads, family))
+            yield _mean_at_least(family, threads, least, among(every, threads, family))
+
+
+def model_standings(run: Run) -> Iterator[Standing]:
+    counts, compiled, enabled = thread_counts(run), contests.models(run), contests.under_enable(run)
+    for threads in counts:
+        yield _mean_at_least("models, compiled", threads, MODELS_TARGET, among(compiled, threads), "model")
+    for threads in counts:
+        yield _each_at_least("any one model, compiled", threads, EACH_MODEL_TARGET, among(compiled, threads))
+    for use in contests.USES:
+        for threads in counts:
+            name = f"any one model under enable, against torch, in {use}"
+            yield _each_at_least(name, threads, ENABLE_TARGET, among(enabled, threads, use))
 
 
 def other_standings(run: Run) -> Iterator[Standing]:
@@ -149,5 +166,24 @@ def other_standings(run: Run) -> Iterator[Standing]:
 
 def open_cases(run: Run) -> list[TimedCase]:
     """The cases behind a family's inconclusive target, and behind any other that looks set to be missed."""
-    standings = [*family_standings(run, NATIVE), *(s for s in other_standings(run) if s.verdict.lean < 0)]
+    others = [*model_standings(run), *other_standings(run)]
+    standings = [*family_standings(run, NATIVE), *(s for s in others if s.verdict.lean < 0)]
     return [case for standing in standings for case in standing.verdict.undecided]
+
+
+def _mean(family: str, place: int, run: Run) -> Interval:
+    """At the fewest threads (0) or the most (-1)."""
+    every = (
+        contests.models(run) if family == contests.MODELS else contests.against_peers(run, NATIVE, PREPARED)
+    )
+    members = among(every, thread_counts(run)[place], family) if every else []
+    if not (members and all(contest.speedup for contest in members) and (found := mean_of(members))):
+        raise NotMeasured(f"the run has no complete race of {family}")
+    return found[0]
+
+
+NUMBERS: Numbers = {
+    f"{family}/{threads}-threads": partial(_mean, family, place)
+    for family in (*FAMILY_TARGETS, contests.MODELS)
+    for threads, place in (("fewest", 0), ("most", -1))
+}

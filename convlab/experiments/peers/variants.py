@@ -103,7 +103,7 @@ def _filter_libraries(w: Workload) -> Iterator[Case]:
         yield _peer(OPENCV, own("opencv_conv:planes"))
 
 
-def _if_installed(case: Case, host: Host) -> Case:
+def if_installed(case: Case, host: Host) -> Case:
     package = PACKAGE_OF.get(case.id)
     if package and not host.versions[package]:
         return replace(case, refusal=("skipped", f"{package} is not installed (the `peers` extra has it)"))
@@ -119,4 +119,4 @@ def variants(workload: Workload, host: Host) -> list[Case]:
         if math.prod(workload.kernel) >= HUGE_KERNEL_TAPS:
             cases = [replace(c, race=None, essential=False) if c.race else c for c in cases]
         cases += _filter_libraries(workload)
-    return [_if_installed(case, host) for case in cases]
+    return [if_installed(case, host) for case in cases]
