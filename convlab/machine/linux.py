@@ -3,13 +3,16 @@
 import ctypes
 import mmap
 import os
+import re
 import signal
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 CPUS = Path("/sys/devices/system/cpu")
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 IS_LINUX = sys.platform == "linux"
+EFFICIENCY_CAPACITY = 0.8  # of the fastest core's. Cores of one kind differ by a few per cent
 # malloc's thread cache holds on to the slivers around an aligned block, so a freed tensor is not reused, and
 # each call faults in fresh pages, until about eight calls have filled the cache. A worker may make fewer.
 NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
@@ -40,17 +43,41 @@ def affinity() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if IS_LINUX else list(range(os.cpu_count() or 1))
 
 
+def _cpu_list(text: str) -> set[int]:
+    """From the kernel's notation, as in 0-3,8."""
+    ranges = (part.partition("-") for part in text.split(",") if part)
+    return {cpu for first, _, last in ranges for cpu in range(int(first), int(last or first) + 1)}
+
+
+def cores_of(cpus: Iterable[int]) -> tuple[list[list[int]], list[list[int]]]:
+    """The performance cores and the efficiency cores, each as its SMT siblings among the CPUs."""
+    capacity = {cpu: int(_read(CPUS / f"cpu{cpu}/cpu_capacity") or 0) for cpu in cpus}  # Arm's way to say it
+    slow = {cpu for cpu in capacity if capacity[cpu] < EFFICIENCY_CAPACITY * max(capacity.values())}
+    slow |= _cpu_list(_read(CPUS.parents[1] / "cpu_atom/cpus"))  # Intel's
+    cores: dict[str | int, list[int]] = {}
+    for cpu in capacity:
+        cores.setdefault(_read(CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu, []).append(cpu)
+    return [c for c in cores.values() if c[0] not in slow], [c for c in cores.values() if c[0] in slow]
+
+
+def rotation() -> list[int]:
+    """The CPUs that single-threaded cases take in turn: of one kind, and every core before any sibling."""
+    performance, efficiency = cores_of(affinity())
+    places = sorted((place, cpu) for core in performance or efficiency for place, cpu in enumerate(core))
+    return [cpu for _, cpu in places]
+
+
 def pin(core: int) -> None:
     if IS_LINUX:
         os.sched_setaffinity(0, {core})
 
 
-def _cgroup_folders() -> list[Path]:
-    """This process's CPU cgroup and its ancestors, under version 2 or 1."""
+def _cgroup_folders(controller: str = "cpu") -> list[Path]:
+    """This process's cgroup and its ancestors, under version 2 or 1."""
     folders = []
-    for line in _read("/proc/self/cgroup").splitlines():
+    for line in _read(OWN_CGROUPS).splitlines():
         _, controllers, name = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
+        if not controllers or controller in controllers.split(","):
             own = Path(name.lstrip("/"))
             folders += [CGROUPS / controllers / folder for folder in (own, *own.parents)]
     return folders
@@ -65,6 +92,20 @@ def cpu_quota() -> float | None:
         if quota.isdigit():
             quotas.append(int(quota) / int(period))
     return min(quotas, default=None)
+
+
+def memory_limits() -> list[tuple[int, int]]:
+    """Each cgroup limit in bytes, and what is left under it. Cached files count as left, as they give way."""
+    limits = []
+    for folder in _cgroup_folders("memory"):
+        stat = _fields(_read(folder / "memory.stat"), " ")
+        cached = sum(
+            int(stat.get(f"total_{key}") or stat.get(key) or 0) for key in ("active_file", "inactive_file")
+        )
+        used = int(_read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes") or 0) - cached
+        texts = (_read(folder / f"memory.{name}") for name in ("max", "high", "limit_in_bytes"))
+        limits += [(int(text), max(0, int(text) - used)) for text in texts if text.isdigit()]
+    return limits
 
 
 def throttled_periods() -> int | None:
@@ -96,6 +137,15 @@ def reset_peak_memory() -> bool:
         return Path("/proc/self/clear_refs").write_text("5") == 1
     except OSError:
         return False
+
+
+def old_runtime(error: BaseException) -> str | None:
+    """The cause and the way out, if code did not load because its compiler is newer than our libstdc++."""
+    found = re.search(r"(\S*libstdc\+\+[^:]*): version .((?:GLIBCXX|CXXABI)_[\d.]+). not found", str(error))
+    return found and (
+        f"this Python has loaded {found[1]}, which is older than the compiler and lacks {found[2]}. Use a "
+        "compiler of that age, or update the library (under conda: `conda install -c conda-forge libstdcxx`)."
+    )
 
 
 def fix_malloc() -> None:

@@ -14,9 +14,10 @@ def machine_lock(*, timing: bool) -> Iterator[None]:
     path = Path(os.environ.get("CONVLAB_LOCK") or "/tmp/convlab-timing.lock")
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
-        path.chmod(0o644)
+        path.chmod(0o666)
     mode = fcntl.LOCK_EX if timing else fcntl.LOCK_SH
-    with path.open("rb") as stream:
+    # NFS gives an exclusive lock only to a writer. On a local disk, a reader of another user's file gets one.
+    with path.open("r+b" if os.access(path, os.W_OK) else "rb") as stream:
         try:
             fcntl.flock(stream, mode | fcntl.LOCK_NB)
         except BlockingIOError:

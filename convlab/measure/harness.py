@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
-import psutil
-
 from convlab import units
 from convlab.config.schema import Budget, Timing
 from convlab.machine import linux
+from convlab.machine.host import available_memory
 from convlab.measure.model import Call, Case, Context, Group
 from convlab.measure.processes import Ended, Nursery, Server, TimedOut, Worker
 from convlab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
@@ -48,7 +47,7 @@ class Harness:
         self._server = Server(modules, thread_cache)
         self._nursery: Nursery | None = None
         self._screeners: dict[Entry, Worker] = {}  # each serves its case's first round too
-        self._room = psutil.virtual_memory().available / 2
+        self._room = available_memory() / 2
         self.peak_bytes = 0  # of the processes that it has started, together
 
     def __enter__(self) -> Self:
@@ -255,7 +254,7 @@ class Harness:
             yield part
 
     def _run_round(self, group: Group, entries: list[Entry], index: int, order: Iterator[int]) -> None:
-        seed, cores = self._random.getrandbits(32), linux.affinity()
+        seed, cores = self._random.getrandbits(32), linux.rotation()
         timeout = self.budget.call_seconds
         workers: dict[int, Worker] = {}
         nursery, screened = self._nursery_for(group.data), set(self._screeners)
