@@ -10,12 +10,15 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+from convlab.machine import linux
 from convlab.measure.model import CaseFailed, CaseSkipped
 
 
 def _failure(what: str, error: BaseException) -> Exception:
     if isinstance(error, CaseFailed | CaseSkipped):
         return error  # it has its place already
+    if cause := linux.old_runtime(error):
+        return CaseFailed(f"{Path(what).name}: {cause}")
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == what]
     place = f"{Path(what).name}, line {lines[-1]}" if lines else Path(what).name
     if isinstance(error, NotImplementedError):

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 
 from convlab.errors import UserError
+from convlab.machine import linux
 from convlab.paths import CSRC, cache_dir
 
 _TORCH = Path(torch.__file__).parent
@@ -95,7 +96,11 @@ def build_every_part() -> list[Path]:
 
 @functools.cache
 def _load(part: str) -> ctypes.CDLL:
-    return ctypes.CDLL(str(build_library(part)))
+    library = build_library(part)
+    try:
+        return ctypes.CDLL(str(library))
+    except OSError as error:
+        raise UserError(f"convlab's kernels did not load: {linux.old_runtime(error) or error}") from error
 
 
 @functools.cache
@@ -159,9 +164,9 @@ def _cpu_features() -> str:
 
 def _fingerprint(compiler: list[str], flags: list[str]) -> str:
     # The compiler's file stands for its version, because running it would take longer than all the rest.
-    binary = Path(compiler[0]).resolve()
-    stat = binary.stat()
-    facts = [str(binary), stat.st_size, stat.st_mtime_ns, compiler[1:], flags]
+    binaries = [Path(path).resolve() for path in map(shutil.which, compiler) if path]  # a launcher may lead
+    facts: list[object] = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in binaries]
+    facts += [compiler[1:], flags]
     facts += [platform.machine(), _cpu_features(), str(torch.__version__)]
     digest = hashlib.sha256(repr(facts).encode())
     for source in _files(("tuned/*", "bindings/ops*", "bindings/*.h")):

@@ -10,21 +10,22 @@ import sys
 import sysconfig
 import time
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from convlab.files import read_json, scratch_folder, to_json, write_text
-from convlab.machine.host import Host
+from convlab.machine.host import Host, split_compiler
 from convlab.paths import cache_dir
 from convlab.toolchain import evidence, flags, routes
-from convlab.toolchain.command_lines import parse_command
 from convlab.toolchain.dependencies import build_fingerprint, files_of
 from convlab.toolchain.direct import build_directly, profile_merger
-from convlab.toolchain.logs import commands_in
 from convlab.toolchain.running import BuildFailed, TimedOut, run_step
 from convlab.toolchain.spec import Build
 
 _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
+_ROUTE_COMMAND = re.compile(r"^.* -(?:c|shared) (?:.* )?-o .*$", re.M)  # whatever the compiler is called
+_ABOUT_FILES = re.compile(r"-I|-isystem|-(c|o|MMD|MF)$|[^-]")
 _TUNED = """import sys
 from convlab.errors import UserError
 from convlab.ops.library import build_library
@@ -46,8 +47,17 @@ def _missing_instructions(build: Build) -> list[str]:
     return sorted(enabled(options) - native) if native else []
 
 
-def _reason_to_skip(build: Build, host: Host) -> str | None:
-    if not host.compilers.get(build.compiler):
+def _with_plain_compiler(build: Build) -> Build:
+    """Options in the compiler's command join the flags. The operators read CXX themselves."""
+    program, options = split_compiler(build.compiler)
+    if build.kind == "tuned":
+        return replace(build, compiler=program)
+    leading = tuple(takewhile((flags.PGO, *flags.ROUTES).__contains__, build.flags))
+    return replace(build, compiler=program, flags=(*leading, *options, *build.flags[len(leading) :]))
+
+
+def _reason_to_skip(build: Build, host: Host, version: str | None) -> str | None:
+    if not version:
         return f"the compiler {build.compiler} is not installed"
     if build.x86_only and not host.is_x86:
         return "the source uses x86 intrinsics"
@@ -58,7 +68,7 @@ def _reason_to_skip(build: Build, host: Host) -> str | None:
             return (
                 "pgo works in a flag set of the matrix or of a study, where there is a workload to train on"
             )
-        if "clang" in str(host.compilers[build.compiler]) and not profile_merger(build.compiler):
+        if "clang" in version and not profile_merger(build.compiler):
             return "pgo under Clang needs llvm-profdata, which is not installed"
     missing = _missing_instructions(build)
     return f"this CPU lacks {', '.join(missing)}" if missing else None
@@ -80,10 +90,14 @@ def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, A
         # Where pip put ninja, in case the environment is not activated.
         search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         command = [sys.executable, "-m", routes.__name__, build.kind, json.dumps(arguments)]
-        lines = commands_in(run_step(command, timeout, cwd=folder, env={"PATH": search, "MAX_JOBS": "1"}))
+        env = {"PATH": search, "MAX_JOBS": "1", "NINJA_STATUS": ""}
+        if "CXX" in os.environ:
+            env["CXX"] = build.compiler  # torch takes the whole of it for a program's name
+        output = run_step(command, timeout, cwd=folder, env=env)
+        lines = list(map(shlex.split, _ROUTE_COMMAND.findall(output)))
         shutil.copy(next(folder.glob(f"{routes.MODULE}*.so")), artifact)
-        kernel = next(command for command in map(parse_command, lines) if command.compiles_only)
-        shown = [flag for flag in flags.parse(kernel.flags) if not flag[0].startswith(("-I", "-isystem"))]
+        kernel = next(line for line in lines if "-c" in line)
+        shown = [flag for flag in flags.parse(kernel) if not _ABOUT_FILES.match(flag[0])]
         return {
             "commands": list(map(shlex.join, lines)),
             "flags": flags.annotate(flags.words(shown), user, build.kind),
@@ -105,7 +119,8 @@ def _build_operators(build: Build, artifact: Path, timeout: float) -> dict[str, 
 def run_build(build: Build, host: Host, folder: Path, timeout: float) -> dict[str, Any]:
     """Builds into `folder`. A build that cannot work is a record with a status and a reason, not an error."""
     record: dict[str, Any] = {"compiler": host.compilers.get(build.compiler), "status": "ok", "reason": ""}
-    if reason := _reason_to_skip(build, host):
+    build = _with_plain_compiler(build)
+    if reason := _reason_to_skip(build, host, record["compiler"]):
         return record | {"status": "skipped", "reason": reason}
     build = replace(build, sources=tuple(source.absolute() for source in build.sources))
     folder.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from convlab.errors import UserError
 from convlab.files import content_fingerprint, fingerprint, read_json, to_json, write_text
 from convlab.imports import own_code
-from convlab.machine.host import Host
+from convlab.machine.host import CONDA_ENVIRONMENT, Host, split_compiler
 from convlab.paths import CSRC, PACKAGE, cache_dir
 from convlab.toolchain import flags
 from convlab.toolchain.spec import STUDY, Build
@@ -50,10 +50,11 @@ def _read_depfile(text: str) -> list[Path]:
 
 def _ask_compiler(build: Build) -> list[Path]:
     """Passes over the headers that it cannot find, such as torch's, and flags that it refuses."""
-    line = flags.parse(flags.expand_route(build.flags))
+    program, own_options = split_compiler(build.compiler)
+    line = flags.parse([*own_options, *flags.expand_route(build.flags)])
     options = flags.words([flag for flag in line if flag[0].startswith(_PREPROCESSOR_OPTIONS)])
     # A cluster's login node may lack the compiler that its other nodes have.
-    compiler = shutil.which(build.compiler) or flags.default_compiler()
+    compiler = shutil.which(program) or flags.default_compiler()
     command = [compiler, "-MM", "-MG", "-MT", "x", *build.defines]
     for source in build.sources:
         command += ["-x", "c" if build.c_as_c and source.suffix == ".c" else "none", str(source)]
@@ -118,6 +119,7 @@ def build_fingerprint(build: Build, files: Files, host: Host) -> str:
         [source.name for source in build.sources],
         content_fingerprint(files.paths),
         host.compilers.get(build.compiler),
+        host.versions.get(CONDA_ENVIRONMENT),
         host.cpu_id if is_for_this_cpu else host.architecture,
         (host.versions["torch"], host.versions["python"]) if files.needs_torch else None,
         host.versions["setuptools"] if build.kind == "setuptools" else None,

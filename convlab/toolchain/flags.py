@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from convlab.machine.host import split_compiler
+
 Flag = tuple[str, ...]  # one word, or a word and its separate argument
 
 TAKES_ARGUMENT = {
@@ -32,10 +34,14 @@ _CUMULATIVE = (
     "-Wa,",
     "-X",
 )
+# A CPU that is in neither list is left for the compiler to judge.
+_X86_CPUS = r"x86|core|intel|nocona|nehalem|westmere|znver|bdver|btver|\w*(bridge|well|lake|rapids|mont)\b"
+_ARM_CPUS = r"arm|cortex|neoverse|ampere|a64fx|apple|thunderx|tsv|grace|oryon"
 _X86_ONLY = re.compile(
-    r"-m(no-)?(avx|sse|ssse|fma|bmi|f16c|amx|popcnt|vzeroupper|prefer-vector-width|fpmath|(arch|tune)=(?!native|arm|generic))"
+    r"-m(no-)?(avx|sse|ssse|fma|bmi|f16c|amx|popcnt|vzeroupper|prefer-vector-width|fpmath"
+    rf"|(arch|tune)=({_X86_CPUS}))"
 )
-_ARM_ONLY = re.compile(r"-m(arch=arm|cpu=|fpu=|sve-)")
+_ARM_ONLY = re.compile(rf"-m((arch|tune)=({_ARM_CPUS})|cpu=|fpu=|sve-)")
 
 
 def parse(words: Sequence[str]) -> list[Flag]:
@@ -100,8 +106,18 @@ def foreign_architecture(flags: Sequence[str], is_x86: bool) -> str | None:
     return next((f"{flag} is for {other} only" for flag in flags if pattern.match(flag)), None)
 
 
+def portable(flags: Sequence[str], is_x86: bool) -> tuple[str, ...]:
+    """Without the flags that are for another architecture."""
+    return tuple(flag for flag in flags if not foreign_architecture([flag], is_x86))
+
+
+def compiler_command() -> str:
+    """Perhaps with a launcher and options."""
+    return os.environ.get("CXX", "").strip() or "c++"
+
+
 def default_compiler() -> str:
-    return shlex.split(os.environ.get("CXX") or "c++")[-1]
+    return split_compiler(compiler_command())[0]
 
 
 @cache

@@ -4,10 +4,10 @@ import os
 import shlex
 from dataclasses import replace
 
-from convlab.toolchain.flags import default_compiler
+from convlab.toolchain.flags import compiler_command
 from convlab.toolchain.spec import STUDY, Build
 
-COMPILER = default_compiler()
+COMPILER = compiler_command()
 TUNED = Build(
     "convlab",
     "tuned",
