@@ -1,14 +1,21 @@
 import ctypes
 import platform
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
+from support import plan_for, run_of, synthetic_run
 
+from convlab.errors import UserError
 from convlab.experiments import load_config
-from convlab.experiments.flags.cases import cell_case
+from convlab.experiments.flags.cases import POST, WITHOUT_PRAGMA, cell_case
+from convlab.experiments.flags.claims import _this_python
 from convlab.experiments.flags.config import Cell
 from convlab.machine.host import describe
+from convlab.measure.model import CaseFailed
+from convlab.measure.user_code import load_built
+from convlab.ops import library
 from convlab.report.evidence import differing_remarks
 from convlab.toolchain import flags
 from convlab.toolchain.build import run_build
@@ -139,3 +146,106 @@ def test_profile_guided_and_link_time_builds_work(compiler, text, tmp_path):
 def test_a_flag_that_did_nothing_is_noted(compiler, text, warning, tmp_path):
     [found] = run_build(cell(compiler, text), HOST, tmp_path, 60)["ineffective"]
     assert warning in found
+
+
+def wrapper(path, program):
+    path.write_text(f'#!/bin/sh\nexec {program} "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
+@pytest.mark.parametrize("command", ["g++ -DSEEN", "env g++ -DSEEN", "'{}' -DSEEN", "{}"])
+def test_a_compiler_may_be_a_command_with_a_launcher_and_options(command, tmp_path):
+    command = command.format(wrapper(tmp_path / "my mpicxx", "g++" if "SEEN" in command else "g++ -DSEEN"))
+    (tmp_path / "seen.h").write_text('extern "C" int seen() { return 7; }')
+    (tmp_path / "a.cpp").write_text('#ifdef SEEN\n#include "seen.h"\n#endif\n')
+    build = Build("x", "library", command, ("setuptools", "-O1"), (tmp_path / "a.cpp",))
+    assert [path.name for path in files_of(build).paths] == ["a.cpp", "seen.h"]
+    assert run_build(build, describe([command]), tmp_path, 60)["status"] == "ok"
+    assert ctypes.CDLL(str(tmp_path / "library.so")).seen() == 7
+
+
+@pytest.mark.parametrize(("tool", "command"), [("jit", "{}"), ("setuptools", "env {} -pthread")])
+def test_the_routes_run_under_any_compiler_name_and_ninja_status(tool, command, tmp_path, monkeypatch):
+    command = command.format(wrapper(tmp_path / "mpicxx", "g++"))
+    monkeypatch.setenv("CXX", command)
+    monkeypatch.setenv("NINJA_STATUS", "[%f/%t %es] it's ")
+    record = run_build(replace(study(command, "-O3"), kind=tool), describe([command]), tmp_path, 120)
+    assert (record["status"], record["vector_bits"] is None) == ("ok", False), record["reason"]
+    assert len(record["commands"]) == 2
+    assert all("mpicxx" in line for line in record["commands"])
+    assert ("-pthread" in record["commands"][0]) == ("-pthread" in command)
+    origins = {flag["flag"]: flag["origin"] for flag in record["flags"]}
+    assert origins["-O3"] == "user"
+    assert not [flag for flag in origins if not flag.startswith("-") or flag.startswith(("-o ", "-I", "-M"))]
+
+
+@pytest.mark.parametrize(
+    ("flag", "only_for"),
+    [
+        ("-mtune=neoverse-n1", "Arm"),
+        ("-march=armv8.2-a", "Arm"),
+        ("-mtune=skylake-avx512", "x86"),
+        ("-march=x86-64-v3", "x86"),
+        ("-march=znver4", "x86"),
+        ("-mtune=native", None),
+        ("-mtune=generic", None),
+    ],
+)
+def test_which_architecture_a_flag_is_for(flag, only_for):
+    reasons = {flags.foreign_architecture([flag], is_x86) for is_x86 in (True, False)} - {None}
+    assert reasons == ({f"{flag} is for {only_for} only"} if only_for else set())
+
+
+def test_on_arm_the_posts_builds_work_and_show_the_cause(tmp_path):
+    compiler = "aarch64-linux-gnu-g++"
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    config = load_config([], {"flags": {"compilers": {"gcc": compiler}}}, local=False)
+    plan = plan_for(config, architecture="aarch64", compilers=describe([compiler]).compilers)
+    cases = {case.id: case for job in plan.jobs(["flags"]) for case in job.groups[0].cases}
+    vectorised = {}
+    for id in (*POST.values(), *WITHOUT_PRAGMA.values(), "fast", "slow"):
+        record = run_build(cases[id].build, plan.setting.host, tmp_path, 60)
+        assert record["status"] == "ok", (id, record["reason"])
+        vectorised[id] = any(remark["vectorised"] for remark in record["remarks"])
+    assert (vectorised["fast"], vectorised["slow"]) == (True, False)
+
+
+@pytest.mark.parametrize("wrapping", ["-fwrapv", "-fno-strict-overflow"])
+def test_one_fix_undoes_the_flag_of_every_python(wrapping, tmp_path):
+    fixed = run_build(study("g++", wrapping, "-O3", "-fno-wrapv"), HOST, tmp_path, 60)
+    assert fixed["vector_bits"] == 128
+
+
+@pytest.mark.parametrize(
+    ("passed", "said"),
+    [
+        ("-fwrapv", "passes -fwrapv."),
+        ("-fno-strict-overflow", "passes -fno-strict-overflow, which implies -fwrapv."),
+        ("-O2", "passes neither"),
+    ],
+)
+def test_the_answer_names_the_flag_of_the_python_that_ran(passed, said):
+    record = synthetic_run(lambda *case: 1e-3, experiments=["flags"])
+    record.jobs["flags"]["builds"] = {"route | setuptools": {"flags": flags.annotate([passed], [], "jit")}}
+    [note] = _this_python(run_of(record))
+    assert said in note
+
+
+def test_a_libstdcxx_older_than_the_compiler_is_named(tmp_path, monkeypatch):
+    """The build is linked against a stand-in from the future, and the real one is loaded."""
+    (tmp_path / "versions").write_text("GLIBCXX_3.4.99 { global: *; };")
+    newer, built = tmp_path / "newer.so", tmp_path / "built.so"
+    for source, *options in (
+        ("int f() { return 0; }", newer, f"-Wl,-soname,libstdc++.so.6,--version-script={tmp_path}/versions"),
+        ("int f(); int g() { return f(); }", built, newer),
+    ):
+        command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-x", "none", "-o", *options]
+        subprocess.run(command, input=source, text=True, check=True)
+    cause = r"libstdc\+\+\.so\.6\S*, which is older than the compiler and lacks GLIBCXX_3\.4\.99"
+    with pytest.raises(CaseFailed, match=cause):
+        load_built(str(built))
+    monkeypatch.setattr(library, "build_library", lambda part: built)
+    with pytest.raises(UserError, match=cause):
+        library.function("g", part="stand-in")

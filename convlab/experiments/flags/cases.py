@@ -1,6 +1,7 @@
 """One convolution under compilers × flag sets × sources, and through torch's two build routes."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from convlab.config.schema import Config
@@ -13,9 +14,11 @@ from convlab.experiments.flags.config import (
     EXTENSION,
     EXTENSION_NO_O,
     EXTENSION_O1,
+    FORMER_SETS,
     FORMS,
     INDICES,
     MORE_FLAGS,
+    POST_SETS,
     PRAGMAS,
     Cell,
     FlagsSection,
@@ -27,6 +30,7 @@ from convlab.measure.model import Case, Group, Search
 from convlab.measure.setting import Setting
 from convlab.measure.training import trained_on
 from convlab.paths import CSRC
+from convlab.toolchain.flags import portable
 from convlab.toolchain.own_builds import COMPILER
 from convlab.toolchain.spec import STUDY, Build
 
@@ -69,12 +73,14 @@ def _study_build(
     )
 
 
-def cell_case(section: FlagsSection, config: Config, cell: Cell) -> Case | None:
+def cell_case(section: FlagsSection, config: Config, cell: Cell, is_x86: bool = True) -> Case | None:
     """None if a part of the cell is switched off."""
     compiler, flags = section.compilers[cell.compiler], section.all_sets[cell.set]
     kernel = config.kernels.get(cell.source)
     if compiler is None or flags is None or (cell.source in config.kernels and not kernel):
         return None
+    if FORMER_SETS.get(cell.set, cell.set) in POST_SETS and not is_x86:
+        flags = portable(flags, is_x86)  # Arm's counterparts of AVX2 and FMA need no flag
     if kernel:
         case = kernel_case(cell.label, kernel, compiler, flags)
     else:
@@ -107,9 +113,8 @@ def _route_case(name: str, route: Route) -> Case:
 
 def jobs(section: FlagsSection, setting: Setting) -> dict[str, list[Group] | Search]:
     config, workload = setting.config, section.workload
-    cases = [
-        case for cell in cells(section, enabled(config.kernels)) if (case := cell_case(section, config, cell))
-    ]
+    case_of = partial(cell_case, section, config, is_x86=setting.host.is_x86)
+    cases = [case for cell in cells(section, enabled(config.kernels)) if (case := case_of(cell))]
     cases += [_route_case(name, route) for name, route in enabled(section.routes).items()]
     baseline = section.baseline.id if section.baseline else cases[0].id
     groups = [conv_group(setting, "flags", MATRIX, workload, cases, baseline)]
@@ -119,7 +124,7 @@ def jobs(section: FlagsSection, setting: Setting) -> dict[str, list[Group] | Sea
         groups.append(conv_group(setting, "flags", f"workload:{name}", shape, cases, baseline, **described))
     found: dict[str, list[Group] | Search] = {"flags": groups}
     if section.bisect:
-        fast, slow = (cell_case(section, config, cell) for cell in (section.bisect.fast, section.bisect.slow))
+        fast, slow = case_of(section.bisect.fast), case_of(section.bisect.slow)
         if fast and slow:
             ends = [replace(fast, id=variants.FAST, label=""), replace(slow, id=variants.SLOW, label="")]
             found[CAUSE_JOB] = Search(

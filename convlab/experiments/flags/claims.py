@@ -39,6 +39,12 @@ from convlab.experiments.limits.shares import peak_notes
 from convlab.stats import Interval
 
 INSIDE = "inside_seconds"
+WITH_AND_WITHOUT_WRAPPING = {
+    "the kernel of a real CppExtension": (SETUPTOOLS, "route:setuptools-no-wrapv"),
+    "GCC's build with setuptools' flags": tuple(
+        build_id("gcc", name, "rows-int-plain") for name in ("python", "python-no-wrapv")
+    ),
+}
 
 
 def _build(run: Run, id: str) -> TimedCase:
@@ -184,6 +190,29 @@ def _other_sources(run: Run) -> list[str]:
     return [text] if len(gaps) > 1 else []
 
 
+def _wrapping(run: Run, case: TimedCase) -> str:
+    """What the build's own line shows of the flags that make signed integers wrap."""
+    job = run.jobs[case.job]
+    python = f"Under this Python ({job['host']['versions']['python']}), setuptools passes"
+    line = job["builds"].get(case.variant, {}).get("flags", ())
+    passed = {flag["flag"] for flag in line if flag["origin"] != "user"}
+    if "-fwrapv" in passed:
+        return f"{python} -fwrapv."
+    if "-fno-strict-overflow" in passed:
+        return f"{python} -fno-strict-overflow, which implies -fwrapv."
+    return f"{python} neither -fwrapv nor -fno-strict-overflow."
+
+
+def _this_python(run: Run) -> list[str]:
+    """The post's flags are those of its own Python, so these builds ask the same of the one that ran."""
+    for what, ids in WITH_AND_WITHOUT_WRAPPING.items():
+        with suppress(NotMeasured):
+            before, after = (_build(run, id) for id in ids)
+            gain = before.over(after, INSIDE)  # one of them may be built without its binding
+            return [f"{_wrapping(run, before)} Given -fno-wrapv, {what} runs at {gain} its speed."]
+    return []
+
+
 def _stops_vectorising(run: Run, case: TimedCase) -> bool:
     builds = run.jobs[CAUSE_JOB]["builds"]
     fast, slowed = (builds.get(c.variant, {}).get("vector_bits") for c in (searched(run, FAST), case))
@@ -219,17 +248,17 @@ def answer(run: Run) -> Answer:
         f"{yes_or_no(gap(ratio))} The {slow.name} takes {ratio} as long as the {fast.name}.",
         timed=f"This run times convolution kernels of our own ({shapes(fast.parameters)}) under each "
         "compiler and set of flags. The direct build has the flags of the post's g++ command, and the "
-        "extension build has those that setuptools passed.",
+        "extension build has those that setuptools passed in the post.",
     )
     if bisection(run)["causes"]:
         _explain(run, result)
     elif gap(ratio) == REPRODUCED:
         result.headline += " No flag explained that on its own."
+    if run.host["architecture"] != "x86_64":
+        result.timed += " The post's x86 flags are left out, as Arm's vectors and multiply-adds need none."
     with suppress(NotMeasured):
         result.notes += _other_sources(run)
-        before, after = _build(run, SETUPTOOLS), _build(run, "route:setuptools-no-wrapv")
-        gain = before.over(after, INSIDE)  # one of them may be built without its binding
-        result.notes.append(f"Given -fno-wrapv, the kernel of a real CppExtension runs at {gain} its speed.")
+    result.notes += _this_python(run)
     return result
 
 
