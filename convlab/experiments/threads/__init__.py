@@ -25,5 +25,6 @@ EXPERIMENT = Experiment(
     ),
     numbers=claims.NUMBERS,
     headlines={"speedup": "F.conv2d's gain from all threads"},
+    facts=claims.facts,
     group_name=claims.group_name,
 )

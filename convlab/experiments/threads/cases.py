@@ -69,7 +69,11 @@ def _ladder(setting: Setting, workload: Workload) -> list[Case]:
 
 def _crowded(section: ThreadsSection, setting: Setting, workload: Workload) -> list[Group]:
     cores, torch = setting.cores, library_cases(workload)[TORCH]
-    counts = setting.thread_counts([1, "half", "all", *(n * cores for n in section.oversubscribe)])
+    # One thread a performance core may beat one for each SMT sibling and efficiency core.
+    whole_cores = [count] if 0 < (count := len(setting.host.performance_cores)) < cores else []
+    counts = setting.thread_counts(
+        [1, "half", "all", *whole_cores, *(n * cores for n in section.oversubscribe)]
+    )
     processes = min(4, max(2, cores))
     loader = subject("torch_conv:in_processes", processes=processes, calls=LOADER_CALLS)
     sharing = [

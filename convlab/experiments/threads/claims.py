@@ -157,6 +157,18 @@ def _vector_evidence(group: TimedGroup) -> str:
     )
 
 
+def facts(run: Run) -> dict[str, str]:
+    """Nothing for a run that did not record its cores."""
+    kinds = {kind: run.host.get(f"{kind}_cores") for kind in ("performance", "efficiency")}
+    texts = [
+        f"{units.plural(len(cores), f'{kind} core' if kinds['efficiency'] else 'core')} with "
+        f"{units.plural(sum(map(len, cores)), 'hardware thread')}"
+        for kind, cores in kinds.items()
+        if cores
+    ]
+    return {"physical cores": ", and ".join(texts)} if texts else {}
+
+
 def best_setting(run: Run) -> TimedCase:
     """The fewest threads that tie with the fastest count that the machine allows."""
     cores = max(1, min(run.host["affinity"], run.host["quota"] or 1e9))
@@ -176,7 +188,9 @@ def _recommendation(run: Run, result: Answer) -> None:
     ]
     result.fixes.append((f"torch.set_num_threads({best.threads})", " ".join(gains[:1])))
     quota = f"a cgroup quota of {host['quota']:g}" if host["quota"] else "no cgroup quota"
-    limits = f"The process may use {units.plural(host['affinity'], 'core')}, and has {quota}."
+    limits = f"The process may use {units.plural(host['affinity'], 'CPU')}, and has {quota}."
+    if 0 < len(host.get("performance_cores", ())) < host["affinity"]:
+        limits += f" Those are {facts(run)['physical cores']}, so not every thread adds as much."
     result.notes += [" ".join([limits, *gains[1:]]), *peak_notes(run, best)]
     loader = run.group("threads", LOADER)
     few, many = (
