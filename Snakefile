@@ -5,7 +5,7 @@ on_interrupt = signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 from snakemake.utils import min_version
 
-min_version("9.13")
+min_version("9.27")
 
 from convlab.pipeline.progress import Progress
 from convlab.pipeline.session import Session
