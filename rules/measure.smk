@@ -18,6 +18,8 @@ for name, folder in session.measuring_rules.items():
         wildcard_constraints:
             job="[A-Za-z0-9_-]+",
             fingerprint="[0-9a-f]+",
+        conda:
+            "../envs/convlab.yaml"
         threads: session.whole_machine
         resources:
             mem_mb=int(session.config.budget.memory_gb * 4000) + 2000,
@@ -25,5 +27,6 @@ for name, folder in session.measuring_rules.items():
             slurm_extra="--exclusive",
         params:
             task=session.measurement,
+            in_conda=session.in_conda,
         script:
             "../scripts/measure.py"

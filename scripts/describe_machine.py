@@ -7,4 +7,4 @@ from convlab.pipeline.script import rule_script
 snakemake: Any  # put here by Snakemake
 
 with rule_script(snakemake):
-    building.describe_machine(snakemake.params.compilers, Path(snakemake.output[0]))
+    building.describe_machine(snakemake.params.task, Path(snakemake.output[0]))

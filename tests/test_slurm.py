@@ -1,5 +1,6 @@
 """The workflow through Snakemake's SLURM executor, on a real one-node cluster."""
 
+import json
 import os
 import shutil
 import socket
@@ -8,7 +9,7 @@ import tempfile
 import time
 
 import pytest
-from support import ROOT, TINY, snakemake, write_config
+from support import ROOT, TINY, jobs_in, snakemake, write_config
 
 from convlab.experiments import open_run
 
@@ -44,21 +45,24 @@ def cluster():
                 daemons.terminate()
 
 
-def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
-    (tmp_path / "mine.py").write_text("def inputs(): return -1\nvariants = {'abs': abs}\n")
-    arguments = [
+def arguments_for(folder, *layers):
+    return [
         "--profile",
         ROOT / "config/slurm",
         "--configfile",
-        write_config(tmp_path, TINY, {"studies": {"mine": {"file": "mine.py"}}}),
+        write_config(folder, TINY, *layers),
         "--slurm-no-account",
-    ]
-    arguments += [
         "--slurm-status-command=squeue",
         "--slurm-init-seconds-before-status-checks=1",
         "--seconds-between-status-checks=1",
-        *("--set-resources", "time:runtime=30", "measure_limits:runtime=40"),
     ]
+
+
+@pytest.mark.slow
+def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
+    (tmp_path / "mine.py").write_text("def inputs(): return -1\nvariants = {'abs': abs}\n")
+    arguments = arguments_for(tmp_path, {"studies": {"mine": {"file": "mine.py"}}})
+    arguments += ["--set-resources", "time:runtime=30", "measure_limits:runtime=40"]
     snakemake(tmp_path, *arguments, env=cluster)
     run = open_run(tmp_path / "results/tiny")
     assert run.group("flags", "matrix").case("build:gcc | O2 | rows-int-plain").ok
@@ -79,3 +83,23 @@ def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
     ]
     assert [job[2:] for job in jobs[-3:]] == [(f"{minutes}:00", "10000M") for minutes in (30, 40, 30)]
     assert "Nothing to be done" in snakemake(tmp_path, *arguments, env=cluster)
+    assert "Nothing to be done" in snakemake(tmp_path, "-n", *arguments, env=cluster)
+    snakemake(tmp_path, "--report", "workflow.html", *arguments, env=cluster)
+    assert "flags-matrix" in (tmp_path / "workflow.html").read_text()
+
+    # A dry run plans for the node, whatever the machine that it runs on.
+    node = tmp_path / "results/tiny/machine.json"
+    node.write_text(json.dumps(json.loads(node.read_text()) | {"cpu_id": "another"}))
+    assert jobs_in(snakemake(tmp_path, "-n", *arguments, env=cluster))["measure_flags"] == 1
+
+
+def test_a_first_dry_run_waits_for_a_node_to_describe_itself(tmp_path):
+    assert jobs_in(snakemake(tmp_path, "-n", *arguments_for(tmp_path)))["describe_machine"] == 1
+
+
+@pytest.mark.slow
+def test_with_fewer_cores_than_the_node_has_only_those_are_timed(cluster, tmp_path):
+    snakemake(tmp_path, "--cores", "1", *arguments_for(tmp_path), env=cluster)
+    run = open_run(tmp_path / "results/tiny")
+    assert run.host["affinity"] == len(os.sched_getaffinity(0))
+    assert {case.threads for case in run.cases} == {1}

@@ -46,7 +46,7 @@ def assert_apart(*runs):
 def checkout(tmp_path_factory):
     """The smoke config with the example kernels, run in a folder with a space in its name."""
     folder = tmp_path_factory.mktemp("smoke") / "my checkout"
-    for name in ("config", "examples", "profiles", "rules", "scripts"):
+    for name in ("config", "envs", "examples", "profiles", "rules", "scripts"):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "Snakefile", folder)
     # --max-threads defeats Snakemake's own way of keeping a job alone, which leaves only the lock.

@@ -6,9 +6,10 @@ import subprocess
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from convlab import units
 from convlab.errors import UserError
 from convlab.files import to_json, write_text
-from convlab.machine.host import Host, describe
+from convlab.machine.host import CONDA_ENVIRONMENT, Host, describe
 from convlab.machine.lock import machine_lock
 from convlab.toolchain.build import run_build
 from convlab.toolchain.spec import Build
@@ -23,6 +24,13 @@ class Compilation:
     timeout: float
 
 
+@dataclass(frozen=True)
+class Description:
+    compilers: list[str]
+    on_cluster: bool
+    conda_environment: str | None  # a fingerprint of its file
+
+
 def check_cpu(planned: Host) -> None:
     here = describe()
     if here.cpu_id != planned.cpu_id:
@@ -33,12 +41,24 @@ def check_cpu(planned: Host) -> None:
         )
 
 
-def describe_machine(compilers: list[str], output: Path) -> None:
-    host = describe(compilers)
+def check_threads(planned: Host, threads: int) -> None:
+    """More threads than the whole machine has can only be on purpose."""
+    if (given := describe().usable_cores) < min(threads, planned.usable_cores):
+        raise UserError(
+            f"this job was planned for {threads} threads but may use only {units.plural(given, 'CPU')}. "
+            f"Give it more, or plan for fewer with `--cores {given}` and no `timing.threads`."
+        )
+
+
+def describe_machine(task: Description, output: Path) -> None:
+    count = 0
     # This job holds the whole node, but SLURM may have bound its one task to a single core.
-    if job := os.environ.get("SLURM_JOB_ID"):
-        cores = subprocess.check_output(["squeue", "--noheader", "--format=%C", "--jobs", job], timeout=120)
-        host = replace(host, affinity=int(cores))
+    if task.on_cluster and (job := os.environ.get("SLURM_JOB_ID")):
+        command = ["squeue", "--noheader", "--format=%C", "--jobs", job]
+        count = int(subprocess.check_output(command, timeout=120))
+    host = describe(task.compilers, range(count))
+    if task.conda_environment:
+        host = replace(host, versions=host.versions | {CONDA_ENVIRONMENT: task.conda_environment})
     write_text(output, to_json(asdict(host)))
 
 

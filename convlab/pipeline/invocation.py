@@ -3,11 +3,14 @@
 import os
 import shutil
 import sys
+import traceback
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
+
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
 from convlab import store
 from convlab.config.schema import Config
@@ -62,6 +65,15 @@ def config_of(workflow: Any, given: Mapping[str, Any]) -> Config:
     return load_config(
         settings.configfiles, overrides, warn=(lambda text: None) if workflow.remote_exec else _warn
     )
+
+
+def names_cluster_executor() -> bool:
+    """Whether the command line or its profile does. Under `-n` and `--report`, the workflow is not told."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "args_to_api":
+            executor = ExecutorPluginRegistry().get_plugin(frame.f_locals["args"].executor)
+            return not executor.common_settings.local_exec
+    return False  # Snakemake was started through its API
 
 
 def check_run_folder(run: Path) -> None:

@@ -28,7 +28,7 @@ from convlab.measure.harness import Harness
 from convlab.measure.model import Group, modules_of
 from convlab.measure.trial import CaseKey, Result
 from convlab.paths import WORKFLOW
-from convlab.pipeline.building import check_cpu
+from convlab.pipeline.building import check_cpu, check_threads
 from convlab.pipeline.plan import MEASURED_FILES, Job
 from convlab.pipeline.revisions import revision_of
 from convlab.pipeline.script import Usage
@@ -185,6 +185,7 @@ def measure(task: Measurement, usage: Usage) -> None:
         texts = _texts(store.job_files(run, job.name))
     else:
         check_cpu(task.host)
+        check_threads(task.host, task.cores)
         texts = _time(task, usage)
     for name, text in zip(MEASURED_FILES, texts, strict=True):
         write_text(run / job.folder / name, text)

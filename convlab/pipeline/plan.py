@@ -15,7 +15,7 @@ from convlab.config.schema import Config
 from convlab.config.types import enabled
 from convlab.files import fingerprint, read_json, sha256, slug
 from convlab.imports import own_code
-from convlab.machine.host import PACKAGES, Host
+from convlab.machine.host import CONDA_ENVIRONMENT, PACKAGES, Host
 from convlab.measure.model import Group, Search, modules_of
 from convlab.measure.setting import Setting
 from convlab.paths import CSRC
@@ -137,7 +137,8 @@ class Plan:
         if after:
             modules.append(BISECTION)
         builds, code = self._folders_of(needed), own_code(*modules)
-        packages = ["python", *(PACKAGES[module] for module in sorted(code.packages) if module in PACKAGES)]
+        packages = ["python", CONDA_ENVIRONMENT]
+        packages += [PACKAGES[module] for module in sorted(code.packages) if module in PACKAGES]
         users = [case for group in groups for case in group.cases if case.sources]
         files = {path for case in users for path in case.sources}
         files |= {path for case in users if case.build for path in self._builds[case.build].files}

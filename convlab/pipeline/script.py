@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from typing import Any
 import psutil
 
 from convlab.errors import UserError
-from convlab.files import remove_leftovers, to_json, write_text
+from convlab.files import remove_leftovers, scratch_folder, to_json, write_text
+from convlab.paths import PACKAGE
 
 
 @dataclass
@@ -48,6 +49,16 @@ def _end_with_snakemake() -> None:
 
 
 @contextmanager
+def _conda_packages_only() -> Iterator[None]:
+    """Snakemake lends a script all of its own packages. Only convlab is kept, for child processes too."""
+    sys.path[:] = [folder for folder in sys.path if Path(folder).is_relative_to(sys.prefix)]
+    with scratch_folder() as folder:
+        Path(folder, PACKAGE.name).symlink_to(PACKAGE)
+        os.environ.update(PYTHONPATH=folder, PYTHONNOUSERSITE="1")
+        yield
+
+
+@contextmanager
 def rule_script(snakemake: Any, job: str = "") -> Iterator[Usage]:
     """Output goes to the rule's log. What ends the job goes to the terminal too."""
     _end_with_snakemake()
@@ -62,7 +73,8 @@ def rule_script(snakemake: Any, job: str = "") -> Iterator[Usage]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logger.setLevel(logging.INFO)
     try:
-        yield usage
+        with _conda_packages_only() if snakemake.params.get("in_conda") else nullcontext():
+            yield usage
         usage.add_own()
         write_text(log.with_suffix(".usage"), to_json(asdict(usage)))
     except (UserError, OSError) as error:

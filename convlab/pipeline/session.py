@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient
+from snakemake.settings.types import DeploymentMethod
 
 from convlab import store
 from convlab.analysis.experiment import Role, owners
@@ -16,9 +17,9 @@ from convlab.experiments import registry
 from convlab.files import content_fingerprint, fingerprint, read_json
 from convlab.imports import own_code
 from convlab.machine.host import Host, describe
-from convlab.paths import PACKAGE
-from convlab.pipeline.building import Compilation
-from convlab.pipeline.invocation import check_run_folder, config_of
+from convlab.paths import PACKAGE, WORKFLOW
+from convlab.pipeline.building import Compilation, Description
+from convlab.pipeline.invocation import check_run_folder, config_of, names_cluster_executor
 from convlab.pipeline.measuring import Measurement
 from convlab.pipeline.plan import BISECT, MEASURED_FILES, Job, Plan, compilers_of, run_folder
 from convlab.pipeline.reporting import Update
@@ -27,6 +28,8 @@ from convlab.report.settings import Settings
 
 EVERY_MEASURING_RULE = "time"  # in --set-resources, --set-threads and --forcerun
 FIGURE_FORMATS = ("pdf", "svg", "png", "csv")
+# How a cluster's jobs learn what they were planned for. Each is given its own CPUs as --cores.
+PLANNED_CORES = "CONVLAB_PLANNED_CORES"
 
 
 class Session:
@@ -50,9 +53,9 @@ class Session:
         self.measuring_rules = {f"measure_{name}": name for name in self.experiments} | {BISECT: BISECT}
         self.compilers = compilers_of(self.config, self.experiments.values())
         self._here = describe(self.compilers)
-        # A cluster's nodes are described again when the software seen from here has changed.
+        self._names_cluster = names_cluster_executor()
+        self.in_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         self.machine_file = self.run / "machine.json"
-        self.software = fingerprint(self._here.versions, self._here.compilers)
         self.figure_settings = Settings.of(self.config)
         self._spread_settings()
 
@@ -96,22 +99,35 @@ class Session:
 
     @property
     def on_cluster(self) -> bool:
-        return bool(self._workflow.non_local_exec or self._workflow.remote_exec)
+        return bool(self._names_cluster or self._workflow.non_local_exec or self._workflow.remote_exec)
 
     @property
     def plan(self) -> Plan:
         if not self._plan:
             host, cores = self._here, self._workflow.resource_settings.cores
-            if self.on_cluster:
+            if self.on_cluster or self.in_conda:
                 if not self._workflow.remote_exec:
-                    self._checkpoints.describe_machine.get()  # raises until a node has described itself
-                host, cores = Host(**read_json(self.machine_file)), None
+                    self._checkpoints.describe_machine.get()  # raises until a job has described it
+                host = Host(**read_json(self.machine_file))
+            if self._workflow.remote_exec:
+                cores = int(os.environ.get(PLANNED_CORES, host.usable_cores))
             elif cores in (None, 1) and (self._workflow.dryrun or not self._workflow.executor_plugin):
                 # `-n` and `--report` stand in one core for a missing --cores, which would outdate the run.
                 latest = max(self.stored.values(), key=lambda job: job["finished"], default={})
                 cores = latest.get("threads")
             self._plan = Plan(self.config, self.experiments, host, cores)
+            os.environ[PLANNED_CORES] = str(self._plan.setting.cores)
         return self._plan
+
+    def description(self, wildcards: Any) -> Description:
+        environment = content_fingerprint([WORKFLOW / "envs/convlab.yaml"]) if self.in_conda else None
+        return Description(self.compilers, self.on_cluster, environment)
+
+    def surroundings(self, wildcards: Any) -> str:
+        """The machine that times is described again when what can be seen of it from here has changed."""
+        here = self._here
+        machine = None if self.on_cluster else (here.cpu_id, here.affinity, here.quota, here.memory_bytes)
+        return fingerprint(self.description(wildcards), here.versions, here.compilers, machine)
 
     # Compiling. A change that matters changes the output's name, so the inputs' times are ignored.
 
