@@ -121,7 +121,7 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
     assert {case.build.flags for case in every if case.build} == {avx2.FLAGS}
     assert {case.refusal for case in every if "onnx" in case.id} == {("skipped", avx2.ONNX_REFUSAL)}
     with_gradients = {name for name, job in jobs.items() if any("gradients" in b.parts for b in job.builds)}
-    assert with_gradients == {"peers-training", "peers-avx2-training"}
+    assert with_gradients == {"peers-training", "peers-avx2-training", "peers-model_training"}
     on_arm = plan_for(config, architecture="aarch64", features=["asimd"]).jobs(["peers"])
     assert not [job.name for job in on_arm if "avx2" in job.name]
 
