@@ -202,8 +202,9 @@ def test_a_layer_gets_the_changes_that_could_matter(nets, function, tried, untri
     assert untried not in layer_changes(facts, 8)
     if function == "decayed_weights":
         assert facts["subnormal_weights"] == pytest.approx(14 / 16, abs=0.01)
-    assert costliest([facts, facts | {"name": "its like"}], facts["seconds"], top=4) == [facts]
-    assert costliest([facts], 100 * facts["seconds"], top=4) == []
+    step = 30 * facts["seconds"]
+    assert costliest([facts, facts | {"name": "its like"}], step, top=4) == [facts | {"like_it": 1}]
+    assert costliest([facts], step, top=4) == []
 
 
 def test_the_remedies_that_apply():
@@ -337,7 +338,7 @@ def test_a_loss_is_called_a_loss_and_long_cells_keep_their_columns_apart():
 
 def test_a_layers_cause_is_named():
     facts = {"name": "stem", "flops": 1, "dtype": "float16", "layout": "contiguous", "backend": "Slow2d"}
-    facts |= {"subnormal_weights": 0, "subnormal_inputs": 0}
+    facts |= {"subnormal_weights": 0, "subnormal_inputs": 0, "like_it": 0}
     layer = Comparison(1, [trial("float32", 10), trial("threads", 5), trial("channels-last", 1.08)])
     text = why_text(diagnosis(layers=[(facts, layer)], conditions=BUSY))
     assert re.findall("cause: (.*)", text) == ["float16 takes a slow path (Slow2d) on this CPU"]

@@ -110,13 +110,17 @@ def layer_changes(facts: dict[str, Any], threads: int, skipped: Collection[str] 
 
 
 def costliest(convolutions: list[dict[str, Any]], seconds: float, top: int) -> list[dict[str, Any]]:
-    """Of those that matter to the step, leaving out any that is like a costlier one in all but its values."""
-    unlike: dict[str, dict[str, Any]] = {}
+    """Layers that differ only in their values count together, and the slowest of them stands for all."""
+    kinds: dict[str, list[dict[str, Any]]] = {}
     for facts in sorted(convolutions, key=lambda facts: -facts["seconds"]):
-        if facts["seconds"] >= LEAST_SHARE * seconds:
-            likeness = [facts[key] for key in ("operator", "input", "weight", "window", "dtype", "layout")]
-            unlike.setdefault(repr([*likeness, *layer_changes(facts, 1)]), facts)
-    return list(unlike.values())[:top]
+        likeness = [facts[key] for key in ("operator", "input", "weight", "window", "dtype", "layout")]
+        kinds.setdefault(repr([*likeness, *layer_changes(facts, 1)]), []).append(facts)
+    costs = [(sum(facts["seconds"] for facts in alike), alike) for alike in kinds.values()]
+    return [
+        first | {"like_it": len(others)}
+        for cost, (first, *others) in sorted(costs, key=lambda pair: -pair[0])[:top]
+        if cost >= LEAST_SHARE * seconds
+    ]
 
 
 class _Investigation:

@@ -111,6 +111,7 @@ def _layers(diagnosis: Diagnosis) -> list[str]:
         if diagnosis.peak:
             percent = 100 * facts["flops"] / comparison.seconds / diagnosis.peak
             share = f"{units.number(percent)}% of float32 FMA peak"
+        alike = f", one of {facts['like_it'] + 1} alike" * bool(facts["like_it"])
         causes = [_layer_cause(trial, facts, diagnosis) for trial in comparison.trials]
         verdicts = [
             f"cause: {cause}" if cause else _verdict(trial, diagnosis)
@@ -118,8 +119,9 @@ def _layers(diagnosis: Diagnosis) -> list[str]:
         ]
         lines += [
             "",
-            f"{facts['name']} alone{', forward' * diagnosis.train}: {units.duration(comparison.seconds)}, "
-            f"{facts['dtype']}, {facts['layout']}, on {facts['backend']}, {share}",
+            f"{facts['name']} alone{', forward' * diagnosis.train}{alike}: "
+            f"{units.duration(comparison.seconds)}, {facts['dtype']}, {facts['layout']}, "
+            f"on {facts['backend']}, {share}",
             *_trials(comparison, verdicts, has_differences=False),
         ]
     return lines
