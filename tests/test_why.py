@@ -39,8 +39,9 @@ from torch import nn
 
 class Waits(nn.Module):
     def forward(self, x):
-        time.sleep(0.002)
-        return x
+        with torch.profiler.record_function("mine::waiting"):
+            time.sleep(0.002)
+            return x.neg()
 
 
 def sequence(**layers):
@@ -143,6 +144,7 @@ def test_all_of_the_time_is_accounted_for_by_module_and_operator(nets, train):
         ("volume.up", "conv_transpose3d"),
         ("plane", "conv2d"),
         ("plane.parametrizations.weight.0", "_weight_norm"),
+        ("waits", "neg"),
         ("pool", "max_pool2d"),
     ]:
         assert rows[key].forward > 0

@@ -75,7 +75,7 @@ class _Pass:
         seconds = event.time_range.elapsed_us() / 1e6
         if event.name.startswith(BACKWARD):
             self._count((*self._maker_of(event), True), seconds)
-        elif "::" in event.name:
+        elif "::" in event.name and not event.is_user_annotation:
             key = (module, event.name.removeprefix("aten::"), False)
             self._count(key, seconds)
             self.shapes.setdefault(key, [shape for shape in event.input_shapes if shape][:2])
