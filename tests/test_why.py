@@ -266,7 +266,8 @@ def test_a_remedy_with_other_results_fails_the_check(nets, line, complaint):
 
 def test_the_winners_go_on_alone_and_together():
     gains = {"channels-last": 1.3, "enable": 1.2, "optimize": 1.4, "compile": 1.5, "bfloat16": 2}
-    alone = [trial(name, gain) for name, gain in (gains | {"threads": 0.6, "subnormals": 1}).items()]
+    alone = [trial(name, gain) for name, gain in (gains | {"threads": 0.6}).items()]
+    alone.append(trial("subnormals", 1.1, spread=1.3))
     assert list(map(name_of, finalists(alone))) == [
         "bfloat16",
         "bfloat16 + channels-last + optimize",

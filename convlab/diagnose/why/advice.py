@@ -63,11 +63,12 @@ def _from(winners: list[Trial]) -> list[Recipe]:
     eager = [trial for trial in winners if trial.recipe[0].id != "compile"]
     exact = [trial for trial in eager if not trial.changes_results]
     changing = [trial for trial in eager if trial.changes_results]
+    changing[1:] = [trial for trial in changing[1:] if trial.beats(TIE)]  # no change of results on a hunch
     # Compiling chooses its own layouts and kernels.
     compiled = [trial for trial in winners if trial not in eager]
     compiled += [trial for trial in exact if compiled and trial.uses_fewer_threads]
     # Remedies can get in each other's way, so the best one also goes on alone.
-    return [_together(trials) for trials in (exact[:1], exact, compiled, changing[:1], eager)]
+    return [_together(trials) for trials in (exact[:1], exact, compiled, changing[:1], exact + changing)]
 
 
 def finalists(alone: list[Trial]) -> list[Recipe]:

@@ -240,6 +240,8 @@ def why(
     host = describe([COMPILER])
     threads = min(config.timing.threads or host.usable_cores, host.usable_cores)
     modules = sorted(subject("survey:survey").modules | probe("probes:make").modules)
+    if not train and "compile" not in skipped:
+        modules.append(f"{__package__}.preloading")
     with machine_lock(timing=True):
         conditions = Conditions()
         with Harness(config.timing, config.budget, config.seed, modules, threads) as harness:
