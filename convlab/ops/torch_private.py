@@ -9,22 +9,15 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.utils import _pytree
 
 has_storage = _has_storage
 # Every convolution ends in this operator, and traced models name it.
 CONVOLUTION = torch.ops.aten._convolution.default
 set_onednn_enabled = torch._C._set_mkldnn_enabled
-tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 
 
 def select_conv_backend(*arguments: Any) -> Any:
     return torch._C._select_conv_backend(*arguments)  # type: ignore[attr-defined]
-
-
-def map_tensors(module: torch.nn.Module, convert: Callable[[Tensor], Tensor]) -> torch.nn.Module:
-    """Converts the module's parameters and buffers in place, as `to` does."""
-    return module._apply(convert)
 
 
 def packed_onednn_operators(transposed: bool) -> tuple[Any, Any]:
