@@ -127,6 +127,17 @@ constexpr auto list_tiles(std::integer_sequence<int, kIndex...>) {
 constexpr auto kTiles =
     list_tiles(std::make_integer_sequence<int, kMostRows*(kTileVectors - 1) + kTileRows>{});
 
+// Rows that lie evenly apart are finished together.
+void finish_rows(const Product& product, int64_t first, int64_t end, int vectors) {
+  const int64_t* const targets = product.targets;
+  for (int64_t next; first < end; first = next) {
+    const int64_t pitch = first + 1 < end ? targets[first + 1] - targets[first] : 0;
+    for (next = first + 1; next < end && targets[next] == targets[next - 1] + pitch;) ++next;
+    product.finisher->after_store(product.target + targets[first],
+                                  (vectors - 1) * kWidth + product.last_lanes, next - first, pitch);
+  }
+}
+
 // Whether packing goes along a kernel's taps, and not along the input channels.
 bool along_taps(const Problem& p) {
   return p.taps() > 1 && p.weight.w == 1 && (p.kernel_h == 1 || p.weight.h == p.kernel_w) &&
@@ -143,10 +154,7 @@ void multiply(const Product& product, int64_t rows, int vectors) {
   for (int64_t tile = 0, first = 0; tile < tiles; ++tile) {
     const int64_t height = least + (tile < larger);
     kTiles[(vectors - 1) * kMostRows + height - 1](product, first, fetch);
-    for (int64_t r = first; has_rest && r < first + height; ++r) {
-      product.finisher->after_store(product.target + product.targets[r],
-                                    (vectors - 1) * kWidth + product.last_lanes);
-    }
+    if (has_rest) finish_rows(product, first, first + height, vectors);
     first += height;
   }
 }
