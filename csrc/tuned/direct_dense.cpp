@@ -3,6 +3,7 @@
 #include "tuned/direct_dense.h"
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 #include "tuned/blocks.h"
@@ -23,7 +24,16 @@ bool reads_in_place(const Problem& p) {
 }
 
 Blocks blocks_of(const Problem& p, const Panels& panels) {
-  return Blocks(p, p.group_inputs(), kBlockPixels, p.settings.l2_bytes / 4, panels.count());
+  // Each block reads all the weights. If they come from beyond L2, that is worth a larger part of it.
+  const int64_t bytes = p.settings.l2_bytes / (panels.size() * kVectorBytes > p.settings.l2_bytes ? 2 : 4);
+  return Blocks(p, p.group_inputs(), kBlockPixels, bytes, panels.count());
+}
+
+// Into how many lots the panels are divided, each of which goes through all blocks before the next. With a
+// lot for each thread, the threads all read the input, and not all the weights.
+int64_t count_lots(const Problem& p, const Panels& panels) {
+  const bool weights_are_larger = panels.size() * kWidth > p.in_pixels() * p.in_channels;
+  return weights_are_larger ? std::gcd(panels.count(), p.settings.threads) : 1;
 }
 
 // The terms of a window, in the order of the packed weights, as runs of neighbouring numbers.
@@ -217,12 +227,14 @@ void dense_conv(const Problem& p, const Operands<float>& operands, const uint8_t
   const Scratch<Vector> packed(packs_first ? panels.size() : 0);
   if (packs_first) panels.pack_all(operands.weight, packed.data(), threads);
   const Vector* weights = packs_first ? packed.data() : reinterpret_cast<const Vector*>(operands.prepared);
+  const int64_t lot_panels = panels.count() / count_lots(p, panels), block_count = blocks.count();
   share(threads, count_work(p), [&](int64_t begin, int64_t end) {
     Worker worker(p, operands, blocks, window);
     const Scratch<Vector> own(weights ? 0 : panels.depth * std::min<int64_t>(panels.vectors, kTileVectors));
     for (int64_t item = begin; item < end; ++item) {
-      if (item == begin || item % panels.count() == 0) worker.enter(blocks[item / panels.count()], chosen);
-      const Panel panel = panels[item % panels.count()];
+      const int64_t visit = item / lot_panels, within = item % lot_panels;
+      if (item == begin || within == 0) worker.enter(blocks[visit % block_count], chosen);
+      const Panel panel = panels[visit / block_count * lot_panels + within];
       if (!weights) panels.pack(panel, operands.weight, own.data());
       worker.convolve(panel, weights ? weights + panel.offset : own.data());
     }
