@@ -23,24 +23,17 @@ class Finisher {
 
   CONVLAB_INLINE Vector clamp(Vector value) const { return at_most(at_least(value, low_), high_); }
 
-  // The first part, for `lanes` results on their way to `target`.
-  CONVLAB_INLINE Vector in_registers(Vector value, const float* target, int lanes = kWidth) const {
-    if (tile_adds)
-      value += lanes == kWidth ? load(residual_at(target)) : load_first(residual_at(target), lanes);
-    return tile_clamps ? clamp(value) : value;
-  }
-
-  // The second part, for `rows` runs of `length` neighbouring results that are `pitch` apart.
+  // What the tile left to do, for `rows` runs of `length` neighbouring results that are `pitch` apart.
   CONVLAB_INLINE void after_store(float* target, int64_t length, int64_t rows = 1, int64_t pitch = 0) const {
     if (has_rest) apply(rest_, target, residual_at(target), length, rows, pitch);
   }
 
-  // Both parts, for results that are already in the output.
+  // All of it, for results that are already in the output.
   CONVLAB_INLINE void in_memory(float* target, int64_t length, int64_t rows = 1, int64_t pitch = 0) const {
     if (!whole_.is_empty()) apply(whole_, target, residual_at(target), length, rows, pitch);
   }
 
-  // scatter_lanes with both parts.
+  // scatter_lanes, with all of it.
   void scatter(const float* source, int64_t pitch, float* target, const Lanes& lanes) const;
 
   bool tile_adds = false, tile_clamps = false, has_rest = false;

@@ -10,9 +10,10 @@
 #include "tuned/direct_dense.h"
 #include "tuned/kernels.h"
 #include "tuned/panels.h"
+#include "tuned/winograd_few_tiles.h"
 #include "tuned/winograd_guard.h"
 #include "tuned/winograd_products.h"
-#include "tuned/winograd_transforms.h"
+#include "tuned/winograd_tiles.h"
 
 namespace convlab {
 namespace {
@@ -25,38 +26,6 @@ constexpr int kRunColumns = 64, kStageStep = kRunColumns + 1, kStageRows = 6;
 // used.
 constexpr int64_t kTransformedWeightBytes = 24 << 20, kSliceChannels = 32;
 
-// Distances within a tile, in numbers.
-struct Steps {
-  int64_t row, column;
-};
-
-template <bool kTall>
-void read_tile(const float* source, Steps from, Vector* target, int64_t step) {
-  transform_tile<InputTransform, kTall>(
-      [&](int y, int x) {
-        const float* pixel = source + x * from.column + y * from.row;
-        if (x >= 2) prefetch<Use::kRead>(pixel, 4 * from.column);
-        return load(pixel);
-      },
-      [&](int, int, Vector value) { *std::exchange(target, target + step) = value; });
-}
-
-template <int kTaps, bool kTall>
-void write_tile(const Vector* sums, int64_t step, const Vector& shared_bias, float* target, Steps to,
-                const Finisher& shared_finisher) {
-  const Vector bias = shared_bias;
-  const Finisher finisher = shared_finisher;
-  transform_tile<OutputTransform<kTaps>, kTall>(
-      [&](int y, int x) { return sums[(y * 6 + x) * step]; },
-      [&](int y, int x, Vector value) {
-        float* pixel = target + y * to.row + x * to.column;
-        prefetch<Use::kWrite>(pixel, outputs_for(kTaps) * to.column);
-        if (finisher.tile_adds)
-          prefetch<Use::kRead>(finisher.residual_at(pixel), outputs_for(kTaps) * to.column);
-        store(pixel, finisher.in_registers(value + bias, pixel));
-      });
-}
-
 // `taps` are those of one piece in row-major order, each null if the kernel has no such tap.
 template <int kTaps, bool kTall>
 void transform_filter(const Vector* const* taps, int64_t offset, Vector* target, int64_t step) {
@@ -67,14 +36,14 @@ void transform_filter(const Vector* const* taps, int64_t offset, Vector* target,
 
 struct Transforms {
   int tall, wide;  // the taps of a piece
-  decltype(&read_tile<true>) read;
-  decltype(&write_tile<3, true>) write;
+  decltype(&read_tiles<3, true>) read;
+  decltype(&write_tiles<3, true>) write;
   decltype(&transform_filter<3, true>) filter;
 };
 
 template <int kTaps, bool kTall>
-constexpr Transforms kTransforms{kTall ? kTaps : 1, kTaps, read_tile<kTall>, write_tile<kTaps, kTall>,
-                                 transform_filter<kTaps, kTall>};
+constexpr Transforms kTransforms{kTall ? kTaps : 1, kTaps, read_tiles<kTaps, kTall>,
+                                 write_tiles<kTaps, kTall>, transform_filter<kTaps, kTall>};
 constexpr Transforms kChoices[] = {kTransforms<3, true>,  kTransforms<2, true>,  kTransforms<4, true>,
                                    kTransforms<3, false>, kTransforms<2, false>, kTransforms<4, false>};
 
@@ -91,13 +60,25 @@ struct Layout {
   int64_t in_vectors = ceil_div(p.in_channels, kWidth), terms = t.pieces * p.in_channels;
   int64_t panel_size = t.positions * position_step(terms * panel_vectors(0)), size = panels * panel_size;
   int64_t filters_size = packed.size() + packed.vectors;
-  int64_t blocks = ceil_div(tiles, tiles_per_block());
+  // Whether prepared weights are the filters as [vector][piece][channel][tap], for multiply_few_tiles.
+  bool has_few_tiles = tiles <= kFewTiles && t.y.taps == 3 && !weights_stay_in_cache();
+  int64_t prepared_size = has_few_tiles ? packed.vectors * terms * kFilterTaps : size;
+  // In a volume, a block then moves through the depth, and only one of the planes under it is new each time.
+  int64_t plane_tiles = t.y.tiles * t.x.tiles, plane_blocks = ceil_div(plane_tiles, tiles_per_block());
+  bool sweeps_depth = p.kernel_d > 1 && p.stride_d == 1 && p.dilation_d == 1 &&
+                      plane_tiles >= tiles_per_block();
+  int64_t blocks = sweeps_depth ? p.batch * p.out_d * plane_blocks : ceil_div(tiles, tiles_per_block());
 
   int panel_vectors(int64_t panel) const {
     return std::min<int64_t>(kPanelVectors, ceil_div(p.out_channels - panel * kPanel, kWidth));
   }
   int64_t tile_bytes() const { return t.positions * (t.pieces * in_vectors + kPanelVectors) * kVectorBytes; }
   bool weights_stay_in_cache() const { return size * kVectorBytes <= p.settings.l2_bytes * 5 / 8; }
+  bool fetches_input() const {
+    const bool dense_rows = p.input.c == 1 && p.input.w == p.in_channels && t.x.step == 1;
+    return dense_rows && weights_stay_in_cache() &&
+           p.in_pixels() * p.in_channels * int64_t{sizeof(float)} > p.settings.l2_bytes / 2;
+  }
 
   // Every block reads all the weights. While those fit in L2, small blocks leave them there; beyond that, a
   // block is as large as L2 allows.
@@ -110,15 +91,27 @@ struct Layout {
   int64_t shares() const { return std::clamp<int64_t>(p.settings.threads / blocks, 1, panels); }
   int64_t block_tiles() const {
     const int64_t threads = p.settings.threads;
+    if (has_few_tiles) return tiles;
+    if (sweeps_depth) return ceil_div(plane_tiles, plane_blocks);
     return ceil_div(tiles, shares() == 1 && blocks < 8 * threads ? round_up(blocks, threads) : blocks);
+  }
+
+  // The first of a block's tiles, and their number.
+  std::pair<int64_t, int64_t> block(int64_t index) const {
+    const int64_t most = block_tiles();
+    if (!sweeps_depth) return {index * most, std::min(most, tiles - index * most)};
+    const int64_t column = index / p.out_d, plane = column / plane_blocks * p.out_d + index % p.out_d;
+    const int64_t first = column % plane_blocks * most;
+    return {plane * plane_tiles + first, std::min(most, plane_tiles - first)};
   }
 
   Work work() const;
 };
 
 Work Layout::work() const {
-  const double count = ceil_div(tiles, block_tiles()), out_vectors = packed.vectors;
-  const double reads = 1.0 * tiles * t.pieces * in_vectors * shares(), writes = tiles * out_vectors;
+  const double count = sweeps_depth ? blocks : ceil_div(tiles, block_tiles()), out_vectors = packed.vectors;
+  const double new_planes = sweeps_depth ? (1 + (p.kernel_d - 1.0) / p.out_d) / p.kernel_d : 1;
+  const double reads = new_planes * tiles * t.pieces * in_vectors * shares(), writes = tiles * out_vectors;
   const double read_pixels = t.y.points * t.x.outputs, written_pixels = t.y.outputs * t.x.outputs;
   const Lanes in{lanes_from(0, p.in_channels), p.input.c, 1, t.x.step * p.input.w};
   const Lanes out{lanes_from(0, p.out_channels), p.output.c, 1, t.x.spacing * p.output.w};
@@ -131,10 +124,12 @@ Work Layout::work() const {
                 (p.output.c == 1 ? 0.5 : out.copies()) * writes * written_pixels;
   work.scattered = in.scattered() * reads * read_pixels + out.scattered() * writes * written_pixels;
   work.steps = 3.0 * t.positions * writes + 150 * (reads + writes) / std::min<int64_t>(t.x.line_tiles, 12);
-  work.spills = weights_stay_in_cache() ? 0 : count * size * kVectorBytes / 32;
+  work.spills = weights_stay_in_cache() ? 0 : count * prepared_size * kVectorBytes / 32;
+  if (has_few_tiles)
+    work.arithmetic = (t.positions * (tiles > 1 ? round_up(tiles, 2) : 1) + 80) * terms * out_vectors;
   work.checks = p.settings.guarded ? guard_cycles(p) : 0;
   work.preparation = packed.packing_cycles() + 4.0 * size + 4.0 * packed.size();
-  work.prepared_bytes = (1.0 + filters_size + size) * kVectorBytes;
+  work.prepared_bytes = (1.0 + filters_size + prepared_size) * kVectorBytes;
   work.scratch_bytes = 1.0 * round_up(block_tiles(), 2) * tile_bytes() + 20.0 * p.width().span(p.out_w) +
                        (1.0 * packed.size() * kVectorBytes + 8.0 * p.in_pixels()) / p.settings.threads;
   return work;
@@ -157,25 +152,42 @@ const Transforms* choose_transforms(const Problem& p) {
   return best;
 }
 
-// Writes target[position][term][vector of the panel] for `count` input channels of a piece from `first` on.
-void transform_weights(const Layout& l, const Vector* packed, int64_t panel, int64_t piece, int64_t first,
-                       int64_t count, Vector* target, int64_t step) {
-  const Problem& p = l.p;
-  const Tiling::Piece at = l.t.piece(piece);
-  const int vectors = l.panel_vectors(panel);
-  for (int v = 0; v < vectors; ++v) {
-    const int64_t channel = panel * kPanel + v * kWidth;
+// The taps of one piece in the packed weights, for the vector of output channels that starts at `channel`.
+struct PieceTaps {
+  const Vector* taps[4 * 4];  // of the first input channel
+  int64_t step;               // to the next one
+
+  PieceTaps(const Layout& l, const Vector* packed, int64_t channel, int64_t piece) {
+    const Problem& p = l.p;
+    const Tiling::Piece at = l.t.piece(piece);
     const Panel source = l.packed.holding(channel);
-    const Vector* taps[4 * 4];
+    step = source.vectors;
     for (int i = 0; i < l.t.y.taps * l.t.x.taps; ++i) {
       const int64_t y = l.t.y.first_tap(at.y) + i / l.t.x.taps * p.stride_h;
       const int64_t x = l.t.x.first_tap(at.x) + i % l.t.x.taps * p.stride_w;
-      const int64_t term = ((at.z * p.kernel_h + y) * p.kernel_w + x) * p.in_channels + first;
-      const int64_t offset = source.offset + term * source.vectors + (channel - source.channel) / kWidth;
+      const int64_t term = ((at.z * p.kernel_h + y) * p.kernel_w + x) * p.in_channels;
+      const int64_t offset = source.offset + term * step + (channel - source.channel) / kWidth;
       taps[i] = y < p.kernel_h && x < p.kernel_w ? packed + offset : nullptr;
     }
+  }
+};
+
+// Writes target[position][term][vector of the panel] for `count` input channels of a piece from `first` on.
+void transform_weights(const Layout& l, const Vector* packed, int64_t panel, int64_t piece, int64_t first,
+                       int64_t count, Vector* target, int64_t step) {
+  const int vectors = l.panel_vectors(panel);
+  for (int v = 0; v < vectors; ++v) {
+    const PieceTaps source(l, packed, panel * kPanel + v * kWidth, piece);
     for (int64_t c = 0; c < count; ++c)
-      l.transforms.filter(taps, c * source.vectors, target + c * vectors + v, step);
+      l.transforms.filter(source.taps, (first + c) * source.step, target + c * vectors + v, step);
+  }
+}
+
+// Writes target[channel][tap] for `count` input channels from `first` on.
+void list_filters(const PieceTaps& source, int64_t first, int64_t count, Vector* target) {
+  for (int64_t c = first; c < first + count; ++c) {
+    for (int i = 0; i < kFilterTaps; ++i)
+      *target++ = source.taps[i] ? source.taps[i][c * source.step] : Vector{};
   }
 }
 
@@ -206,7 +218,12 @@ Weights make_weights(const Layout& l, const float* weight, Vector* packed, Vecto
   share(threads, work, [&](int64_t begin, int64_t end) {
     for (int64_t panel = begin; panel < end; ++panel) {
       const int64_t channels = l.p.in_channels, vectors = l.panel_vectors(panel);
-      for (int64_t piece = 0; piece < l.t.pieces; ++piece) {
+      for (int64_t i = 0; l.has_few_tiles && i < vectors * l.t.pieces; ++i) {
+        list_filters(PieceTaps(l, packed, panel * kPanel + i / l.t.pieces * kWidth, i % l.t.pieces), 0,
+                     channels,
+                     transformed + (panel * kPanelVectors * l.t.pieces + i) * channels * kFilterTaps);
+      }
+      for (int64_t piece = 0; !l.has_few_tiles && piece < l.t.pieces; ++piece) {
         transform_weights(l, packed, panel, piece, 0, channels,
                           transformed + panel * l.panel_size + piece * channels * vectors,
                           position_step(l.terms * vectors));
@@ -228,94 +245,130 @@ class Worker {
   Worker(const Layout& layout, const Operands<float>& operands, const Weights& weights)
       : l_(layout), operands_(operands), weights_(weights) {}
 
-  void read_block(int64_t first, int64_t count) {
+  // `follows` says that the last block had the same tiles of the plane before.
+  void read_block(int64_t first, int64_t count, bool follows) {
+    const int64_t plane_pieces = t_.y.pieces * t_.x.pieces;
     count_ = count;
-    list_runs(first);
-    for (const Run& run : runs_) {
-      for (int64_t piece = 0; piece < t_.pieces; ++piece) read_run(run, piece);
+    list_runs(first, count, runs_);
+    first_piece_ = follows ? (first_piece_ + plane_pieces) % t_.pieces : 0;
+    for (int64_t piece = follows ? t_.pieces - plane_pieces : 0; piece < t_.pieces; ++piece) {
+      Vector* target = inputs_ + slot(piece) * capacity_;
+      const Tiling::Piece at = t_.piece(piece);
+      for (const Run& run : runs_) read_run(run, at, target + run.first);
+      // Products take tiles in pairs. Left uninitialised, an odd one's partner could hold slow subnormals.
+      for (int64_t c = 0; count % 2 && c < l_.in_vectors; ++c) {
+        for (int i = 0; i < t_.positions; ++i) target[i * input_step_ + c * capacity_ + count] = Vector{};
+      }
     }
-    // Products take tiles in pairs. Left uninitialised, an odd one's partner could hold slow subnormals.
-    for (int64_t c = 0; count % 2 && c < t_.pieces * l_.in_vectors; ++c) {
-      for (int i = 0; i < t_.positions; ++i) inputs_[i * input_step_ + c * capacity_ + count] = Vector{};
+  }
+
+  // Once the weights are in the cache, the products fetch the next block's input in their place.
+  void expect_block(int64_t first, int64_t count, bool follows) {
+    const Strides& in = p_.input;
+    rows_ahead_.clear();
+    if (!l_.fetches_input() || !weights_.transformed) return;
+    list_runs(first, count, next_runs_);
+    int64_t bytes = 0;
+    for (const Run& run : next_runs_) {
+      const int64_t top = t_.y.first_input(run.y, 0), left = t_.x.first_input(run.x, 0);
+      const int64_t length = (run.tiles * t_.x.outputs + p_.kernel_w - 1) * in.w * sizeof(float);
+      for (int64_t z = follows ? p_.kernel_d - 1 : 0; z < p_.kernel_d; ++z) {
+        const int64_t corner =
+            run.image * in.n + t_.z.first_input(run.z, z) * in.d + top * in.h + left * in.w;
+        for (int y = 0; y < t_.y.points; ++y, bytes += length) {
+          const intptr_t begin =
+              reinterpret_cast<intptr_t>(operands_.input) + (corner + y * in_.row) * int64_t{sizeof(float)};
+          rows_ahead_.push_back({begin, begin + length});
+        }
+      }
     }
+    std::reverse(rows_ahead_.begin(), rows_ahead_.end());
+    const int64_t products = l_.panels * t_.positions * ceil_div(count_, kMostTiles);
+    input_fetch_step_ = std::min<int64_t>(
+        64, ceil_div(bytes, l_.terms * std::max<int64_t>(products - rows_ahead_.size(), 1)));
   }
 
   void write_panel(int64_t panel) {
     const int vectors = l_.panel_vectors(panel);
-    if (weights_.transformed) {
-      multiply_slice(weights_.transformed + panel * l_.panel_size, 0, t_.pieces, p_.in_channels, vectors);
-    }
-    for (int64_t piece = 0; !weights_.transformed && piece < t_.pieces; ++piece) {
-      for (int64_t c = 0; c < p_.in_channels; c += kSliceChannels) {
-        const int64_t channels = std::min(kSliceChannels, p_.in_channels - c);
-        transform_weights(l_, weights_.packed, panel, piece, c, channels, slice_,
-                          position_step(channels * vectors));
-        multiply_slice(slice_, piece * l_.in_vectors + c / kWidth, 1, channels, vectors);
+    if (l_.has_few_tiles) {
+      for (int v = 0; v < vectors; ++v) multiply_by_filters(panel * kPanelVectors + v, sums_ + v, vectors);
+    } else if (weights_.transformed) {
+      multiply_slice(weights_.transformed + panel * l_.panel_size, slot(0), t_.pieces, p_.in_channels,
+                     vectors, false);
+    } else {
+      for (int64_t piece = 0; piece < t_.pieces; ++piece) {
+        for (int64_t c = 0; c < p_.in_channels; c += kSliceChannels) {
+          const int64_t channels = std::min(kSliceChannels, p_.in_channels - c);
+          transform_weights(l_, weights_.packed, panel, piece, c, channels, slice_,
+                            position_step(channels * vectors));
+          multiply_slice(slice_, slot(piece) + c / kWidth, 1, channels, vectors, piece + c > 0);
+        }
       }
     }
     for (const Run& run : runs_) {
       for (int v = 0; v < vectors; ++v) {
-        write_run(run, panel * kPanel + v * kWidth, sums_ + run.first * vectors + v, vectors);
+        write_run(run, panel * kPanel + v * kWidth, {sums_ + run.first * vectors + v, vectors, sum_step_});
       }
     }
   }
 
  private:
-  void list_runs(int64_t first) {
+  // The pieces' inputs lie in a ring. This counts the vectors of channels that come before a piece's.
+  int64_t slot(int64_t piece) const { return (first_piece_ + piece) % t_.pieces * l_.in_vectors; }
+
+  void list_runs(int64_t first, int64_t count, std::vector<Run>& runs) const {
     const int64_t most = (kRunColumns + 1 - t_.x.taps) / t_.x.outputs;
-    runs_.clear();
-    for (int64_t done = 0; done < count_; done += runs_.back().tiles) {
+    runs.clear();
+    for (int64_t done = 0; done < count; done += runs.back().tiles) {
       const int64_t row = (first + done) / t_.x.tiles, column = (first + done) % t_.x.tiles,
                     plane = row / t_.y.tiles;
-      const int tiles = std::min({t_.x.line_tiles - column % t_.x.line_tiles, count_ - done, most});
-      runs_.push_back({plane / p_.out_d, plane % p_.out_d, t_.y.first_output(row % t_.y.tiles),
-                       t_.x.first_output(column), done, tiles});
+      const int tiles = std::min({t_.x.line_tiles - column % t_.x.line_tiles, count - done, most});
+      runs.push_back({plane / p_.out_d, plane % p_.out_d, t_.y.first_output(row % t_.y.tiles),
+                      t_.x.first_output(column), done, tiles});
     }
   }
 
-  // Copies some columns of a run's input, padding included, to the stage.
-  void stage_input(const float* corner, int lanes, Span ys, Span xs, int64_t first, int64_t end) {
-    const int64_t begin = std::clamp(xs.begin, first, end), stop = std::clamp(xs.end, begin, end);
-    Vector zero{};
-    keep_in_register(zero);  // or the loops become calls to memset, for what is mostly one store
-    for (int r = 0; r < t_.y.points; ++r) {
-      Vector* row = stage_ + r * kStageStep;
-      const bool inside = r >= ys.begin && r < ys.end && begin < stop;
-      if (inside) {
-        gather_lanes(corner + r * in_.row + begin * in_.column, {lanes, p_.input.c, stop - begin, in_.column},
-                     numbers(row + begin), kWidth);
-      }
-      for (int64_t x = first; x < begin; ++x) row[x] = zero;
-      for (int64_t x = inside ? stop : begin; x < end; ++x) row[x] = zero;
-    }
-  }
-
-  void read_run(const Run& run, int64_t piece) {
+  void read_run(const Run& run, const Tiling::Piece& at, Vector* target) {
     const Strides& in = p_.input;
-    const Tiling::Piece at = t_.piece(piece);
     const int64_t z = t_.z.first_input(run.z, at.z), top = t_.y.first_input(run.y, at.y);
     const int64_t left = t_.x.first_input(run.x, at.x), columns = run.tiles * t_.x.outputs + t_.x.taps - 1;
     const Span ys(top, t_.y.step, p_.in_h, z >= 0 && z < p_.in_d ? t_.y.points : 0),
         xs(left, t_.x.step, p_.in_w, columns);
     const float* corner = operands_.input + run.image * in.n + z * in.d + top * in.h + left * in.w;
-    Vector* target = inputs_ + piece * l_.in_vectors * capacity_ + run.first;
     for (int64_t c = 0; c < p_.in_channels; c += kWidth, corner += kWidth * in.c, target += capacity_) {
       const int lanes = lanes_from(c, p_.in_channels);
-      const bool rows_usable = in.c == 1 && lanes == kWidth && ys.end - ys.begin == t_.y.points;
-      if (!rows_usable) stage_input(corner, lanes, ys, xs, 0, columns);
-      for (int64_t t = 0, x = 0; t < run.tiles; ++t, x += t_.x.outputs) {
-        if (rows_usable && x >= xs.begin && x + t_.x.points <= xs.end) {
-          l_.transforms.read(corner + x * in_.column, in_, target + t, input_step_);
-          continue;
-        }
-        if (rows_usable) stage_input(corner, lanes, ys, xs, x, x + t_.x.points);
-        l_.transforms.read(numbers(stage_ + x), kStageSteps, target + t, input_step_);
+      if (in.c == 1) {
+        l_.transforms.read(corner, {in_, run.tiles, lanes, ys, xs}, target, input_step_);
+        continue;
+      }
+      for (int64_t r = ys.begin; r < ys.end && xs.begin < xs.end; ++r) {
+        gather_lanes(corner + r * in_.row + xs.begin * in_.column,
+                     {lanes, in.c, xs.end - xs.begin, in_.column},
+                     numbers(stage_ + r * kStageStep + xs.begin), kWidth);
+      }
+      l_.transforms.read(numbers(stage_), {kStageSteps, run.tiles, kWidth, ys, xs}, target, input_step_);
+    }
+  }
+
+  void multiply_by_filters(int64_t vector, Vector* sums, int tile_step) {
+    for (int64_t piece = 0; piece < t_.pieces; ++piece) {
+      const PieceTaps source(l_, weights_.packed, vector * kWidth, piece);
+      for (int64_t c = 0; c < p_.in_channels; c += kSliceChannels) {
+        const int64_t channels = std::min(kSliceChannels, p_.in_channels - c);
+        const int64_t term = vector * l_.terms + piece * p_.in_channels + c;
+        if (!weights_.transformed) list_filters(source, c, channels, slice_);
+        multiply_few_tiles({inputs_ + (slot(piece) + c / kWidth) * capacity_, input_step_, capacity_,
+                            weights_.transformed ? weights_.transformed + term * kFilterTaps : slice_,
+                            channels, sums, sum_step_, tile_step, piece + c > 0},
+                           count_);
       }
     }
   }
 
-  // `first` counts the vectors of input channels that come before the slice.
-  void multiply_slice(const Vector* weights, int64_t first, int64_t pieces, int64_t channels, int vectors) {
+  // `first` counts the vectors of input channels that come before the slice in the ring.
+  void multiply_slice(const Vector* weights, int64_t first, int64_t pieces, int64_t channels, int vectors,
+                      bool accumulate) {
+    const int64_t ring = t_.pieces * l_.in_vectors;
     const int64_t step = position_step(pieces * channels * vectors);
     const int pairs = ceil_div(count_, 2), parts = ceil_div(pairs, kMostTiles / 2);
     const int fetch_step = ceil_div(vectors * kVectorBytes, parts);
@@ -323,15 +376,22 @@ class Worker {
     for (int position = 0; position < t_.positions; ++position, weights += step) {
       TileProduct product{inputs_ + position * input_step_ + first * capacity_,
                           capacity_,
+                          ring - first,
+                          ring,
                           weights,
                           pieces,
                           channels,
                           sums_ + position * sum_step_,
-                          first > 0,
+                          accumulate,
                           step * kVectorBytes,
                           fetch_step};
       for (int part = 0; part < parts; ++part) {
         const int my_pairs = least_pairs + (part < larger_parts);
+        if (!rows_ahead_.empty()) {
+          auto& [next, end] = rows_ahead_.back();
+          product.fetch = next - reinterpret_cast<intptr_t>(weights), product.fetch_step = input_fetch_step_;
+          if ((next += pieces * channels * input_fetch_step_) >= end) rows_ahead_.pop_back();
+        }
         kMultipliers[vectors - 1][my_pairs - 1](product);
         product.inputs += 2 * my_pairs;
         product.sums += 2 * my_pairs * vectors;
@@ -340,31 +400,22 @@ class Worker {
     }
   }
 
-  void write_run(const Run& run, int64_t channel, const Vector* sums, int tile_step) {
+  void write_run(const Run& run, int64_t channel, const Sums& sums) {
     const Strides& out = p_.output;
     const int lanes = lanes_from(channel, p_.out_channels);
-    const int64_t width = t_.x.outputs, rows = t_.y.existing(run.y, t_.y.outputs);
-    const int64_t columns = t_.x.existing(run.x, run.tiles * width);
+    const Span ys(run.y, t_.y.spacing, p_.out_h, t_.y.outputs),
+        xs(run.x, t_.x.spacing, p_.out_w, run.tiles * t_.x.outputs);
+    // Under dilation, the last tile of a line may hold no output.
+    if (ys.end == 0 || xs.end == 0) return;
     const Vector bias = operands_.bias ? load_first(operands_.bias + channel, lanes) : Vector{};
     float* target = operands_.output + run.image * out.n + channel * out.c + run.z * out.d + run.y * out.h +
                     run.x * out.w;
-    const int direct = out.c == 1 && lanes == kWidth && rows == t_.y.outputs ? columns / width : 0;
-
-    for (int t = 0; t < direct; ++t) {
-      l_.transforms.write(sums + t * tile_step, sum_step_, bias, target + t * width * out_.column, out_,
-                          finisher_);
-    }
-    for (int r = 0; r < rows && direct > 0; ++r) {
-      finisher_.after_store(target + r * out_.row, kWidth, direct * width, out_.column);
-    }
-    for (int t = direct; t < run.tiles; ++t) {
-      l_.transforms.write(sums + t * tile_step, sum_step_, bias, numbers(stage_ + (t - direct) * width),
-                          kStageSteps, kNoFinisher);
-    }
-    for (int r = 0; r < rows && direct * width < columns; ++r) {
-      finisher_.scatter(numbers(stage_ + r * kStageStep), kWidth,
-                        target + r * out_.row + direct * width * out_.column,
-                        {lanes, out.c, columns - direct * width, out_.column});
+    if (out.c == 1)
+      return l_.transforms.write(sums, bias, target, {out_, run.tiles, lanes, ys, xs}, finisher_);
+    l_.transforms.write(sums, bias, numbers(stage_), {kStageSteps, run.tiles, kWidth, ys, xs}, kNoFinisher);
+    for (int r = 0; r < ys.end; ++r) {
+      finisher_.scatter(numbers(stage_ + r * kStageStep), kWidth, target + r * out_.row,
+                        {lanes, out.c, xs.end, out_.column});
     }
   }
 
@@ -390,18 +441,29 @@ class Worker {
   Vector* const stage_ =
       sums_ + t_.positions * sum_step_;  // [row][column]: pixels not read or written in place
   Vector* const slice_ = stage_ + kStageRows * kStageStep;
-  std::vector<Run> runs_;
-  int64_t count_ = 0;
+  std::vector<Run> runs_, next_runs_;
+  std::vector<std::pair<intptr_t, intptr_t>>
+      rows_ahead_;  // addresses yet to be fetched, the first at the back
+  int64_t input_fetch_step_ = 0;
+  int64_t count_ = 0, first_piece_ = 0;
 };
 
 void transform_and_multiply(const Layout& l, const Operands<float>& operands, const Weights& weights,
                             const Threads& threads) {
-  const int64_t shares = l.shares(), block_tiles = l.block_tiles();
+  const int64_t shares = l.shares();
   share(threads, l.work(), [&](int64_t begin, int64_t end) {
     Worker worker(l, operands, weights);
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t first = task / shares * block_tiles, part = task % shares;
-      worker.read_block(first, std::min(block_tiles, l.tiles - first));
+      const int64_t block = task / shares, part = task % shares;
+      const auto [first, count] = l.block(block);
+      const auto follows = [&](int64_t index) {
+        return l.sweeps_depth && shares == 1 && index % l.p.out_d > 0;
+      };
+      worker.read_block(first, count, task > begin && follows(block));
+      if (shares == 1 && task > begin && task + 1 < end) {
+        const auto [next_first, next_count] = l.block(block + 1);
+        worker.expect_block(next_first, next_count, follows(block + 1));
+      }
       for (int64_t panel = l.panels * part / shares; panel < l.panels * (part + 1) / shares; ++panel) {
         worker.write_panel(panel);
       }
@@ -427,7 +489,8 @@ void prepare(const Problem& p, const float* weight, float* prepared, const Threa
 
 void convolve(const Problem& p, const Operands<float>& operands, const Threads& threads) {
   const Layout l{p, *choose_transforms(p)};
-  const bool transforms_first = l.blocks > 1 && l.size * kVectorBytes <= kTransformedWeightBytes;
+  const bool transforms_first =
+      !l.has_few_tiles && l.blocks > 1 && l.size * kVectorBytes <= kTransformedWeightBytes;
   const Scratch<Vector> own(operands.prepared ? 0 : l.filters_size + transforms_first * l.size);
   Weights weights;
   if (const float* prepared = operands.prepared) {

@@ -49,7 +49,11 @@ void measure_interleaved(const float* source, int64_t channels, int64_t step, in
         magnitudes[i + j] = magnitude(value), squares[i + j] = value * value;
       }
       int64_t c = kWidth;
-      for (; c + kWidth <= channels; c += kWidth) add([&](const float* pixel) { return load(pixel + c); });
+      for (; c + kWidth <= channels; c += kWidth)
+        add([&](const float* pixel) {
+          prefetch<Use::kRead>(pixel + c, 2 * kWidth * step);
+          return load(pixel + c);
+        });
       if (c < channels) add([&](const float* pixel) { return load_first(pixel + c, channels - c); });
     }
     store(maps.magnitudes + first, sum_each<float>(magnitudes));

@@ -19,11 +19,12 @@ inline constexpr int kPanelVectors = 2, kPanel = kPanelVectors * kWidth, kMostTi
 struct TileProduct {
   const Vector* inputs;
   int64_t input_step;
+  int64_t before_wrap, ring;  // after so many steps, the inputs go back by the length of their ring
   const Vector* weights;
   int64_t pieces, channels;
   Vector* sums;
   bool accumulate;
-  // Weights to come are fetched meanwhile: from this many bytes after `weights`, a step for each channel.
+  // What is needed next is fetched meanwhile: from this many bytes after `weights`, a step for each channel.
   int64_t fetch, fetch_step;
 };
 
@@ -35,6 +36,7 @@ void multiply_tiles(const TileProduct& product) {
   const Vector *inputs = product.inputs, *weights = product.weights;
   const char* origin = reinterpret_cast<const char*>(weights);
   const int64_t fetch_step = product.fetch_step;
+  int64_t before_wrap = product.before_wrap;
   int64_t fetch = product.fetch, left = product.channels, todo = product.pieces * ceil_div(left, kWidth);
   for (bool accumulate = product.accumulate; todo > 0; accumulate = true) {
     Vector sums[kTiles][kVectors];
@@ -58,6 +60,7 @@ void multiply_tiles(const TileProduct& product) {
         }
       } while (++input != end);
       inputs += product.input_step;
+      if (--before_wrap == 0) inputs -= product.ring * product.input_step;
       left = left > kWidth ? left - kWidth : product.channels;
     }
     Vector* target = product.sums;

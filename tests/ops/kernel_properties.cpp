@@ -350,8 +350,26 @@ void test_fft() {
       .check_forward(fft_kernel<T>(), 1e-4, p.settings.guarded);
 }
 
+// Winograd has ways of its own for a map of few tiles and for a volume of many.
+Problem small_map() {
+  Problem p = with_channels(1, between(17, 70), between(17, 50));
+  p.batch = 1, p.kernel_h = 3, p.kernel_w = one_of({3, 3, 6});
+  p.out_h = between(3, kLanes<float> > 8 ? 8 : 4), p.out_w = between(3, kLanes<float> > 4 ? 8 : 4);
+  complete(p);
+  p.settings.l2_bytes = 32 << 10;
+  return p;
+}
+
+Problem volume() {
+  Problem p = with_channels(1, between(1, 4), between(1, 2));
+  p.kernel_d = between(2, 3), p.kernel_h = p.kernel_w = 3;
+  p.out_d = between(2, 5), p.out_h = between(16, 24), p.out_w = between(16, 24);
+  complete(p);
+  return p;
+}
+
 void test_winograd() {
-  const Problem p = problem_for(winograd_kernel(), wide_problem);
+  const Problem p = problem_for(winograd_kernel(), one_in(2) ? wide_problem : one_in(2) ? small_map : volume);
   Trial<float>("winograd", p, p.settings.guarded && one_in(2))
       .check_forward(winograd_kernel(), 1e-4, p.settings.guarded);
 }
