@@ -4,7 +4,7 @@ timing: {rounds: 2, threaded_rounds: 2, samples: 3, sample_seconds: 0.001}
 budget: {round_seconds: 0.01}
 flags:
   workload: {input: [1, 4, 66, 66], weight: [4, 4, 3, 3]}
-  sets: {no-O: null, O1: null, O3: null, avx2: null, fast-math: null}
+  sets: {no-O: null, O1: null, O3: null, avx2: null, fast-math: null, python: null, python-no-wrapv: null}
   include:
     - {compiler: gcc, set: [post-direct, post-extension], source: rows-int-pragmas}
   routes: {setuptools: null, setuptools-no-wrapv: null, jit: {binding: true}}
