@@ -21,8 +21,7 @@ from convlab.measure.model import Group
 from convlab.measure.trial import Result
 from convlab.toolchain import flags
 from convlab.toolchain.build import cached_build
-from convlab.toolchain.spec import Line, Recipe
-from convlab.toolchain.stepwise import Built
+from convlab.toolchain.spec import Built, Line, Recipe
 
 MOST_PROBES = 8
 CLEAR_MARGIN = 1.25  # a first probe this far from the threshold needs no second

@@ -21,9 +21,9 @@ from convlab.machine.lock import machine_lock
 from convlab.measure.harness import Harness
 from convlab.measure.model import Case, Group, calls_in, modules_of
 from convlab.toolchain import flags, recipes
-from convlab.toolchain.command_lines import is_cpp_driver
+from convlab.toolchain.command_lines import PIC, is_cpp_driver
 from convlab.toolchain.dependencies import files_of
-from convlab.toolchain.recipes import PIC, Reading
+from convlab.toolchain.recipes import Reading
 from convlab.toolchain.spec import Build, Line, Recipe
 from convlab.toolchain.stepwise import Stepwise
 

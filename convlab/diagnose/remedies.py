@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from convlab.diagnose.differences import COMPILER, Change
 from convlab.toolchain import flags
-from convlab.toolchain.command_lines import is_for_linker, is_for_preprocessor
+from convlab.toolchain.command_lines import PIC, is_for_linker, is_for_preprocessor
 from convlab.toolchain.flags import Flag
-from convlab.toolchain.recipes import PIC
 from convlab.toolchain.spec import Recipe
 
 _NO_INTERPOSITION = ("-fno-semantic-interposition", "-fvisibility=hidden", "-ftls-model=initial-exec")

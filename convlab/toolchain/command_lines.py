@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from convlab.toolchain import flags
 
+PIC = ("-fPIC", "-fpic")
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 COMPILER = re.compile(
     r"(?:[\w.+]+-)*(?P<driver>cc|c\+\+|gcc|g\+\+|clang|clang\+\+|icx|icpx|mpicc|mpicxx|mpic\+\+)"

@@ -9,12 +9,11 @@ from pathlib import Path, PurePath
 
 from convlab.config.types import check_typography, split_flags
 from convlab.toolchain import borrowed, flags
-from convlab.toolchain.command_lines import Command, is_for_linker, is_for_preprocessor, parse_command
+from convlab.toolchain.command_lines import PIC, Command, is_for_linker, is_for_preprocessor, parse_command
 from convlab.toolchain.folders import Folders, shared_ending
 from convlab.toolchain.logs import UNKNOWN_FOLDER, Logged, read_log
 from convlab.toolchain.spec import Line, Recipe
 
-PIC = ("-fPIC", "-fpic")
 MOST_NESTED = 8  # response files within response files
 _PROBE = re.compile(r"conftest|cmTC_|CMakeScratch|CMakeTmp|CompilerId|meson-private")
 _LISTS_NO_OPTIONS = re.compile(r"includes_\w+\.rsp$|\.modmap$")

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from convlab.paths import CSRC
 
 STUDY = CSRC / "study"
+Built = tuple[dict[str, Any], Path]  # a build's record, and the file that it made
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,15 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from convlab.files import fingerprint, sha256
 from convlab.machine.host import Host
 from convlab.toolchain import evidence, flags
 from convlab.toolchain.build import cached_build
-from convlab.toolchain.command_lines import is_inert
+from convlab.toolchain.command_lines import PIC, is_inert
 from convlab.toolchain.direct import implied_libraries
-from convlab.toolchain.recipes import PIC
 from convlab.toolchain.running import BuildFailed, run_step
-from convlab.toolchain.spec import Build, Line, Recipe
-
-Built = tuple[dict[str, Any], Path]
+from convlab.toolchain.spec import Build, Built, Line, Recipe
 
 # A main inside a shared library is reached through these two, whatever the library's visibility.
 _ENTRY = """__attribute__((visibility("hidden"))) int main(int, char**, char**);
