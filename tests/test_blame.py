@@ -137,6 +137,27 @@ def test_each_source_keeps_its_own_flags(blame, judge, tmp_path):
     assert "override CXXFLAGS += -USECOND" in printed
 
 
+@pytest.mark.parametrize(
+    ("condition", "fix", "compiles"),
+    [
+        ("defined(__NO_INLINE__)", "'-finline'", 4),
+        ("defined(__FAST_MATH__) || defined(ALSO)", "-UALSO", None),
+    ],
+)
+def test_code_with_torchs_headers_is_compiled_few_times(
+    blame, judge, tmp_path, monkeypatch, condition, fix, compiles
+):
+    judge(lambda artifact: 9 if b"planted" in artifact.read_bytes() else 1)
+    monkeypatch.setenv("CONVLAB_CACHE", str(tmp_path))
+    source = tmp_path / "a.c"
+    source.write_text(f'#if 0\n#include <torch/all.h>\n#elif {condition}\nchar text[] = "planted";\n#endif\n')
+    slow = f"gcc -O2 {NOISE} -DALSO -pthread " + ("-fno-inline" if compiles else "-ffast-math")
+    found = blame(source, "--fast", "gcc -O2", "--slow", slow, "--driver", source, "--json")
+    assert fix in found["fix"]
+    assert found["fix_speedup"] == pytest.approx(9)
+    assert compiles in (None, len(list(tmp_path.glob("builds/*"))))
+
+
 def test_equal_builds(blame, judge):
     judge(naps)
     assert "machine code is identical" in blame(NAPS, "--fast", "g++ -O2", "--slow", "c++ -O2 -Wall -g")

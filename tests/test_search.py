@@ -25,7 +25,7 @@ def causes(fast, slow, seconds, compilers=("cc", "cc")):
             time = seconds([line.compiler, *line.flags])
             return time and time / seconds([compilers[0], *fast.split()])
 
-    likely = [change for change in differences.changes if change.is_likely]
+    likely = list(filter(differences.is_likely, differences.changes))
     found = find_causes(differences.changes, Oracle().slowdown(differences.changes, 0), Oracle(), likely)
     return sorted(sorted(map(str, cause)) for cause in found)
 

@@ -12,7 +12,7 @@ import numpy as np
 from convlab import stats
 from convlab.diagnose.differences import COMPILER, Change, Differences
 from convlab.diagnose.remedies import appended, is_required, remedies
-from convlab.diagnose.search import LEAST_GAP, find_causes, negligible
+from convlab.diagnose.search import LEAST_GAP, WORTH_NAMING, find_causes, negligible
 from convlab.diagnose.variants import APPENDED, FAST, REVERTED, SLOW, label, with_cause
 from convlab.files import sha256
 from convlab.machine.host import Host
@@ -77,6 +77,7 @@ class Ends:
     fast: Recipe
     slow: Recipe
     build: Callable[[Sequence[Recipe]], list[Built]]
+    is_costly: bool = False  # so that a build which the search can do without is worth avoiding
 
 
 class Bisection:
@@ -98,9 +99,12 @@ class Bisection:
             for fast, slow in zip(self._fast, self._slow, strict=True)
         )
         self._differences = Differences(self._fast, self._slow, same_compiler)
+        self._suspects = [change for change in self._differences.changes if not change.is_inert]
+        self._is_costly = ends.is_costly
         self._built: dict[Recipe, Built] = {}
         self._probes: dict[str, list[float]] = {}
         self._steps: list[dict[str, Any]] = []
+        self._cures: set[Recipe] = set()
 
     def _ends_of_cases(self) -> Ends:
         builds = [case.build for case in self._group.cases if case.build]
@@ -124,9 +128,9 @@ class Bisection:
         outcome.same_code = bool(gap) and self._code(self._fast) == self._code(self._slow)
         if not gap or not gap.above_one or gap.value <= LEAST_GAP or outcome.same_code:
             return outcome
-        suspects = [change for change in self._differences.changes if not change.is_inert]
+        suspects = self._suspects
         self._say(f"The slow build takes {gap} as long. Searching {len(suspects)} differences.")
-        causes = find_causes(suspects, gap.value, self, [change for change in suspects if change.is_likely])
+        causes = find_causes(suspects, gap.value, self, list(filter(self._differences.is_likely, suspects)))
         culprits = [change for cause in causes for change in cause]
         fixes = self._fixes(culprits, gap.value)
         alone = {with_cause(index): self._differences.recipe(cause) for index, cause in enumerate(causes)}
@@ -154,6 +158,8 @@ class Bisection:
         if all(undoing):
             added = list(dict.fromkeys([*(options[0] for options in undoing), *counters]))
             fixes[APPENDED] = Fix(appended(self._slow, added), added)
+            if fixes[APPENDED].recipe in self._cures:
+                fixes.pop(REVERTED, None)
         return fixes
 
     def _counter_flags(self, recipe: Recipe, required: list[Change], gap: float) -> list[flags.Flag]:
@@ -168,11 +174,26 @@ class Bisection:
         least = min(tried.values())
         return list(next(added for added, slowdown in tried.items() if slowdown <= least * LEAST_GAP))
 
+    def _shortcut(self, applied: list[Change]) -> Recipe | None:
+        """For all changes but one, the slow build with that one undone. As the fix, it is built anyway."""
+        missing = [change for change in self._suspects if change not in applied]
+        if not self._is_costly or len(missing) != 1 or is_required(missing[0], self._slow):
+            return None
+        undoing = remedies(missing[0], self._slow)[:1]
+        return appended(self._slow, undoing) if undoing else None
+
     def prepare(self, candidates: Sequence[list[Change]]) -> None:
-        self._build(list(map(self._differences.recipe, candidates)))
+        *others, last = candidates
+        recipe = self._differences.recipe
+        self._build([*map(recipe, others), self._shortcut(last) or recipe(last)])
 
     def slowdown(self, applied: list[Change], threshold: float) -> float | None:
-        slowdown = self._slowdown(self._differences.recipe(applied), threshold)
+        shortcut, recipe = self._shortcut(applied), self._differences.recipe(applied)
+        slowdown = self._slowdown(shortcut, threshold) if shortcut and recipe not in self._built else None
+        if shortcut and slowdown and slowdown <= min(threshold, WORTH_NAMING):
+            self._cures.add(shortcut)
+        else:  # a flag's opposite need not undo it, so only the line itself can be called slow
+            slowdown = self._slowdown(recipe, threshold)
         self._steps.append({"changes": list(map(str, applied)), "slowdown": slowdown, "threshold": threshold})
         self._say(f"  {len(applied)} of them: {_told(slowdown or math.inf)}")
         return slowdown

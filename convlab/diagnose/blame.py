@@ -161,9 +161,8 @@ def blame(
         modules = modules_of([group])
         if driver and (needs_torch or b"torch" in driver.read_bytes()):
             modules.append("torch")
-        ends = Ends(
-            fast_recipe, slow_recipe, Stepwise(template, host, Path(folder), config.budget.compile_seconds)
-        )
+        builder = Stepwise(template, host, Path(folder), config.budget.compile_seconds)
+        ends = Ends(fast_recipe, slow_recipe, builder, is_costly=needs_torch)
         with Harness(config.timing, config.budget, config.seed, modules, host.usable_cores) as harness:
             outcome = Bisection(harness, group, host, say, ends).run()
         for name in (SLOW, FAST):

@@ -41,14 +41,6 @@ class Change:
     def is_inert(self) -> bool:
         return all(map(is_inert, (*self.fast, *self.slow)))
 
-    @property
-    def is_likely(self) -> bool:
-        """Whether it tells the optimiser what to do, as most culprits do."""
-        if self.family == COMPILER:
-            return True
-        is_other = is_for_linker(self.flag) or is_for_preprocessor(self.flag) or self.family == "-pthread"
-        return not is_other and self.fast[-1:] != self.slow[-1:]
-
 
 def _merged(fast: list[Flag], slow: list[Flag]) -> list[tuple[Flag, bool, bool]]:
     """Both lines in one sequence that keeps the order of each: (flag, in fast, in slow)."""
@@ -81,6 +73,16 @@ class Differences:
                 self.changes[index] = replace(old, steps=old.steps + new.steps)
                 return
         self.changes.append(new)
+
+    def is_likely(self, change: Change) -> bool:
+        """Whether it tells the optimiser what to do with a source, as most culprits do."""
+        if change.family == COMPILER:
+            return True
+        is_on_link_only = 0 < change.steps[0] == len(self._ends) - 1
+        is_other = (
+            is_for_linker(change.flag) or is_for_preprocessor(change.flag) or change.family == "-pthread"
+        )
+        return not is_on_link_only and not is_other and change.fast[-1:] != change.slow[-1:]
 
     def recipe(self, applied: Collection[Change]) -> Recipe:
         """The fast recipe with these changes made: none gives the fast one, and all the slow one."""
