@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convlab import stats
+from convlab import stats, units
 from convlab.diagnose.differences import COMPILER, Change, Differences
 from convlab.diagnose.remedies import appended, is_required, remedies
 from convlab.diagnose.search import LEAST_GAP, WORTH_NAMING, find_causes, negligible
@@ -129,7 +129,7 @@ class Bisection:
         if not gap or not gap.above_one or gap.value <= LEAST_GAP or outcome.same_code:
             return outcome
         suspects = self._suspects
-        self._say(f"The slow build takes {gap} as long. Searching {len(suspects)} differences.")
+        self._say(f"The slow build takes {gap} as long. Searching {units.plural(len(suspects), 'difference')}.")
         causes = find_causes(suspects, gap.value, self, list(filter(self._differences.is_likely, suspects)))
         culprits = [change for cause in causes for change in cause]
         fixes = self._fixes(culprits, gap.value)

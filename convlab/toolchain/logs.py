@@ -130,7 +130,3 @@ def read_log(log: str) -> list[Logged]:
     """The commands that compile, link or archive. `log` may also be a compile_commands.json."""
     is_database = re.match(r"\s*\[\s*\{", log)
     return list(_read_database(log) if is_database else _read_text(log))
-
-
-def commands_in(log: str) -> list[list[str]]:
-    return [logged.words for logged in read_log(log) if not logged.is_archiving]
