@@ -178,6 +178,14 @@ def test_the_slow_build_alone_is_held_against_the_usual_flags(blame, judge):
     assert "the usual flags gain nothing" in blame(NAPS, "--slow", "g++ -O2")
 
 
+def test_the_usual_flags_are_advised_together_where_the_search_cannot_tell(blame, judge, monkeypatch):
+    judge(naps)
+    monkeypatch.setattr("convlab.diagnose.bisection.find_causes", lambda suspects, *rest: [suspects[-1:]])
+    printed = blame(NAPS, "--slow", "g++")
+    assert "no flag explains it on its own" in printed
+    assert re.search(r"101× .* faster\. .*\n.*'-O3', '-m\w+=native', '-fno-math-errno'", printed)
+
+
 def test_a_fix_that_changes_results_says_so(blame, judge, tmp_path):
     judge(naps)
     source = tmp_path / "sum.c"

@@ -38,6 +38,14 @@ class Outcome:
     advised: list[flags.Flag] = field(default_factory=list)  # what the fix adds, or amounts to adding
     steps: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def has_gap(self) -> bool:
+        gap = self.result.ratio(SLOW, FAST)
+        return bool(gap and gap.above_one and gap.value > LEAST_GAP and not self.same_code)
+
+    def take(self, fix: "Fix", variant: str) -> None:
+        self.fix, self.fixed, self.advised = fix.as_json(variant), fix.recipe, fix.advised
+
     def as_json(self) -> dict[str, Any]:
         causes = [[{"culprit": c.culprit, "change": str(c)} for c in cause] for cause in self.causes]
         return {"causes": causes, "fix": self.fix, "steps": self.steps}
@@ -126,10 +134,12 @@ class Bisection:
         outcome = self._compare(ends, twin=False)
         gap = outcome.result.ratio(SLOW, FAST)
         outcome.same_code = bool(gap) and self._code(self._fast) == self._code(self._slow)
-        if not gap or not gap.above_one or gap.value <= LEAST_GAP or outcome.same_code:
+        if not gap or not outcome.has_gap:
             return outcome
         suspects = self._suspects
-        self._say(f"The slow build takes {gap} as long. Searching {units.plural(len(suspects), 'difference')}.")
+        self._say(
+            f"The slow build takes {gap} as long. Searching {units.plural(len(suspects), 'difference')}."
+        )
         causes = find_causes(suspects, gap.value, self, list(filter(self._differences.is_likely, suspects)))
         culprits = [change for cause in causes for change in cause]
         fixes = self._fixes(culprits, gap.value)
@@ -141,8 +151,7 @@ class Bisection:
         if all((ratio := outcome.result.ratio(name, FAST)) and ratio.above_one for name in alone):
             outcome.causes = causes
             if name := _verified(outcome.result, fixes):
-                fix = fixes[name]
-                outcome.fix, outcome.fixed, outcome.advised = fix.as_json(name), fix.recipe, fix.advised
+                outcome.take(fixes[name], name)
         return outcome
 
     def _fixes(self, culprits: list[Change], gap: float) -> dict[str, Fix]:

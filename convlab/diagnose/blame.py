@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from convlab.config.schema import Config
-from convlab.diagnose.bisection import Bisection, Ends, Outcome
+from convlab.diagnose.bisection import Bisection, Ends, Fix, Outcome
 from convlab.diagnose.remedies import appended, usual_flags
-from convlab.diagnose.variants import FAST, SLOW, fixed_by
+from convlab.diagnose.variants import APPENDED, FAST, SLOW, fixed_by
 from convlab.errors import UserError
 from convlab.files import scratch_folder
 from convlab.machine.host import Host, describe
@@ -38,6 +38,7 @@ class Blame:
     tried: list[flags.Flag] | None  # without a fast build, the flags that were added to make one
     is_torch_extension: bool
     outputs: dict[str, str]  # for each final build, how its output compares with the fast build's
+    fixed_as: str | None  # the variant that the fix was timed as
     fix_output: str | None  # how the fixed build's compares with the slow build's
 
 
@@ -176,5 +177,9 @@ def blame(
         }
     outputs = {name: _compare_outputs(kept[FAST], output) for name, output in kept.items()}
     is_extension = any(word.startswith("-DTORCH_EXTENSION_NAME") for word in slow_recipe[0].flags)
-    fix_output = _compare_outputs(kept[SLOW], kept[fixed_by(outcome.fix)], SLOW) if outcome.fix else None
-    return Blame(outcome, sources, readings, tried, is_extension, outputs, fix_output)
+    fixed_as = fixed_by(outcome.fix) if outcome.fix else None
+    if tried and not outcome.fix and outcome.has_gap:  # whichever of them gains, together they do
+        outcome.take(Fix(fast_recipe, tried), APPENDED)
+        fixed_as = FAST
+    fix_output = _compare_outputs(kept[SLOW], kept[fixed_as], SLOW) if fixed_as else None
+    return Blame(outcome, sources, readings, tried, is_extension, outputs, fixed_as, fix_output)

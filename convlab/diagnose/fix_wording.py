@@ -21,10 +21,11 @@ def _cmake_arguments(words: list[str]) -> str:
 
 
 def _cmake(target: str | None, compiling: list[str], linking: list[str]) -> str:
-    steps = {"compile": compiling, "link": linking}
+    # A static library is not linked itself, so it must pass its link options on.
+    steps = [("compile", "PRIVATE", compiling), ("link", "PUBLIC", linking)]
     calls = [
-        f"target_{step}_options({target} PRIVATE {_cmake_arguments(words)})"
-        for step, words in steps.items()
+        f"target_{step}_options({target} {scope} {_cmake_arguments(words)})"
+        for step, scope, words in steps
         if words
     ]
     return f"In CMakeLists.txt, after all else that sets up {target}: {' '.join(calls)}"

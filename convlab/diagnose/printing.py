@@ -11,7 +11,7 @@ from convlab.diagnose.differences import COMPILER, Change
 from convlab.diagnose.fix_wording import SYSTEMS, fix_lines
 from convlab.diagnose.remedies import caveats
 from convlab.diagnose.search import LEAST_GAP
-from convlab.diagnose.variants import FAST, SLOW, fixed_by
+from convlab.diagnose.variants import FAST, SLOW
 from convlab.report.evidence import differing_remarks, vector_width
 from convlab.stats import Interval
 from convlab.toolchain import flags
@@ -71,7 +71,7 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "causes": [list(map(str, cause)) for cause in outcome.causes],
         "fix": next(iter(fix_lines(blame)), None),
         "fixed_command": outcome.fix and outcome.fix["line"],
-        "fix_speedup": outcome.fix and _ratio(blame, SLOW, fixed_by(outcome.fix)).value,
+        "fix_speedup": blame.fixed_as and _ratio(blame, SLOW, blame.fixed_as).value,
         "fixed_steps": [shlex.join([line.compiler, *line.flags]) for line in outcome.fixed] or None,
         "fix_output": blame.fix_output,
         "caveats": caveats(outcome.advised),
@@ -81,6 +81,37 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "output": blame.outputs[SLOW],
         "remarks": [dict(zip(("place", "source", "fast", "slow"), row, strict=True)) for row in remarks],
     }
+
+
+def _result(blame: Blame) -> str:
+    same_code = blame.outcome.same_code
+    # An interval that still allows a gain does not say that there is none.
+    gains_nothing = blame.tried is not None and (same_code or _ratio(blame, SLOW, FAST).high <= LEAST_GAP)
+    remarks = (
+        ", so the usual flags gain nothing" * gains_nothing + " (the machine code is identical)" * same_code
+    )
+    return f"Result: {_conclusion(blame)}{remarks}."
+
+
+def _culprits(blame: Blame) -> list[str]:
+    causes, fast, slow = blame.outcome.causes, blame.outcome.builds[FAST], blame.outcome.builds[SLOW]
+    lines = ["", "Culprit:" if len(causes) == 1 else "Culprits, each enough on its own:"]
+    lines += [f"  {' together with '.join(_placed(blame, change) for change in cause)}" for cause in causes]
+    lines += ["", f"Widest arithmetic: fast {vector_width(fast)}, slow {vector_width(slow)}."]
+    for place, source, in_fast, in_slow in differing_remarks(fast, slow):
+        lines += [f"{place}: {source}", f"  fast: {in_fast}", f"  slow: {in_slow}"]
+    return lines
+
+
+def _fix(blame: Blame, fixed: str) -> list[str]:
+    beside_fast = "" if fixed == FAST else f", and {_ratio(blame, fixed, FAST)} the fast build's time"
+    return [
+        "",
+        f"Fix, verified at {units.duration(_seconds(blame)[fixed])}: {_ratio(blame, SLOW, fixed)} faster"
+        f"{beside_fast}. Its output against the slow build's: {blame.fix_output}.",
+        *(f"  {line}" for line in fix_lines(blame)),
+        *(f"Mind that {caveat}." for caveat in caveats(blame.outcome.advised)),
+    ]
 
 
 def blame_text(blame: Blame) -> str:
@@ -101,36 +132,9 @@ def blame_text(blame: Blame) -> str:
         for flag in outcome.builds[name]["flags"]
         if flag["malformed"]
     ]
-    if not outcome.causes:
-        # An interval that still allows a gain says nothing of the kind.
-        is_level = outcome.same_code or _ratio(blame, SLOW, FAST).high <= LEAST_GAP
-        gains_nothing = blame.tried is not None and is_level
-        return "\n".join(
-            [
-                *lines,
-                f"Result: {_conclusion(blame)}"
-                + ", so the usual flags gain nothing" * gains_nothing
-                + " (the machine code is identical)" * outcome.same_code
-                + ".",
-            ]
-        )
-    lines += ["", "Culprit:" if len(outcome.causes) == 1 else "Culprits, each enough on its own:"]
-    lines += [
-        f"  {' together with '.join(_placed(blame, change) for change in cause)}" for cause in outcome.causes
-    ]
-    widths = (vector_width(outcome.builds[name]) for name in (FAST, SLOW))
-    lines += ["", "Widest arithmetic: fast {}, slow {}.".format(*widths)]
-    for place, source, in_fast, in_slow in differing_remarks(outcome.builds[FAST], outcome.builds[SLOW]):
-        lines += [f"{place}: {source}", f"  fast: {in_fast}", f"  slow: {in_slow}"]
-    if not outcome.fix:
-        return "\n".join([*lines, "", "No fix could be verified."])
-    fixed = fixed_by(outcome.fix)
-    lines += [
-        "",
-        f"Fix, verified at {units.duration(_seconds(blame)[fixed])}: {_ratio(blame, SLOW, fixed)} faster, "
-        f"and {_ratio(blame, fixed, FAST)} the fast build's time. "
-        f"Its output against the slow build's: {blame.fix_output}.",
-        *(f"  {line}" for line in fix_lines(blame)),
-        *(f"Mind that {caveat}." for caveat in caveats(outcome.advised)),
-    ]
+    lines += _culprits(blame) if outcome.causes else [_result(blame)]
+    if blame.fixed_as:
+        lines += _fix(blame, blame.fixed_as)
+    elif outcome.causes:
+        lines += ["", "No fix could be verified."]
     return "\n".join(lines)
