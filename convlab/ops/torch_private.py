@@ -70,17 +70,23 @@ def unregister(library: torch.library.Library) -> None:
 ALLOCATOR = "empty_strided_cpu"  # its name in the code that Inductor generates
 
 
-@contextlib.contextmanager
-def freezing() -> Iterator[None]:
-    """While Dynamo traces under this, weights become constants and it guards on their identity.
+def freezing_settings() -> tuple[Any, Any]:
+    """Two contexts, under which weights become constants and Dynamo guards on their identity.
 
-    The settings hold for the calling thread alone. The limit is on one function's compilations for all the
-    models of a process together.
+    They are slow to make, but any thread may enter them, for itself alone. The limit that they lift is on one
+    function's compilations for all the models of a process together.
     """
     from torch._dynamo import config as dynamo
     from torch._inductor import config as inductor
 
-    with inductor.patch(freezing=True), dynamo.patch(accumulated_recompile_limit=1 << 30):
+    return inductor.patch(freezing=True), dynamo.patch(accumulated_recompile_limit=1 << 30)
+
+
+@contextlib.contextmanager
+def freezing() -> Iterator[None]:
+    """Under this, torch.compile takes weights as constants."""
+    frozen, unlimited = freezing_settings()
+    with frozen, unlimited:
         yield
 
 

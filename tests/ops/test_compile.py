@@ -323,3 +323,17 @@ def test_a_workspace_shares_memory_only_between_tensors_that_never_meet():
     first, second, third = addresses
     assert third == first and abs(second - first) >= 400
     assert later_addresses == addresses and later_result.data_ptr() != result.data_ptr()
+
+
+def test_what_a_model_holds_besides_its_layers_may_change():
+    def streaming(m, x):
+        y = m.conv(x + m.conv.past if hasattr(m.conv, "past") else x)
+        m.conv.past = y
+        return y.relu() if m.rectifies else y
+
+    model = nn.Sequential(Model(streaming, conv=conv(), rectifies=False)).eval()
+    twin, x = copy.deepcopy(model), image()
+    compiled = convlab.compile(model)
+    for rectifies in (False, False, False, True):
+        model[0].rectifies = twin[0].rectifies = rectifies
+        torch.testing.assert_close(compiled(x), twin(x))

@@ -9,10 +9,11 @@ from torch import nn
 
 from convlab.ops import torch_private
 from convlab.ops.compiling.backend import Backend
+from convlab.ops.compiling.guards import entry_to, guards_to_keep
 
 # Compilations of one function. Each input shape takes one, and after a graph break so does each instance
 # of the layer that has the break. Beyond this, torch warns and runs the function as it is.
-_MOST_COMPILATIONS = 256
+_MOST_COMPILATIONS = 64
 
 
 def compile(model: Callable[..., Any]) -> "CompiledModel":
@@ -36,18 +37,20 @@ class CompiledModel:
         self._refuse_training()
         self._backend = Backend()
         weakref.finalize(self, self._backend.release)
+        self._freezing, self._no_shared_limit = torch_private.freezing_settings()
         self._run = torch.compile(
-            model,
+            entry_to(model),
             backend=self._backend,
             dynamic=False,
             recompile_limit=_MOST_COMPILATIONS,
             isolate_recompiles=True,
+            options={"guard_filter_fn": guards_to_keep},
         )
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if self._root is not None and self._root.training:
             self._refuse_training()
-        with torch.no_grad(), torch_private.freezing():
+        with torch.no_grad(), self._freezing, self._no_shared_limit:
             return self._run(*arguments, **keywords)
 
     @property

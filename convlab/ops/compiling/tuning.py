@@ -84,9 +84,11 @@ class Tuner:
 
 
 def _time(plan: Callable[..., Tensor], operands: list[Tensor], keywords: dict[str, Tensor]) -> float:
-    start = time.perf_counter()
+    # A thread's own clock stops while other programs have its core.
+    clock = time.thread_time if torch.get_num_threads() == 1 else time.perf_counter
+    start = clock()
     plan(*operands, **keywords)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def _write_at_once(file: Path, text: str) -> None:
