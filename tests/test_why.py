@@ -271,6 +271,7 @@ def test_the_winners_go_on_alone_and_together():
     assert list(map(name_of, finalists(alone))) == [
         "bfloat16",
         "bfloat16 + channels-last + optimize",
+        "channels-last + enable",
         "channels-last + optimize",
         "compile",
         "optimize",

@@ -67,8 +67,12 @@ def _from(winners: list[Trial]) -> list[Recipe]:
     # Compiling chooses its own layouts and kernels.
     compiled = [trial for trial in winners if trial not in eager]
     compiled += [trial for trial in exact if compiled and trial.uses_fewer_threads]
+    # `enable` and `optimize` are often too close for a first look to tell apart.
+    others = [trial for trial in exact if trial.recipe[0].kind != "kernels"]
+    rivals = [[trial, *others] for trial in exact if trial not in others]
     # Remedies can get in each other's way, so the best one also goes on alone.
-    return [_together(trials) for trials in (exact[:1], exact, compiled, changing[:1], exact + changing)]
+    groups = [exact[:1], exact, *rivals, compiled, changing[:1], exact + changing]
+    return list(map(_together, groups))
 
 
 def finalists(alone: list[Trial]) -> list[Recipe]:

@@ -35,6 +35,7 @@ from convlab.toolchain.own_builds import COMPILER, PROBES
 AS_IS = "as it is"
 LEAST_SHARE = 0.05  # of a step, for a convolution to be examined on its own
 FIRST_ROUNDS = 4  # at most, for what is not yet to be confirmed
+LEAST_SAMPLES = 3  # a round, so that its median ignores one that was disturbed
 CONTENTION = ("other_load_cores", "steal_cores", "throttled_periods")  # the readings that make threads wait
 
 subject, probe = calls_in(__package__), calls_in("convlab.measure")
@@ -165,7 +166,8 @@ class _Investigation:
             rounds = timing.rounds if compiles else timing.threaded_rounds
         else:
             rounds = min(timing.rounds, LEAST_ROUNDS if compiles else FIRST_ROUNDS)
-        cases = [replace(case, least_samples=timing.samples if compiles else 2) for case in cases]
+        samples = timing.samples if compiles else min(timing.samples, LEAST_SAMPLES)
+        cases = [replace(case, least_samples=samples) for case in cases]
         seconds = budget.verdict_seconds if confirming else budget.case_seconds
         result = self._measure(self._model, cases, rounds, case_seconds=seconds)
         self._require(result, self._target)
