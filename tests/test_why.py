@@ -173,12 +173,12 @@ def test_time_outside_torch_is_shown_as_not_attributed(nets):
 
 
 @pytest.mark.parametrize(
-    ("plain", "expected"),
-    [(10, [6, 3, 1]), (9, [6, 2.9, 0.1]), (20, [12, 6, 2]), (3, [3 * 6 / 8.3, 3 * 2.3 / 8.3, 0])],
+    ("plain", "between", "expected"),
+    [(10, 4, [6, 3, 1]), (9, 3, [6, 2.9, 0.1]), (20, 5, [12, 6, 2]), (4.5, 3, [3, 1.45, 0.05])],
 )
-def test_the_profilers_cost_comes_off_the_time_between_operators_first(plain, expected):
+def test_the_profilers_cost_comes_off_the_time_between_operators_first(plain, between, expected):
     rows = [Row("a", "conv2d", 1, forward=6), Row("sleeps", "", 1, forward=3), Row("", "", 9, forward=1)]
-    account = without_overhead(rows, plain, profiled_seconds=10)
+    account = without_overhead(rows, plain, 10, between)
     assert [row.seconds for row in account.rows] == pytest.approx(expected)
     assert ("shares are rough" in why_text(replace(diagnosis(), account=account))) == (plain < 9.05)
 
@@ -204,7 +204,7 @@ def test_a_layer_gets_the_changes_that_could_matter(nets, function, tried, untri
     assert untried not in layer_changes(facts, 8)
     if function == "decayed_weights":
         assert facts["subnormal_weights"] == pytest.approx(14 / 16, abs=0.01)
-    step = 30 * facts["seconds"]
+    step = 75 * facts["seconds"]
     assert costliest([facts, facts | {"name": "its like"}], step, top=4) == [facts | {"like_it": 1}]
     assert costliest([facts], step, top=4) == []
 

@@ -60,14 +60,14 @@ def _cut(named: list[tuple[str, Row]], most: int) -> list[tuple[str, Row]]:
     return [*named[:most], (f"{len(named) - most:,} others", _total([row for _, row in named[most:]]))]
 
 
-def without_overhead(rows: list[Row], seconds: float, profiled_seconds: float) -> Account:
+def without_overhead(rows: list[Row], seconds: float, profiled_seconds: float, between: float) -> Account:
     """Fits profiled rows to the plain step's `seconds`.
 
-    The profiler works mostly between the operators, and about as long for each event, so its cost comes off
-    the time in no operator first. Whatever difference is left is shared among all the rows in proportion.
+    `between` is the time in no operator when modules are not marked. Marking them costs about the same for
+    each event, so that comes off first. Any difference that is left is shared among the rows in proportion.
     """
-    events = sum(row.events for row in rows if not row.operator)
-    an_event = max(0, profiled_seconds - seconds) / max(1, events)
+    gaps = [row for row in rows if not row.operator]
+    an_event = max(0, _total(gaps).seconds - between) / max(1, sum(row.events for row in gaps))
     rows = [r if r.operator else replace(r, forward=max(0, r.forward - an_event * r.events)) for r in rows]
     scale = seconds / (sum(row.seconds for row in rows) or 1)
     rows = [replace(row, forward=row.forward * scale, backward=row.backward * scale) for row in rows]

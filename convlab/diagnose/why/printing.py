@@ -41,14 +41,12 @@ def _times(diagnosis: Diagnosis, heading: str, rows: list[tuple[str, Row]]) -> l
 
 def _account(diagnosis: Diagnosis) -> list[str]:
     account, step = diagnosis.account, "A forward and backward pass" if diagnosis.train else "A call"
-    overhead = f"Under the profiler it took {units.duration(account.profiled_seconds)}"
-    if account.overhead > HEAVY_OVERHEAD:
-        overhead += (
-            f", {account.overhead:.0%} more, so the shares are rough and favour the shortest operators"
-        )
+    rough = f", {account.overhead:.0%} more, so the shares are rough and favour short operators"
     return [
-        f"{step} takes {units.duration(account.seconds)} on {units.plural(diagnosis.threads, 'thread')}. "
-        f"{overhead}. The tables add up to the first figure.",
+        f"{step} takes {units.duration(account.seconds)} on {units.plural(diagnosis.threads, 'thread')}, "
+        "and the tables add up to that.",
+        f"Under the profiler it took {units.duration(account.profiled_seconds)}"
+        f"{rough * (account.overhead > HEAVY_OVERHEAD)}.",
         "",
         *_times(diagnosis, "operator", account.by_operator(MOST_OPERATORS)),
         "",

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ from convlab.diagnose.why.model import Model
 
 SCOPE = "convlab module: "
 BACKWARD = "autograd::engine::evaluate_function: "
-LEAST_PASSES, MOST_PASSES, SECONDS = 3, 15, 1.5
+LEAST_PASSES, MOST_PASSES, SECONDS = 3, 15, 2.0
 Key = tuple[str, str, bool]  # the module, the operator, and whether in the backward pass
 
 
@@ -113,8 +113,9 @@ def _seconds(model: Model) -> float:
     return time.perf_counter() - start
 
 
-def _profiled(model: Model, scopes: Scopes) -> _Pass:
-    with scopes.watching(), profile(record_shapes=True) as profiler, record_function(SCOPE):
+def _profiled(model: Model, scopes: Scopes | None) -> _Pass:
+    marking = scopes.watching() if scopes else nullcontext()
+    with marking, profile(record_shapes=bool(scopes)) as profiler, record_function(SCOPE):
         model.step()
     found = _Pass()
     found.add(next(event for event in profiler.function_events if event.name == SCOPE))
@@ -123,13 +124,15 @@ def _profiled(model: Model, scopes: Scopes) -> _Pass:
 
 def account_for(model: Model) -> Account:
     """Plain and profiled steps alternate, so that the profiler's own cost is known."""
-    scopes, plain, passes = Scopes(model), [], list[_Pass]()
+    scopes, plain, between, passes = Scopes(model), [], [], list[_Pass]()
     _profiled(model, scopes)  # the first is slow
     deadline = time.monotonic() + SECONDS
     while len(passes) < LEAST_PASSES or (len(passes) < MOST_PASSES and time.monotonic() < deadline):
         model.step()  # reading a profile empties the caches
         plain.append(_seconds(model))
         passes.append(_profiled(model, scopes))
+        model.step()
+        between.append(_profiled(model, None).seconds["", "", False])
     last, rows = passes[-1], dict[tuple[str, str], Row]()
     for key, events in last.events.items():
         module, operator, is_backward = key
@@ -137,4 +140,4 @@ def account_for(model: Model) -> Account:
         seconds = statistics.median(found.seconds[key] for found in passes)
         setattr(row, "backward" if is_backward else "forward", seconds)
     profiled = statistics.median(sum(found.seconds.values()) for found in passes)
-    return without_overhead(list(rows.values()), statistics.median(plain), profiled)
+    return without_overhead(list(rows.values()), statistics.median(plain), profiled, statistics.median(between))
