@@ -33,7 +33,7 @@ from convlab.toolchain.build import cached_build
 from convlab.toolchain.own_builds import COMPILER, PROBES
 
 AS_IS = "as it is"
-LEAST_SHARE = 0.05  # of a step, for a convolution to be examined on its own
+LEAST_SHARE = 0.02  # of a step, for a convolution to be examined on its own
 FIRST_ROUNDS = 4  # at most, for what is not yet to be confirmed
 LEAST_SAMPLES = 3  # a round, so that its median ignores one that was disturbed
 CONTENTION = ("other_load_cores", "steal_cores", "throttled_periods")  # the readings that make threads wait

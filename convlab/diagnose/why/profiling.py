@@ -140,4 +140,6 @@ def account_for(model: Model) -> Account:
         seconds = statistics.median(found.seconds[key] for found in passes)
         setattr(row, "backward" if is_backward else "forward", seconds)
     profiled = statistics.median(sum(found.seconds.values()) for found in passes)
-    return without_overhead(list(rows.values()), statistics.median(plain), profiled, statistics.median(between))
+    return without_overhead(
+        list(rows.values()), statistics.median(plain), profiled, statistics.median(between)
+    )
