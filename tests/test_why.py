@@ -281,6 +281,12 @@ def test_the_winners_go_on_alone_and_together():
     )
 
 
+def test_unclear_remedies_get_a_second_look_if_none_has_won():
+    unclear = trial("enable", 1, spread=1.3)
+    assert finalists([unclear, trial("optimize", 0.5)]) == [unclear.recipe]
+    assert unclear.recipe not in finalists([unclear, trial("channels-last", 2)])
+
+
 def test_advice_needs_fresh_samples_to_confirm_it():
     alone = [trial("enable", 2)]
     assert "Advice, confirmed at 1.50× [1.48, 1.52]: enable" in why_text(

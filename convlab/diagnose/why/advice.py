@@ -79,6 +79,8 @@ def finalists(alone: list[Trial]) -> list[Recipe]:
     """Those with fewer threads are also tried without, as the machine may turn out to have been busy."""
     winners = sorted((t for t in alone if t.beats(TIE) or t.speed >= PROMISING), key=lambda t: -t.speed)
     recipes = _from(winners) + _from([trial for trial in winners if not trial.uses_fewer_threads])
+    if all(trial.changes_results for trial in winners):  # look harder before saying that nothing helps
+        recipes += [t.recipe for t in alone if t.verdict == "unclear" and not t.changes_results]
     return sorted(set(filter(None, recipes)), key=name_of)
 
 

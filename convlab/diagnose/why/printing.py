@@ -168,7 +168,7 @@ def _advice(diagnosis: Diagnosis) -> list[str]:
         lines = ["", f"Advice, confirmed at {advice.gain}{where}: {advice.name}.", *_to_paste(advice)]
     else:
         keeping = " that keeps the results" * bool(changing)
-        lines = ["", f"No advice{keeping}: no remedy{keeping} was confirmed to be faster."]
+        lines = ["", f"No advice: no remedy{keeping} was confirmed to be faster."]
         if unsure := _open_questions(diagnosis):
             lines[-1] += f" A gain from {units.listing(unsure)} is not ruled out."
     if changing:
