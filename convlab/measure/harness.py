@@ -324,7 +324,7 @@ class Harness:
 
 
 def _is_long(entry: Entry) -> bool:
-    return entry.case.cold or entry.seconds >= LONG_CALL
+    return entry.case.cold or (entry.seconds >= LONG_CALL and not entry.case.rewarms)
 
 
 def _fit(entries: list[Entry], room: float) -> bool:

@@ -49,6 +49,7 @@ class Case:
     decides: bool = False  # a verdict rests on it, so it is essential and goes on while that is open
     least_samples: int = 1  # a round, however slow: where a claim needs precision or the distribution
     cold: bool = False  # each sample is a fresh worker's first call
+    rewarms: bool = False  # an untimed call comes before each sample, however long a call takes
     race: str | None = None  # of the cases that share a race, only those near the fastest get rounds
     malloc: Literal["fixed", "default"] = "fixed"
     env: Mapping[str, str] = field(default_factory=dict)

@@ -37,8 +37,9 @@ def _eager(function: str, ways: Sequence[str], training: bool) -> list[Case]:
 
 
 def _group(kind: str, name: str, data: Call, cases: list[Case], counts: Sequence[int]) -> Group:
+    # A model's time is near the harness's limit for rewarming, which would favour the cases below it.
     entered = tuple(
-        replace(case, threads=threads, decides=True, least_samples=SAMPLES)
+        replace(case, threads=threads, decides=True, least_samples=SAMPLES, rewarms=kind == INFERENCE)
         for threads in counts
         for case in cases
     )

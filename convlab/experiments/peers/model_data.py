@@ -21,7 +21,7 @@ from convlab.measure.model import CaseFailed, Subject
 from convlab.ops.torch_private import freezing
 
 TOLERANCE = 1e-3
-# Of all gradients together. Rounding switches a few ReLUs, which moves torch's own by up to a tenth of this.
+# Of all gradients together. Rounding switches a few ReLUs, which moves torch's own by up to a third of this.
 GRADIENT_TOLERANCE = 0.1
 ONNX_FILE = "onnx"
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
