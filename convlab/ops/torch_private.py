@@ -198,6 +198,35 @@ def lower_to_call_by_name(operator: Any) -> None:
     lowering.register_lowering(operator, type_promotion_kind=None)(lower)
 
 
+def lower_to_concatenation(operator: Any) -> None:
+    """Along the channels. A call whose buffer already has the result's strides gets its slice of it."""
+    from torch._inductor import ir, lowering
+    from torch._inductor.virtualized import V
+
+    def lower(parts: list[Any]) -> Any:
+        value = V.graph.current_node.meta["val"]
+        layout = ir.FixedLayout(value.device, value.dtype, list(value.shape), list(value.stride()))
+        kernel: Any = ir.ConcatKernel(name=None, layout=layout, inputs=[])
+        whole, start, written = ir.StorageBox(kernel), 0, []
+        for part in parts:
+            end = start + part.get_size()[1]
+            place = ir.SliceView.create(whole, 1, start, end, clamp=False)
+            call = part.data.data if isinstance(part.data, ir.StorageBox) else None
+            is_own_buffer = type(call) is ir.ExternKernelOut and type(call.layout) is ir.FixedLayout
+            if call and is_own_buffer and list(call.get_stride()) == list(layout.stride):
+                call.layout = ir.NonOwningLayout(place)
+                written.append(call)
+            else:
+                written.append(ir.ConcatKernel.realize_into(part, place))
+            start = end
+        kernel.name = V.graph.register_buffer(kernel)
+        kernel.inputs = ir.ConcatKernel.unwrap_storage(written)
+        V.graph.register_operation(kernel)
+        return ir.TensorBox(whole)
+
+    lowering.register_lowering(operator, type_promotion_kind=None)(lower)
+
+
 def packed_convolution(
     input_shape: Sequence[int],
     weight: Tensor,

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import convlab
-from convlab.ops.compiling import tuning
+from convlab.ops.compiling import backend, tuning
 from convlab.ops.compiling.layer import strides_for
 from convlab.ops.compiling.onednn import OneDnnPlan, onednn_can_run
 from convlab.ops.compiling.workspace import Workspaces
@@ -189,6 +189,33 @@ def test_squeeze_and_excite_pooling_and_concatenation_with_keywords_and_a_dictio
         last=conv(35, 8),
     )
     assert_agrees(convlab.compile(model), model, torch.randn(2, 3, 6, 6), gain=2.0)
+
+
+@pytest.mark.parametrize("dims", [1, 2])
+def test_layers_write_straight_into_a_concatenation(dims, monkeypatch):
+    def network(m, x):
+        skip = m.down(x).relu()
+        inner = torch.cat([skip, m.up(m.pool(skip)), x.sin()], 1)
+        outer = torch.cat([m.beside(x), inner], 1).mul_(2)
+        return m.last(outer), m.pool(skip), inner
+
+    plans, writing_into = [], backend.writing_into
+    monkeypatch.setattr(tuning, "onednn_can_run", lambda layer: False)
+    monkeypatch.setattr(
+        backend, "writing_into", lambda *given: plans.append(writing_into(*given)) or plans[-1]
+    )
+    layer, transposed, pool = (getattr(nn, f"{kind}{dims}d") for kind in ("Conv", "ConvTranspose", "MaxPool"))
+    model = Model(
+        network,
+        down=layer(16, 32, 3, padding=1),
+        pool=pool(2),
+        up=transposed(32, 16, 2, 2),
+        beside=layer(16, 16, 1),
+        last=layer(80, 16, 1),
+    )
+    monkeypatch.setattr(tuning.Tuner, "_fastest", lambda self, plans, layer, task: plans[0])
+    assert_agrees(convlab.compile(model), model, torch.randn(2, 16, *[12] * dims))
+    assert any(plan and plan.task.strides[-1] > plan.task.shape[1] for plan in plans)
 
 
 def test_results_outlive_later_calls_from_any_thread():

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from tqdm import tqdm
 
 from convlab.ops import torch_private
 from convlab.ops.arguments import Task
+from convlab.ops.compiling.concatenation import concatenation_of, writing_into
 from convlab.ops.compiling.layer import strides_for
 from convlab.ops.compiling.matching import (
     ACTIVATIONS,
@@ -22,10 +23,9 @@ from convlab.ops.compiling.matching import (
     undo_in_graph,
 )
 from convlab.ops.compiling.onednn import OneDnnPlan
+from convlab.ops.compiling.placeholders import CONCATENATION, LAYER
 from convlab.ops.compiling.tuning import LayerPlan, Tuner
 from convlab.ops.compiling.workspace import Call, Workspaces
-
-aten = torch.ops.aten
 
 _SETTINGS = {
     "cpp.weight_prepack": False,  # the convolutions must reach us as they are
@@ -37,27 +37,6 @@ _SETTINGS = {
     "cpp_wrapper": False,
     "graph_partition": False,
 }
-
-
-@torch.library.custom_op("convlab::compiled_layer", mutates_args=())
-def compiled_layer(
-    operands: Sequence[Tensor], layouts: Sequence[int], shape: Sequence[int], name: str, allocates: bool
-) -> Tensor:
-    """Stands for a plan in a graph. It has no weights, so Inductor's cache never sees them.
-
-    `layouts` has the strides of each operand in turn, and then the result's.
-    """
-    raise RuntimeError("convlab::compiled_layer runs only in a model from convlab.compile")
-
-
-@compiled_layer.register_fake
-def _(
-    operands: Sequence[Tensor], layouts: Sequence[int], shape: Sequence[int], name: str, allocates: bool
-) -> Tensor:
-    return operands[0].new_empty_strided(shape, layouts[-len(shape) :])
-
-
-torch_private.lower_to_call_by_name(torch.ops.convlab.compiled_layer.default)
 
 
 class Backend:
@@ -101,20 +80,33 @@ class Backend:
         progress.set_description("convlab: choosing kernels")
         progress.reset(total=len(nodes))
         tuner = Tuner(sum(tensor.nbytes for tensor in (*frozen.parameters(), *frozen.buffers())))
+        concatenations: set[Node] = set()
         for node in nodes:
             with torch_private.real_tensors():
                 match = match_layer(node)
-                task = match and match.layer.task()
-                plan = match and task and tuner.choose(match.layer, task)
-            if match and task and plan:
+                plan = match and _plan_for(match, tuner, concatenations)
+            if match and plan:
                 name = f"convlab_layer_{len(plans)}"
                 plans[name] = plan
-                _replace(match, task, name, allocates=isinstance(plan, OneDnnPlan))
+                _replace(match, plan.task, name, allocates=isinstance(plan, OneDnnPlan))
             self.choices.append(plan.name if plan else "torch")
             progress.update()
+        for node in concatenations:
+            node.target, node.args = CONCATENATION, node.args[:1]
         frozen.graph.eliminate_dead_code()
         _drop_unused_constants(frozen)
         return plans
+
+
+def _plan_for(match: Match, tuner: Tuner, concatenations: set[Node]) -> LayerPlan | None:
+    """If the plan writes into a concatenation, that joins the set."""
+    task = match.layer.task()
+    plan = task and tuner.choose(match.layer, task)
+    if plan is None or isinstance(plan, OneDnnPlan) or not (concatenation := concatenation_of(match)):
+        return plan
+    if wider := writing_into(concatenation, match, plan):
+        concatenations.add(concatenation)
+    return wider or plan
 
 
 def _is_for_our_plans(graph: GraphModule, inputs: list[Any]) -> bool:
@@ -126,7 +118,7 @@ def _is_for_our_plans(graph: GraphModule, inputs: list[Any]) -> bool:
 
 def _decompositions(kept_whole: Sequence[Any]) -> dict[Any, Any]:
     table = {key: rule for key, rule in torch_private.decompositions().items() if key not in kept_whole}
-    return table | {aten.convolution.default: _hide_if_transposed}
+    return table | {torch.ops.aten.convolution.default: _hide_if_transposed}
 
 
 def _hide_if_transposed(*arguments: Any) -> Any:
@@ -145,7 +137,7 @@ def _replace(match: Match, task: Task, name: str, allocates: bool) -> None:
             operands.append(undo_in_graph(graph, match.residual, match.residual_views))
             layouts += task.strides
         arguments = (operands, layouts, list(task.shape), name, allocates)
-        layer = graph.call_function(torch.ops.convlab.compiled_layer.default, arguments)
+        layer = graph.call_function(LAYER, arguments)
         result = redo_in_graph(graph, layer, match.views)
     result.meta["val"] = match.last.meta["val"]  # for the layers that follow, until the shapes are renewed
     match.last.replace_all_uses_with(result)

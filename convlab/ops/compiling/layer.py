@@ -33,12 +33,14 @@ class Layer(NamedTuple):
         input = torch.empty_strided(
             self.input_shape, strides_for(self.input_shape), dtype=self.weight.dtype, device="meta"
         )
-        if (task := read_task(form, input, self.weight, arguments)) is None:
-            return None
-        strides = strides_for(task.shape)
-        written = Strides(*strides[:2], *[0] * (5 - len(strides)), *strides[2:])
-        p = task.problem._replace(input=written) if self.transposed else task.problem._replace(output=written)
-        return task._replace(problem=p, strides=strides, channels_last=strides[1] == 1)
+        task = read_task(form, input, self.weight, arguments)
+        return task and with_result_strides(task, strides_for(task.shape))
+
+
+def with_result_strides(task: Task, strides: tuple[int, ...]) -> Task:
+    written = Strides(*strides[:2], *[0] * (5 - len(strides)), *strides[2:])
+    p = task.problem._replace(input=written) if task.transposed else task.problem._replace(output=written)
+    return task._replace(problem=p, strides=strides, channels_last=strides[1] == 1)
 
 
 def strides_for(shape: tuple[int, ...]) -> tuple[int, ...]:

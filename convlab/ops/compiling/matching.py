@@ -63,14 +63,14 @@ def layer_nodes(graph: Graph) -> list[Node]:
 
 def match_layer(node: Node) -> Match | None:
     """The longest chain from one of `layer_nodes` that a single plan can do. Needs real tensors."""
-    if not _is_plain(node):
+    if not is_plain(node):
         return None
     match = _linear(node) if node.target in (aten.addmm.default, aten.mm.default) else _convolution(node)
-    if match is None or not _is_plain(match.input) or match.layer.task() is None:
+    if match is None or not is_plain(match.input) or match.layer.task() is None:
         return None
     ahead = match  # it may have passed views that no absorbed operation follows
     for user in _sole_users(node):
-        if not _is_plain(user) or user.meta["val"].numel() != node.meta["val"].numel():
+        if not is_plain(user) or user.meta["val"].numel() != node.meta["val"].numel():
             break
         if view := _view(user):
             ahead = ahead._replace(last=user, views=(*ahead.views, view))
@@ -98,7 +98,7 @@ def _convolution(node: Node) -> Match | None:
     if not _is_constant(weight) or not (bias is None or _is_constant(bias)):
         return None
     window = Window(tuple(stride), tuple(padding), tuple(dilation), tuple(extra), groups)
-    layer = Layer(_shape(input), _value(weight), bias and _value(bias), window, transposed, Epilogue())
+    layer = Layer(shape_of(input), _value(weight), bias and _value(bias), window, transposed, Epilogue())
     return Match(layer, input, node)
 
 
@@ -107,8 +107,8 @@ def _linear(node: Node) -> Match | None:
     *bias, input, weight = _arguments(node)[: len(node.args)]
     if node.kwargs or not all(map(_is_constant, (weight, *bias))):
         return None
-    (rows, inputs), outputs = _shape(input), _shape(node)[1]
-    if bias and _shape(bias[0]) not in ((outputs,), (1, outputs)):
+    (rows, inputs), outputs = shape_of(input), shape_of(node)[1]
+    if bias and shape_of(bias[0]) not in ((outputs,), (1, outputs)):
         return None
     layer = Layer(
         (1, inputs, rows),
@@ -135,7 +135,7 @@ def _view(node: Node) -> View | None:
     if node.target is aten.permute.default:
         return _permutation(_arguments(node)[1])
     if node.target in _RESHAPES:
-        return View(aten.reshape.default, list(_shape(node)), list(_shape(_arguments(node)[0])))
+        return View(aten.reshape.default, list(shape_of(node)), list(shape_of(_arguments(node)[0])))
     return None
 
 
@@ -173,7 +173,7 @@ def _per_channel(match: Match, node: Node) -> Match | None:
     if isinstance(other, Node) and not _is_constant(other):
         return None
     constant = _value(other) if isinstance(other, Node) else torch.tensor(other, dtype=torch.float32)
-    constant = constant.expand(_shape(node))
+    constant = constant.expand(shape_of(node))
     for view in reversed(match.views):
         constant = view.operator(constant, view.backward)
     rows = constant.movedim(1, -1)
@@ -196,7 +196,7 @@ def _residual(match: Match, node: Node) -> Match | None:
     epilogue, other = match.layer.epilogue, _other_operand(match, node)
     if node.target is not aten.add.Tensor or epilogue.residual != "none" or not isinstance(other, Node):
         return None
-    if not _is_plain(other) or _shape(other) != _shape(node):
+    if not is_plain(other) or shape_of(other) != shape_of(node):
         return None
     epilogue = epilogue._replace(residual="before" if epilogue.activation == "none" else "after")
     return match._replace(
@@ -211,7 +211,7 @@ def _other_operand(match: Match, node: Node) -> Any:
     first, second = node.args
     if second is match.last and node.target in (aten.add.Tensor, aten.mul.Tensor):
         first, second = second, first
-    fits = first is match.last and second is not first and _shape(node) == _shape(match.last)
+    fits = first is match.last and second is not first and shape_of(node) == shape_of(match.last)
     return second if fits else None
 
 
@@ -221,7 +221,7 @@ def _arguments(node: Node) -> list[Any]:
     return list(named.kwargs.values())
 
 
-def _is_plain(node: Node) -> bool:
+def is_plain(node: Node) -> bool:
     """Whether its value is a float32 tensor on the CPU, of a known size."""
     value = node.meta.get("val")
     if not isinstance(value, Tensor) or value.dtype != torch.float32 or value.device.type != "cpu":
@@ -230,12 +230,12 @@ def _is_plain(node: Node) -> bool:
 
 
 def _is_constant(node: Node) -> bool:
-    return node.op == "get_attr" and _is_plain(node)
+    return node.op == "get_attr" and is_plain(node)
 
 
 def _value(node: Node) -> Tensor:
     return getattr(node.graph.owning_module, str(node.target)).detach()
 
 
-def _shape(node: Node) -> tuple[int, ...]:
+def shape_of(node: Node) -> tuple[int, ...]:
     return tuple(node.meta["val"].shape)

@@ -18,7 +18,7 @@ class OneDnnPlan:
     name = "oneDNN"
 
     def __init__(self, layer: Layer, task: Task) -> None:
-        self._task, self._epilogue = task, layer.epilogue
+        self.task, self._epilogue = task, layer.epilogue
         weight, shape, window = layer.weight, layer.input_shape, layer.window
         self._is_signal = weight.dim() == 3
         if self._is_signal:  # it becomes an image of one row
@@ -35,12 +35,12 @@ class OneDnnPlan:
 
     def __call__(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
         result = self._convolve(in_layout(input.unsqueeze(2) if self._is_signal else input, True))
-        result = in_layout(result.squeeze(2) if self._is_signal else result, self._task.channels_last)
+        result = in_layout(result.squeeze(2) if self._is_signal else result, self.task.channels_last)
         if residual is not None:
             result.add_(residual)
             if self._epilogue.residual == "before" and self._epilogue.activation == "clamp":
                 result.clamp_(self._epilogue.low, self._epilogue.high)
-        return result.as_strided(self._task.shape, self._task.strides)
+        return result.as_strided(self.task.shape, self.task.strides)
 
 
 def onednn_can_run(layer: Layer) -> bool:
