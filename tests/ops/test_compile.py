@@ -159,6 +159,17 @@ def test_every_kind_of_layer_takes_a_plan(layers):
     assert all(result.is_contiguous() for result in compiled(inputs))
 
 
+def test_padding_with_zeros_joins_the_layer(layers):
+    paddings = [((0, 1, 2, 5), 0), ((1, 1), 0), ((1, 0), 0), ((-1, 1), 0), ((1, 1), 0.5)]
+    model = Model(
+        lambda m, x: [m.conv(F.pad(x, widths, value=value)) for widths, value in paddings],
+        conv=conv(stride=(2, 1)),
+    )
+    assert_agrees(convlab.compile(model), model, image())
+    assert [layer.input_shape[2:] for layer in layers] == [(6, 6), (6, 6), (6, 7), (6, 6), (6, 8)]
+    assert [layer.window.padding for layer in layers] == [(3, 1), (1, 2), (1, 1), (1, 1), (1, 1)]
+
+
 def test_linear_layers_absorb_through_views(layers):
     def block(m, x):
         y = m.reduce(F.gelu(m.expand(x.permute(0, 2, 3, 1))))
@@ -171,6 +182,7 @@ def test_linear_layers_absorb_through_views(layers):
     assert [layer.epilogue for layer in layers] == [Epilogue("gelu"), Epilogue(residual="before")]
 
 
+@pytest.mark.slow
 def test_squeeze_and_excite_pooling_and_concatenation_with_keywords_and_a_dictionary():
     def network(m, x, *, gain):
         y = m.first(x).relu()
@@ -191,7 +203,7 @@ def test_squeeze_and_excite_pooling_and_concatenation_with_keywords_and_a_dictio
     assert_agrees(convlab.compile(model), model, torch.randn(2, 3, 6, 6), gain=2.0)
 
 
-@pytest.mark.parametrize("dims", [1, 2])
+@pytest.mark.parametrize("dims", [pytest.param(1, marks=pytest.mark.slow), 2])
 def test_layers_write_straight_into_a_concatenation(dims, monkeypatch):
     def network(m, x):
         skip = m.down(x).relu()

@@ -30,11 +30,18 @@ class Layer(NamedTuple):
             if self.transposed
             else (stride, padding, dilation, groups)
         )
-        input = torch.empty_strided(
-            self.input_shape, strides_for(self.input_shape), dtype=self.weight.dtype, device="meta"
+        shape = self.input_shape
+        more = (0,) * form.dims if self.transposed else extra
+        padded = (*shape[:2], *(size + zeros for size, zeros in zip(shape[2:], more, strict=True)))
+        input = torch.empty_strided(padded, strides_for(shape), dtype=self.weight.dtype, device="meta")
+        if (task := read_task(form, input, self.weight, arguments)) is None:
+            return None
+        # The kernels take whatever lies beyond the input as zeros.
+        pairs = zip(task.problem.axes, (0,) * (3 - form.dims) + more, strict=True)
+        axes = tuple(axis._replace(inputs=axis.inputs - zeros) for axis, zeros in pairs)
+        return with_result_strides(
+            task._replace(problem=task.problem._replace(axes=axes)), strides_for(task.shape)
         )
-        task = read_task(form, input, self.weight, arguments)
-        return task and with_result_strides(task, strides_for(task.shape))
 
 
 def with_result_strides(task: Task, strides: tuple[int, ...]) -> Task:

@@ -97,9 +97,34 @@ def _convolution(node: Node) -> Match | None:
     input, weight, bias, stride, padding, dilation, transposed, extra, groups = _arguments(node)[:9]
     if not _is_constant(weight) or not (bias is None or _is_constant(bias)):
         return None
-    window = Window(tuple(stride), tuple(padding), tuple(dilation), tuple(extra), groups)
+    dims = len(shape_of(weight)) - 2
+    settings = (stride, padding, dilation, extra if transposed else [0])
+    stride, padding, dilation, extra = (
+        tuple([*each] * dims if len(each) == 1 else each) for each in settings
+    )
+    window = Window(stride, padding, dilation, extra, groups)
     layer = Layer(shape_of(input), _value(weight), bias and _value(bias), window, transposed, Epilogue())
-    return Match(layer, input, node)
+    return _without_padding(Match(layer, input, node))
+
+
+def _without_padding(match: Match) -> Match:
+    """Takes over a padding with zeros before the layer, which would copy the whole input."""
+    layer, window = match.layer, match.layer.window
+    if match.input.target is not aten.constant_pad_nd.default or layer.transposed:
+        return match
+    input, widths, value = _arguments(match.input)
+    dims = layer.weight.dim() - 2
+    if value != 0 or not is_plain(input) or len(widths) > 2 * dims:
+        return match
+    widths = [*widths, *[0] * (2 * dims - len(widths))]  # a pair for each dimension, from the last
+    ends = list(zip(widths[-2::-2], widths[::-2], strict=True))
+    if not all(type(near) is type(far) is int and 0 <= near <= far for near, far in ends):
+        return match
+    window = window._replace(
+        padding=tuple(own + near for own, (near, _) in zip(window.padding, ends, strict=True)),
+        extra=tuple(far - near for near, far in ends),
+    )
+    return match._replace(layer=layer._replace(input_shape=shape_of(input), window=window), input=input)
 
 
 def _linear(node: Node) -> Match | None:

@@ -49,7 +49,9 @@ def onednn_can_run(layer: Layer) -> bool:
     if layer.epilogue.residual == "before" and layer.epilogue.activation not in ("none", "clamp"):
         return False
     window = layer.window
-    return not layer.transposed or all(e < s for e, s in zip(window.extra, window.stride, strict=True))
+    if not layer.transposed:
+        return not any(window.extra)  # its padding is the same at both ends
+    return all(e < s for e, s in zip(window.extra, window.stride, strict=True))
 
 
 def _activation(epilogue: Epilogue) -> tuple[str, list[float], str]:
