@@ -210,10 +210,10 @@ def lower_to_concatenation(operator: Any) -> None:
         whole, start, written = ir.StorageBox(kernel), 0, []
         for part in parts:
             end = start + part.get_size()[1]
-            place = ir.SliceView.create(whole, 1, start, end, clamp=False)
-            call = part.data.data if isinstance(part.data, ir.StorageBox) else None
+            place: Any = ir.SliceView.create(whole, 1, start, end, clamp=False)
+            call: Any = part.data.data if isinstance(part.data, ir.StorageBox) else None
             is_own_buffer = type(call) is ir.ExternKernelOut and type(call.layout) is ir.FixedLayout
-            if call and is_own_buffer and list(call.get_stride()) == list(layout.stride):
+            if is_own_buffer and list(call.get_stride()) == list(layout.stride):
                 call.layout = ir.NonOwningLayout(place)
                 written.append(call)
             else:

@@ -15,7 +15,7 @@ from convlab.ops.torch_private import CONVOLUTION
 
 aten = torch.ops.aten
 
-_PLAIN_ACTIVATIONS = {
+_PLAIN_ACTIVATIONS: dict[Any, dict[str, Any]] = {
     aten.relu.default: {"activation": "clamp", "low": 0.0, "high": math.inf},
     aten.hardswish.default: {"activation": "hardswish"},
     aten.silu.default: {"activation": "silu"},
@@ -242,7 +242,8 @@ def _other_operand(match: Match, node: Node) -> Any:
 
 def _arguments(node: Node) -> list[Any]:
     """All of them in order, defaults included."""
-    named = node.normalized_arguments(node.graph.owning_module, normalize_to_only_use_kwargs=True)
+    root: Any = node.graph.owning_module
+    named: Any = node.normalized_arguments(root, normalize_to_only_use_kwargs=True)
     return list(named.kwargs.values())
 
 

@@ -38,7 +38,7 @@ class CompiledModel:
         self._backend = Backend()
         weakref.finalize(self, self._backend.release)
         self._freezing, self._no_shared_limit = torch_private.freezing_settings()
-        self._run = torch.compile(
+        self._run = torch.compile(  # type: ignore[call-overload]  # its overloads omit the limits
             entry_to(model),
             backend=self._backend,
             dynamic=False,
