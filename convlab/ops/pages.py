@@ -4,6 +4,7 @@ Faulting in and zeroing new pages takes as long as a gather itself, and varies f
 """
 
 import contextlib
+import ctypes
 import math
 import mmap
 import weakref
@@ -12,6 +13,7 @@ from collections import deque
 import torch
 from torch import Tensor
 
+ALWAYS_FRESH = 32 << 20  # bytes, from which malloc maps new pages for every tensor
 _HUGE_PAGE = 2 << 20
 _SMALLEST = 2 * _HUGE_PAGE
 # Untouched pages cost nothing, and let the next result be a little larger than this one.
@@ -31,6 +33,14 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     weakref.finalize(lease, _give_back, mapping).atexit = False
     storage = torch.frombuffer(lease, dtype=torch.uint8).untyped_storage()
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage).resize_(shape)
+
+
+def prefer_huge(tensor: Tensor) -> None:
+    """Asks for huge pages under a new tensor of torch's own. They are far quicker to fault in."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, size = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
 def _take_spare(size: int) -> mmap.mmap | None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convlab.ops import library
+from convlab.ops import library, pages
 from convlab.ops.arguments import FORMS, Arguments, Form, Task, gradient_tasks, read_task
 from convlab.ops.choice import Search, Step, choose_steps, total_seconds
 from convlab.ops.machine import machine_with
@@ -32,6 +32,7 @@ class Plan:
         self.saving = math.inf if steps else 0.0  # seconds, against torch
         self.gradient_algorithm = "auto"
         self._has_gaps = has_gaps(task, steps)
+        self._is_large = math.prod(task.shape) * task.problem.dtype.itemsize >= pages.ALWAYS_FRESH
         self._keeps = any(step.keeps for step in steps)
         self._prepared: tuple[int | None, list[Tensor | None]] = (None, [None] * len(steps))
         self._gradients: dict[int, Plan] = {}
@@ -46,6 +47,8 @@ class Plan:
     def run(self, first: Tensor, second: Tensor, bias: Tensor | None = None) -> Tensor:
         """Takes the problem's two known tensors in the order input, output, weight."""
         result = torch.empty_strided(self.task.shape, self.task.strides, dtype=first.dtype, device=_CPU)
+        if self._is_large:
+            pages.prefer_huge(result)
         if self._has_gaps:
             fill_gaps(result, second, bias)
         if bias is not None:

@@ -1,5 +1,8 @@
 """Which plan a call gets. Where the point is speed, these test the choice and never a time."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -88,3 +91,15 @@ def test_a_huge_dilation_and_padding_is_right_or_refused(algorithm, size):
         assert chosen_algorithm(input, weight, padding=size, dilation=size) == "torch"
     else:
         assert_close(result, F.conv2d(input, weight[..., 1:2, 1:2]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages"
+)
+def test_a_large_result_asks_for_huge_pages():
+    result = convlab.conv1d(torch.ones(1, 1, 9_000_000), torch.ones(1, 1, 3), algorithm="direct")
+    middle = result.data_ptr() + result.nbytes // 2
+    areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+    [flags] = [flags for start, end, flags in areas if int(start, 16) <= middle < int(end, 16)]
+    assert "hg" in flags.split()
+    assert result.eq(3).all()
