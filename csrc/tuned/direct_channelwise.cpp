@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "tuned/depthwise_3x3.h"
 #include "tuned/direct_tile.h"
 #include "tuned/epilogue.h"
 #include "tuned/kernels.h"
@@ -259,16 +260,23 @@ void prepare(const Problem& p, const T* weight, T* prepared, const Threads&) {
 // Row by row through all channels, which is the order of channels-last memory.
 template <typename T>
 void convolve_in_place(const Problem& p, const Operands<T>& operands, const Threads& threads) {
-  const Schedule schedule(p);
-  const Finisher finisher = finisher_of(operands);
   const Scratch<T> own(operands.prepared ? 0 : prepared_size<T>(p));
   if (!operands.prepared) prepare(p, operands.weight, own.data(), threads);
+  const T* const weights = operands.prepared ? operands.prepared : own.data();
+  if constexpr (std::is_same_v<T, float>) {
+    if (is_3x3(p)) {
+      return share(threads, count_work<T>(p),
+                   [&](int64_t begin, int64_t end) { convolve_3x3(p, operands, weights, begin, end); });
+    }
+  }
+  const Schedule schedule(p);
+  const Finisher finisher = finisher_of(operands);
   share(threads, count_work<T>(p), [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t image = item / p.out_h;
       convolve_row<T>(p, schedule, item % p.out_h, {operands.input + image * p.input.n, p.input.h, p.input.w},
-                      operands.prepared ? operands.prepared : own.data(), operands.bias,
-                      {operands.output + image * p.output.n, p.output.h, p.output.w}, p.groups, finisher);
+                      weights, operands.bias, {operands.output + image * p.output.n, p.output.h, p.output.w},
+                      p.groups, finisher);
     }
   });
 }
