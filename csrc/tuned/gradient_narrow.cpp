@@ -9,12 +9,14 @@
 #include "tuned/copy_row.h"
 #include "tuned/kernels.h"
 #include "tuned/lanes.h"
+#include "tuned/prefetch.h"
 
 namespace convlab {
 namespace {
 
 // Each tap takes a general register for its offset. Several filters share each input that is loaded.
 constexpr int kMostTaps = 10, kFilters = kRegisters / 8, kMostSharedTaps = 5;
+constexpr int64_t kTermsPerSum = 256, kRowsPerSum = 32;  // these bound the growth of rounding error
 
 // The vectors of a block: the gradient's follow each other, and the input's lie in a patch.
 struct Walk {
@@ -58,6 +60,54 @@ constexpr auto list_dots(std::integer_sequence<int, kIndex...>) {
 constexpr auto kSingleDots = list_dots<1>(std::make_integer_sequence<int, kMostTaps>{});
 constexpr auto kSharedDots = list_dots<kFilters>(std::make_integer_sequence<int, kMostSharedTaps>{});
 
+// A depthwise 3x3 kernel has too few taps to repay staging, so channels-last tensors are read where they lie.
+bool reads_in_place(const Problem& p) {
+  return p.is_flat() && p.kernel_h == 3 && p.kernel_w == 3 && p.input.c == 1 && p.output.c == 1;
+}
+
+// Adds one row of the output, counted over the batch, to sums[vector of channels][tap].
+void add_row_in_place(const Problem& p, const Operands<float>& operands, int64_t row, float* sums) {
+  const int64_t image = row / p.out_h, y = row % p.out_h, top = y * p.stride_h - p.pad_top;
+  const Span ys(top, p.dilation_h, p.in_h, 3);
+  const Span xs[] = {{-p.pad_left, p.stride_w, p.in_w, p.out_w},
+                     {p.dilation_w - p.pad_left, p.stride_w, p.in_w, p.out_w},
+                     {2 * p.dilation_w - p.pad_left, p.stride_w, p.in_w, p.out_w}};
+  const int64_t down = p.dilation_h * p.input.h, across = p.dilation_w * p.input.w,
+                step = p.stride_w * p.input.w;
+  // The outputs whose whole window is inside.
+  const int64_t inner_begin = xs[0].begin, inner_end = ys.end - ys.begin == 3 ? xs[2].end : 0;
+  for (int64_t first = 0; first < p.out_w; first += kTermsPerSum) {
+    const int64_t end = std::min(p.out_w, first + kTermsPerSum);
+    for (int64_t c = 0; c < p.groups; c += kWidth) {
+      const int lanes = lanes_from(c, p.groups);
+      const float* upstream = operands.weight + image * p.output.n + y * p.output.h + c;
+      const int64_t corner = image * p.input.n + top * p.input.h - p.pad_left * p.input.w + c;
+      Vector taps[9] = {};
+      for (int64_t x = first; x < end; ++x) {
+        const Vector gradient = load_first(upstream + x * p.output.w, lanes);
+        const int64_t window = corner + x * step;
+        prefetch<Use::kReadLater>(upstream, x * p.output.w + p.output.h);
+        prefetch<Use::kReadLater>(operands.input, window + 2 * down + p.stride_h * p.input.h);
+        const auto add = [&](const auto& is_inside) __attribute__((always_inline)) {
+          CONVLAB_UNROLL
+          for (int t = 0; t < 9; ++t) {
+            if (is_inside(t / 3, t % 3))
+              taps[t] +=
+                  gradient * load_first(operands.input + (window + t / 3 * down + t % 3 * across), lanes);
+          }
+        };
+        if (x >= inner_begin && x < inner_end) {
+          add([](int, int) { return true; });
+        } else {
+          add([&](int i, int j) { return i >= ys.begin && i < ys.end && x >= xs[j].begin && x < xs[j].end; });
+        }
+      }
+      CONVLAB_UNROLL
+      for (int t = 0; t < 9; ++t) store(sums + 9 * c + t * kWidth, load(sums + 9 * c + t * kWidth) + taps[t]);
+    }
+  }
+}
+
 // A unit is what is staged at once: one vector of channels, or one group.
 template <bool kChannelwise>
 class Gradient {
@@ -82,6 +132,11 @@ class Gradient {
     work.preparation = 3.0 * weights_ * p_.settings.threads;
     work.scratch_bytes = double{sizeof(float)} * (planes_ * blocks_.patch_size() + weights_) +
                          1.0 * filters_ * filter_step_ * kVectorBytes + 2.0 * sizeof(int64_t) * terms_;
+    if (in_place_) {
+      work.items = p_.batch * p_.out_h;
+      work.copies = work.scattered = 0;
+      work.steps = work.items * (100 + 60.0 * units_);
+    }
     return work;
   }
 
@@ -90,10 +145,11 @@ class Gradient {
     const int64_t items = std::exchange(parts.items, std::min<int64_t>(parts.items, threads.count));
     // Each part has sums of its own, so that the result does not depend on which thread is first.
     std::vector<float> sums(parts.items * weights_);
+    const auto add = in_place_ ? &Gradient::add_rows : &Gradient::add_items;
     share(threads, parts, [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) {
-        add_items(operands, items * part / parts.items, items * (part + 1) / parts.items,
-                  &sums[part * weights_]);
+        (this->*add)(operands, items * part / parts.items, items * (part + 1) / parts.items,
+                     &sums[part * weights_]);
       }
     });
     for (int64_t part = 1; part < parts.items; ++part) {
@@ -145,6 +201,15 @@ class Gradient {
     }
   }
 
+  void add_rows(const Operands<float>& operands, int64_t begin, int64_t end, float* sums) const {
+    for (; begin < end; begin += kRowsPerSum) {
+      std::vector<float> part(weights_);
+      for (int64_t row = begin; row < std::min(end, begin + kRowsPerSum); ++row)
+        add_row_in_place(p_, operands, row, part.data());
+      for (int64_t i = 0; i < weights_; i += kWidth) store(sums + i, load(sums + i) + load(&part[i]));
+    }
+  }
+
   void add_items(const Operands<float>& operands, int64_t begin, int64_t end, float* sums) const {
     const Strides& patch = blocks_.patch;
     const int64_t plane = round_up(blocks_.patch_size(), kWidth);
@@ -192,6 +257,7 @@ class Gradient {
   }
 
   const Problem& p_;
+  const bool in_place_ = kChannelwise && reads_in_place(p_);
   const int64_t units_ = ceil_div(p_.groups, kStep), planes_ = p_.group_inputs(),
                 filters_ = p_.group_outputs();
   const int64_t terms_ = planes_ * p_.taps(), weights_ = units_ * kStep * filters_ * terms_;

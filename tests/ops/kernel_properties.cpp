@@ -288,6 +288,18 @@ Problem narrow_problem() {
   return p;
 }
 
+// The commonest depthwise layer has loops of its own.
+Problem depthwise_3x3() {
+  Problem p = with_channels(one_of({16, between(16, 50)}), 1, 1);
+  p.kernel_h = p.kernel_w = 3, p.stride_h = p.stride_w = between(1, 2);
+  p.out_h = between(1, 7), p.out_w = between(1, 12);
+  do complete(p);
+  while (p.input.c != 1 || p.output.c != 1);
+  return p;
+}
+
+Problem depthwise_problem() { return one_in(2) ? depthwise_3x3() : narrow_problem(); }
+
 Problem wide_problem() {
   const auto channels = [] { return one_of({between(1, 5), 16, 32, between(1, 80)}); };
   const int64_t groups = one_of({1, 1, 1, 2}), inputs = channels();
@@ -313,7 +325,7 @@ template <typename T>
 void test_narrow() {
   test_direct("streaming", streaming_kernel<T>(), narrow_problem);
   test_direct("pixelwise", pixelwise_kernel<T>(), narrow_problem);
-  test_direct("channelwise", channelwise_kernel<T>(), narrow_problem);
+  test_direct("channelwise", channelwise_kernel<T>(), depthwise_problem);
 }
 
 void test_dense() { test_direct("dense", dense_kernel(), one_in(4) ? narrow_problem : wide_problem); }
@@ -324,7 +336,7 @@ void test_weight_gradients() {
   };
   test("dense gradient", dense_gradient_kernel(), wide_problem);
   test("pixelwise gradient", pixelwise_gradient_kernel(), narrow_problem);
-  test("channelwise gradient", channelwise_gradient_kernel(), narrow_problem);
+  test("channelwise gradient", channelwise_gradient_kernel(), depthwise_problem);
 }
 
 int64_t some_length(int64_t unit, int64_t span) {
@@ -378,7 +390,7 @@ void test_epilogues() {
   const auto test = [](const char* name, const Kernel<float>& kernel, Problem (*draw)()) {
     Trial<float>(name, problem_for(kernel, draw), false).check_epilogue(kernel);
   };
-  test("channelwise epilogue", channelwise_kernel<float>(), narrow_problem);
+  test("channelwise epilogue", channelwise_kernel<float>(), depthwise_problem);
   test("dense epilogue", dense_kernel(), wide_problem);
   test("winograd epilogue", winograd_kernel(), wide_problem);
 }
