@@ -146,7 +146,8 @@ const Transforms* choose_transforms(const Problem& p) {
   if (p.groups > 1 || !is_transformable(p.width())) return best;
   for (const Transforms& transforms : kChoices) {
     if (transforms.tall > 1 && !is_transformable(p.height())) continue;
-    const double cycles = Layout{p, transforms}.work().cycles();
+    const Work work = Layout{p, transforms}.work();
+    const double cycles = work.cycles() + 2 * work.spills;  // the fitted prices weigh spills threefold
     if (!best || cycles < least) best = &transforms, least = cycles;
   }
   return best;
