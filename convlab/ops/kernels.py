@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from convlab.ops import library
+from convlab.ops import library, pages
 from convlab.ops.fft_tiles import fft_tiles
 from convlab.ops.machine import Machine
 from convlab.ops.problem import Direction, Problem
@@ -72,7 +72,7 @@ class Setup:
 
     def prepare(self, weight: int) -> torch.Tensor:
         """Takes the weights' address."""
-        prepared = torch.empty(int(self.work.prepared_bytes), dtype=torch.uint8, device="cpu")
+        prepared = pages.for_weights(int(self.work.prepared_bytes))
         library.check(self._entry("convlab_prepare", 2)(*self.handles, weight, prepared.data_ptr()))
         return prepared
 

@@ -43,6 +43,20 @@ def prefer_huge(tensor: Tensor) -> None:
         ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
+def for_weights(size: int) -> Tensor:
+    """Uninitialised bytes that are written once and read on every call.
+
+    A model's weights outgrow the TLB, and on small pages each 4 KiB of them starts with a miss.
+    """
+    whole = math.ceil(size / _HUGE_PAGE) * _HUGE_PAGE
+    mapping = _map(whole + _HUGE_PAGE) if whole <= 2 * size else None
+    if mapping is None:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+    memory = torch.frombuffer(mapping, dtype=torch.uint8)
+    start = -memory.data_ptr() % _HUGE_PAGE
+    return memory[start : start + size]
+
+
 def _take_spare(size: int) -> mmap.mmap | None:
     with contextlib.suppress(IndexError):  # another thread took the last one
         for _ in range(len(_spares)):
