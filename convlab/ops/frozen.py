@@ -43,7 +43,7 @@ class FrozenPlan:
     """A convolution with its weights, bias and epilogue.
 
     A call checks no tensor. Its input must be a float32 CPU tensor with the shape and strides that the task
-    was read from, and its residual, if the epilogue has one, must have those of the result.
+    was read from, and any residual and `out` must have those of the result.
     """
 
     def __init__(
@@ -64,20 +64,21 @@ class FrozenPlan:
         self._program = 0  # its address, once it is packed
         self._packed: list[object] = []  # what that address leads to
 
-    def __call__(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
+    def __call__(self, input: Tensor, residual: Tensor | None = None, out: Tensor | None = None) -> Tensor:
         if residual is None and self._adds:
             raise ValueError("the plan's epilogue adds a residual, and none was given")
-        result = torch.empty_strided(self._shape, self._strides, dtype=torch.float32, device=_CPU)
+        if out is None:
+            out = torch.empty_strided(self._shape, self._strides, dtype=torch.float32, device=_CPU)
         if self._has_gaps:
-            fill_gaps(result, self._weight, self._bias)
+            fill_gaps(out, self._weight, self._bias)
         if status := self._run(
             self._program or self._pack(),
             input.data_ptr(),
             None if residual is None else residual.data_ptr(),
-            result.data_ptr(),
+            out.data_ptr(),
         ):
             library.check(status)
-        return result
+        return out
 
     def _pack(self) -> int:
         calls = (_Call * len(self.steps))()

@@ -3,10 +3,9 @@
 import torch
 from torch.fx import Node
 
-from convlab.ops.compiling.in_place import InPlacePlan
 from convlab.ops.compiling.layer import with_result_strides
 from convlab.ops.compiling.matching import Match, is_plain, shape_of
-from convlab.ops.frozen import frozen_plans
+from convlab.ops.frozen import FrozenPlan, frozen_plans
 from convlab.ops.plan import has_gaps
 from convlab.ops.tensors import dense_strides
 
@@ -31,12 +30,12 @@ def concatenation_of(match: Match) -> Node | None:
     return node if fits else None
 
 
-def writing_into(concatenation: Node, match: Match, plan: InPlacePlan) -> InPlacePlan | None:
+def writing_into(concatenation: Node, match: Match, plan: FrozenPlan) -> FrozenPlan | None:
     """The same kernels with the concatenation's strides, if they make no pass over the whole result."""
     task = with_result_strides(plan.task, dense_strides(shape_of(concatenation), channels_last=True))
     frozen = (match.layer.weight, match.layer.bias, match.layer.epilogue)
     for other in frozen_plans(task, *frozen):
         fuses = all(step.setup.kernel.takes_epilogue for step in other.steps)
         if other.name == plan.name and fuses and not has_gaps(task, other.steps):
-            return InPlacePlan(task, other.name, other.steps, *frozen)
+            return other
     return None

@@ -13,14 +13,13 @@ from torch import Tensor
 
 from convlab.ops import library
 from convlab.ops.arguments import Task
-from convlab.ops.compiling.in_place import InPlacePlan
 from convlab.ops.compiling.layer import Layer, strides_for
 from convlab.ops.compiling.onednn import OneDnnPlan, onednn_can_run
-from convlab.ops.frozen import frozen_plans
+from convlab.ops.frozen import FrozenPlan, frozen_plans
 from convlab.ops.machine import machine_with
 from convlab.paths import cache_dir
 
-LayerPlan = InPlacePlan | OneDnnPlan
+LayerPlan = FrozenPlan | OneDnnPlan
 
 _ROUNDS = 7
 _HOPELESS = 1.5  # a candidate that is this much behind after two rounds is dropped
@@ -38,10 +37,7 @@ class Tuner:
         self._library = library.build_library().name  # it stands for the CPU, the kernels and torch
 
     def choose(self, layer: Layer, task: Task) -> LayerPlan | None:
-        frozen = (layer.weight, layer.bias, layer.epilogue)
-        plans: list[LayerPlan] = [
-            InPlacePlan(task, plan.name, plan.steps, *frozen) for plan in frozen_plans(task, *frozen)
-        ]
+        plans: list[LayerPlan] = [*frozen_plans(task, layer.weight, layer.bias, layer.epilogue)]
         if onednn_can_run(layer):
             plans.append(OneDnnPlan(layer, task))
         if len(plans) < 2:
