@@ -38,5 +38,5 @@ PYTHON
 cd "$root"
 "$scratch/venv/bin/python" -m pytest --quiet -n 2 -p no:cacheprovider \
   tests/test_slurm.py::test_with_fewer_cores_than_the_node_has_only_those_are_timed \
-  tests/ops/test_{conv_drop_in,gather,optimize,saved_models}.py
+  tests/ops/test_{compile,conv_drop_in,enable,gather,optimize,saved_models}.py
 echo "convlab works with torch $before, $(lowest snakemake) and $(lowest snakemake-executor-plugin-slurm)."
