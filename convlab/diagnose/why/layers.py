@@ -20,6 +20,7 @@ from convlab.diagnose.why.profiling import Scopes
 from convlab.measure import checking
 from convlab.measure.model import CaseSkipped, Context, Subject
 from convlab.measure.user_code import blamed_on
+from convlab.ops.torch_private import set_onednn_enabled
 
 _FIRST = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}
 _PLAIN = _FIRST | {"dilation": 1, "groups": 1}
@@ -154,7 +155,7 @@ def _error(result: Any, answer: np.ndarray) -> float:
 
 def one_layer(data: tuple[Layer, np.ndarray], context: Context, change: str) -> Subject:
     layer, answer = data
-    torch.backends.mkldnn.enabled = change != "oneDNN off"  # type: ignore[assignment]
+    set_onednn_enabled(change != "oneDNN off")
     # Before the first parallel call, because the pool's threads inherit the setting when they start.
     if change == "flush subnormals" and not torch.set_flush_denormal(True):
         raise CaseSkipped("torch cannot flush subnormals on this CPU")
