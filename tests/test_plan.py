@@ -33,7 +33,7 @@ def jobs_for(config, **host_facts):
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
     """A checkout to edit, which the programs that a test starts import."""
-    for name in ("config", "convlab", "csrc", "profiles", "rules", "scripts"):
+    for name in ("config", "convlab", "csrc", "envs", "profiles", "rules", "scripts"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "Snakefile", tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
