@@ -143,6 +143,7 @@ def test_a_stored_run_follows_the_config_and_is_drawn_the_same_again(tmp_path):
     assert record_of(run) == before
 
 
+@pytest.mark.slow
 def test_the_example_paper_builds(tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")

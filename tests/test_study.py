@@ -226,6 +226,7 @@ def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_the_examples_run_and_many_cells_make_more_figures(tmp_path):
     shutil.copytree(ROOT / "examples/studies", tmp_path / "examples/studies")
     small = {

@@ -179,7 +179,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("stop", ["kill -9", "Ctrl-C"])
+@pytest.mark.parametrize("stop", [pytest.param("kill -9", marks=pytest.mark.slow), "Ctrl-C"])
 def test_an_interrupted_run_carries_on(tmp_path, stop):
     arguments = ["--cores", "2", "--configfile", write_config(tmp_path, TINY, {"timing": {"rounds": 10}})]
     run = tmp_path / "results/tiny"
@@ -243,6 +243,7 @@ def test_ctrl_c_while_the_workflow_loads_is_quiet(tmp_path):
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 def test_samples_are_timed_again_only_for_a_reason(tmp_path):
     run = tmp_path / "results/tiny"
     arguments = [
