@@ -106,6 +106,23 @@ def decompositions() -> dict[Any, Any]:
     return select_decomp_table()
 
 
+@contextlib.contextmanager
+def without_weight_packing() -> Iterator[None]:
+    """Under this, freezing does not turn convolutions and linear layers into oneDNN's.
+
+    Inductor reads `cpp.weight_prepack` only when a process first freezes, so that setting would come too
+    late, or else stay in force for everyone. Dynamo compiles one graph at a time, so no other sees this.
+    """
+    from torch._inductor.fx_passes import freezing_patterns
+
+    freezing_patterns.lazy_init()
+    rewrites, freezing_patterns.pass_patterns = freezing_patterns.pass_patterns, []
+    try:
+        yield
+    finally:
+        freezing_patterns.pass_patterns = rewrites
+
+
 def compile_graph(
     graph: torch.fx.GraphModule,
     inputs: list[Any],

@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -293,6 +294,36 @@ def test_the_model_and_torch_stay_as_they_were():
     assert state() == before
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0, check_stride=True)
     assert model(x).requires_grad
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_it_and_frozen_torch_compile_leave_each_other_their_layers():
+    """In a new process, as Inductor sets up its freezing once."""
+    script = """
+import torch, convlab
+from torch import nn
+from convlab.ops.torch_private import freezing
+
+def model():
+    return nn.Sequential(nn.Conv2d(8, 8, 3), nn.Flatten(), nn.Linear(128, 8)).eval()
+
+def layers_taken():
+    compiled = convlab.compile(model())
+    compiled(x)
+    return len(compiled.choices)
+
+x = torch.randn(2, 8, 6, 6)
+assert layers_taken() == 2
+stock = torch.compile(model())
+with torch.no_grad(), freezing():
+    stock(x)
+    with torch.profiler.profile() as profile:
+        stock(x)
+assert "mkldnn::_convolution_pointwise" in {event.name for event in profile.events()}
+assert layers_taken() == 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
 
 
 def test_training_mode_and_other_objects_are_refused():

@@ -28,7 +28,6 @@ from convlab.ops.compiling.tuning import LayerPlan, Tuner
 from convlab.ops.compiling.workspace import Call, Workspaces
 
 _SETTINGS = {
-    "cpp.weight_prepack": False,  # the convolutions must reach us as they are
     "layout_optimization": False,
     "size_asserts": False,
     "alignment_asserts": False,
@@ -54,7 +53,9 @@ class Backend:
                 return torch_private.compile_graph(graph, inputs, _decompositions(()), {})
             settings = _SETTINGS | {"cpp.threads": torch.get_num_threads()}
             finish = functools.partial(self._finish, progress)
-            return torch_private.compile_graph(graph, inputs, _decompositions(ACTIVATIONS), settings, finish)
+            decompositions = _decompositions(ACTIVATIONS)
+            with torch_private.without_weight_packing():  # the layers must reach us as they are
+                return torch_private.compile_graph(graph, inputs, decompositions, settings, finish)
 
     def _finish(self, progress: tqdm, frozen: GraphModule, inputs: list[Any], **keywords: Any) -> Any:
         torch_private.pin_visible_layouts(frozen)
