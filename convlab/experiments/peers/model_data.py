@@ -87,9 +87,11 @@ def _by_inductor(data: ModelData) -> Callable[[], Tensor]:
 
 def _by_convlab(data: ModelData) -> Callable[[], Tensor]:
     model, input = data.laid_out("channels_last")
-    call = partial(convlab.compile(model), input)
-    call()
-    return call
+    compiled = convlab.compile(model)
+    compiled(input)
+    if not compiled.choices:
+        raise RuntimeError("convlab.compile found no layer, so its time would be that of torch.compile")
+    return partial(compiled, input)
 
 
 def _as_onnx(data: ModelData) -> bytes:
