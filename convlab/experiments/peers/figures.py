@@ -148,8 +148,9 @@ def _shape_table(run: Run, name: str, caption: str, every: list[Contest], folded
 def shapes(run: Run) -> Parts:
     caption = (
         "Each shape against its fastest peer, both in their best layout and with prepared weights. The share "
-        "of the FMA peak is for direct kernels, and leaves out taps in the padding. That of the copy "
-        "bandwidth passes 100% where the data stays in a cache."
+        "of the FMA peak is for direct kernels, and leaves out taps in the padding. It can pass 100% if the "
+        "machine was slower while the peak was measured. That of the copy bandwidth passes 100% where the "
+        "data stays in a cache."
     )
     every = [*contests.against_peers(run, NATIVE, PREPARED), *contests.gathers(run)]
     yield _shape_table(run, "peers-shapes", caption, every, folded=False)
