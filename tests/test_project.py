@@ -13,10 +13,12 @@ from convlab.analysis.numbers import numbers
 from convlab.analysis.summary import verdicts
 from convlab.experiments import open_run
 from convlab.files import read_json
-from convlab.stats import geometric_mean
 
 REFERENCE = ROOT / "results/reference"
-ONE_SHOT, PREPARED = "one-shot", "prepared"  # the `weights` parameter of a stored case
+
+
+def section(page, heading):
+    return (ROOT / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +61,7 @@ def test_the_reference_runs_report_is_short_and_links_to_files_that_exist():
 def test_the_readmes_answers_are_the_reference_runs(reference):
     found = {key: entry["text"] for key, entry in numbers(reference).items()}
     assert found == {key: entry["text"] for key, entry in read_json(REFERENCE / "numbers.json").items()}
-    answers = (ROOT / "README.md").read_text().partition("## The answers")[2].partition("\n## ")[0]
+    answers = section("README.md", "The answers")
     for phrase in (
         "is {flags/gap} slower",
         "`{flags/cause/flag}` alone costs {flags/cause/slowdown}",
@@ -79,25 +81,26 @@ def test_the_readmes_answers_are_the_reference_runs(reference):
     assert re.findall(r"\d(?:×(?!\d)|%)", answers) == []  # no figure is left unchecked
 
 
-def test_the_readmes_operator_figures_are_the_reference_runs(reference):
-    def leads(family, weights):
-        for group in reference.find("peers", family=family):
-            sides = [(c.parameters["side"], c.parameters["weights"], c.seconds) for c in group.ranked(1)]
-            ours = min(time for side, used, time in sides if (side, used) == ("ours", weights))
-            yield (
-                min(time for side, used, time in sides if side == "peer" and used in (weights, ONE_SHOT))
-                / ours
-            )
+def test_the_readmes_speed_ups_are_the_reference_runs(reference):
+    found = numbers(reference)
+    rows = re.findall(r"^\| (.*) \| (.*×) \|$", section("README.md", "The fix"), re.M)
+    families = {
+        "images": ("image", "signal"),
+        "dense": ("dense", "volume", "sequence"),
+        "depthwise": ("depthwise", "transposed"),
+        "strided": ("strided", "pointwise"),
+        "a": ("training",),
+        "seven": ("models",),
+    }
+    assert {re.match(r"\w+", on)[0]: re.split(", | and ", figures) for on, figures in rows} == {
+        word: [found[f"peers/{name}/fewest-threads"]["text"] for name in names]
+        for word, names in families.items()
+    }
 
-    def mean(family, weights=ONE_SHOT):
-        return f"{geometric_mean(list(leads(family, weights))):.1f}×"
 
-    text = " ".join((ROOT / "README.md").read_text().split())
-    for phrase in (
-        f"{mean('image')} on images",
-        f"{mean('depthwise')} on depthwise layers",
-        f"{mean('signal')} on long 1-D filters",
-        f"{mean('dense', PREPARED)} with weights prepared by `convlab.optimize`",
-        f"lose up to {1 - min(leads('other', ONE_SHOT)):.0%} to the fastest",
-    ):
-        assert phrase in text
+@pytest.mark.parametrize("page", ["docs/operators.md", "docs/models.md"])
+def test_the_docs_intervals_are_the_reference_runs(page):
+    tables = "".join(path.read_text() for path in (REFERENCE / "tables").glob("peers-*.csv"))
+    intervals = re.findall(r"[\d.]+× \[[\d., ]+\]", section(page, "Speed"))
+    assert intervals
+    assert [interval for interval in intervals if interval not in tables] == []
