@@ -183,12 +183,19 @@ def wait_until(condition):
 def test_an_interrupted_run_carries_on(tmp_path, stop):
     arguments = ["--cores", "2", "--configfile", write_config(tmp_path, TINY, {"timing": {"rounds": 10}})]
     run = tmp_path / "results/tiny"
-    with subprocess.Popen(snakemake_command(*arguments), cwd=tmp_path, start_new_session=True) as process:
+    with subprocess.Popen(
+        snakemake_command(*arguments),
+        cwd=tmp_path,
+        start_new_session=True,
+        # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         wait_until(lambda: list(run.glob("jobs/*.json")) and len(workers_in(tmp_path)) > 2)
         if stop == "kill -9":
             process.kill()  # Snakemake alone: its jobs must notice by themselves
         else:
             os.killpg(process.pid, signal.SIGINT)
+    assert not (run / "report.html").exists()
     wait_until(lambda: not workers_in(tmp_path))
     finished = store.stored_jobs(run)
     if stop == "kill -9":
