@@ -1,5 +1,6 @@
 """What torch.compile calls with each graph. Inductor freezes it, we take the layers, and it does the rest."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Sequence
@@ -49,8 +50,9 @@ class Backend:
 
     def __call__(self, graph: GraphModule, inputs: list[Any]) -> Any:
         with tqdm(desc="convlab: freezing", unit="layer", disable=None, leave=False) as progress:
-            if not _is_for_our_plans(graph, inputs):
-                return torch_private.compile_graph(graph, inputs, _decompositions(()), {})
+            tensors = [item for item in (*inputs, *graph.parameters()) if isinstance(item, Tensor)]
+            if not _is_for_our_plans(tensors):
+                return _compile_with_inductor_alone(graph, inputs, tensors)
             settings = _SETTINGS | {"cpp.threads": torch.get_num_threads()}
             finish = functools.partial(self._finish, progress)
             decompositions = _decompositions(ACTIVATIONS)
@@ -110,11 +112,17 @@ def _plan_for(match: Match, tuner: Tuner, concatenations: set[Node]) -> LayerPla
     return wider or plan
 
 
-def _is_for_our_plans(graph: GraphModule, inputs: list[Any]) -> bool:
+def _is_for_our_plans(tensors: list[Tensor]) -> bool:
     """Other dtypes and devices are better off with Inductor's own layouts and packed weights."""
-    tensors = [item for item in (*inputs, *graph.parameters()) if isinstance(item, Tensor)]
     in_float32 = any(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors)
     return in_float32 and not torch.is_autocast_enabled("cpu")
+
+
+def _compile_with_inductor_alone(graph: GraphModule, inputs: list[Any], tensors: list[Tensor]) -> Any:
+    # Freezing hands a convolution's weights to oneDNN even in double precision, which oneDNN refuses.
+    in_double = any(tensor.dtype in (torch.float64, torch.complex128) for tensor in tensors)
+    with torch_private.without_weight_packing() if in_double else contextlib.nullcontext():
+        return torch_private.compile_graph(graph, inputs, _decompositions(()), {})
 
 
 def _decompositions(kept_whole: Sequence[Any]) -> dict[Any, Any]:
