@@ -35,7 +35,8 @@ def _init(arguments: argparse.Namespace) -> int:
     from convlab.pipeline.lab import create
 
     create(arguments.folder)
-    print(f"Wrote {arguments.folder / 'config'}. In {arguments.folder}, run: convlab run --cores all")
+    folder = arguments.folder.resolve()
+    print(f"Wrote {folder / 'config'}. In {folder}, run: convlab run --cores all")
     return 0
 
 
