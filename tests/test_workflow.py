@@ -138,6 +138,7 @@ def test_figures_never_cost_a_sample(checkout):
     assert record_of(run) == before
 
 
+@pytest.mark.slow
 def test_a_new_flag_set_costs_only_its_builds_and_odd_names_stay_text(tmp_path):
     source = tmp_path / "my sources" / "planted (1).cpp"
     source.parent.mkdir()
@@ -179,7 +180,8 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("stop", [pytest.param("kill -9", marks=pytest.mark.slow), "Ctrl-C"])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["kill -9", "Ctrl-C"])
 def test_an_interrupted_run_carries_on(tmp_path, stop):
     arguments = ["--cores", "2", "--configfile", write_config(tmp_path, TINY, {"timing": {"rounds": 10}})]
     run = tmp_path / "results/tiny"
@@ -210,6 +212,7 @@ def test_an_interrupted_run_carries_on(tmp_path, stop):
     assert set(store.stored_jobs(run)) == {"limits", "flags"}
 
 
+@pytest.mark.slow
 def test_two_runs_never_time_at_once(tmp_path):
     config = write_config(tmp_path, TINY)
     commands = [
