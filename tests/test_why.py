@@ -204,9 +204,21 @@ def test_a_layer_gets_the_changes_that_could_matter(nets, function, tried, untri
     assert untried not in layer_changes(facts, 8)
     if function == "decayed_weights":
         assert facts["subnormal_weights"] == pytest.approx(14 / 16, abs=0.01)
-    step = 75 * facts["seconds"]
-    assert costliest([facts, facts | {"name": "its like"}], step, top=4) == [facts | {"like_it": 1}]
-    assert costliest([facts], step, top=4) == []
+
+
+@pytest.mark.parametrize("slowdown", [0.01, 1, 150])
+def test_the_layers_examined_do_not_depend_on_the_load_while_the_step_was_timed(nets, slowdown):
+    [facts] = convolutions(models.load(f"{EXAMPLES}:decayed_weights", train=False))
+
+    def examined(layers, share):
+        step = slowdown * len(layers) * facts["seconds"] / share
+        rows = [Row("", "conv2d", forward=share * step), Row("", "relu", forward=(1 - share) * step)]
+        return costliest(layers, Account(step, step, rows), top=4)
+
+    assert examined([facts], 1) == [facts | {"like_it": 0}]
+    assert examined([facts], 0.015) == []
+    assert examined([facts, facts | {"name": "its like"}], 0.03) == [facts | {"like_it": 1}]
+    assert examined([facts, facts | {"input": [1, 16, 9, 9]}], 0.03) == []
 
 
 def test_the_remedies_that_apply():

@@ -24,6 +24,10 @@ class Row:
     def name(self) -> str:
         return f"{self.module or TOP_LEVEL}: {self.operator or NO_OPERATOR}"
 
+    @property
+    def convolves(self) -> bool:
+        return self.operator.lstrip("_").startswith("conv")
+
 
 @dataclass
 class Account:

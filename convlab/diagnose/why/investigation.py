@@ -110,8 +110,14 @@ def layer_changes(facts: dict[str, Any], threads: int, skipped: Collection[str] 
     return dict.fromkeys(changes, threads) | {f"threads={count}": count for count in fewer_threads(threads)}
 
 
-def costliest(convolutions: list[dict[str, Any]], seconds: float, top: int) -> list[dict[str, Any]]:
-    """Layers that differ only in their values count together, and the slowest of them stands for all."""
+def costliest(convolutions: list[dict[str, Any]], account: Account, top: int) -> list[dict[str, Any]]:
+    """Layers that differ only in their values count together, and the slowest of them stands for all.
+
+    The layers and the step were timed at different moments, which on a busy machine can differ a hundredfold.
+    So the layers' times only divide up the share that the profile gives to convolutions.
+    """
+    share = sum(row.forward for row in account.rows if row.convolves) / account.seconds
+    total = sum(facts["seconds"] for facts in convolutions)
     kinds: dict[str, list[dict[str, Any]]] = {}
     for facts in sorted(convolutions, key=lambda facts: -facts["seconds"]):
         likeness = [facts[key] for key in ("operator", "input", "weight", "window", "dtype", "layout")]
@@ -120,7 +126,7 @@ def costliest(convolutions: list[dict[str, Any]], seconds: float, top: int) -> l
     return [
         first | {"like_it": len(others)}
         for cost, (first, *others) in sorted(costs, key=lambda pair: -pair[0])[:top]
-        if cost >= LEAST_SHARE * seconds
+        if share * cost / total >= LEAST_SHARE
     ]
 
 
@@ -259,7 +265,7 @@ def why(
             remedies, diagnosis.untried = remedies_for(traits, threads, train, host.features, skipped)
             _try_remedies(investigation, diagnosis, [(remedy,) for remedy in remedies], traits, say)
 
-            for facts in costliest(found["convolutions"], account.seconds, top):
+            for facts in costliest(found["convolutions"], account, top):
                 say(f"Trying changes on {facts['name']} alone.")
                 diagnosis.layers.append((facts, investigation.layer(facts, skipped)))
             if diagnosis.layers:

@@ -41,7 +41,7 @@ def traits_of(model: Model, convolves: bool) -> Traits:
 def survey(model: Model, context: Context) -> Subject:
     if context.screening:
         account = account_for(model)
-        convolves = any(row.operator.lstrip("_").startswith("conv") for row in account.rows)
+        convolves = any(row.convolves for row in account.rows)
         context.notes["account"] = asdict(account)
         context.notes["traits"] = asdict(traits_of(model, convolves))
         context.notes["convolutions"] = convolutions(model) if convolves else []
