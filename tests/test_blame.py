@@ -120,6 +120,25 @@ def test_planted_culprits(blame, judge, fast, slow, culprits, fix):
     assert found["output"].startswith("differs" if "FIRST" in slow else "same")
 
 
+def disturbed(readings):
+    """The build whose only fault is -finstrument-functions is 5% slower, but first gets these readings."""
+    left = list(readings)
+
+    def cost(artifact):
+        seconds = naps(artifact)
+        if seconds == 2 and b"__cyg_profile_func_enter" in artifact.read_bytes():
+            return seconds * (left.pop(0) if left else 1.05)
+        return seconds
+
+    return cost
+
+
+def test_one_disturbed_round_does_not_mislead_the_search(blame, judge):
+    judge(disturbed([500]))
+    found = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++ -O2 -finstrument-functions -DSECOND", "--json")
+    assert found["culprits"] == ["-DSECOND"]
+
+
 def test_a_flag_on_the_link_line_does_not_optimise(blame, judge):
     judge(naps)
     printed = blame(NAPS, "--fast", "g++ -O3", "--slow", "g++ -c naps.cpp -o s.o\ng++ -O3 s.o -o s")

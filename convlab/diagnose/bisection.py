@@ -23,8 +23,8 @@ from convlab.toolchain import flags
 from convlab.toolchain.build import cached_build
 from convlab.toolchain.spec import Built, Line, Recipe
 
-MOST_PROBES = 8
-CLEAR_MARGIN = 1.25  # a first probe this far from the threshold needs no second
+LEAST_PROBES, MOST_PROBES = 2, 8  # one alone may have been disturbed
+CLEAR_MARGIN = 1.25  # of a probe from the threshold. It narrows as there are more probes
 
 
 @dataclass
@@ -207,7 +207,7 @@ class Bisection:
         self._say(f"  {len(applied)} of them: {_told(slowdown or math.inf)}")
         return slowdown
 
-    def _slowdown(self, recipe: Recipe, threshold: float, probes: int = 1) -> float | None:
+    def _slowdown(self, recipe: Recipe, threshold: float, probes: int = LEAST_PROBES) -> float | None:
         self._build([recipe])
         if self._built[recipe][0]["status"] != "ok":
             return None
@@ -219,13 +219,8 @@ class Bisection:
         timing = self._harness.timing.model_copy(update={"rounds": 1, "threaded_rounds": 1})
         budget = self._harness.budget.model_copy(update={"case_seconds": 0.05})
         while len(ratios) < MOST_PROBES:
-            if len(ratios) >= least:
-                estimate = stats.mean_interval(ratios)
-                is_far = abs(estimate.value - math.log(threshold)) > math.log(CLEAR_MARGIN) / math.sqrt(
-                    len(ratios)
-                )
-                if is_far or not estimate.low <= math.log(threshold) <= estimate.high:
-                    break
+            if len(ratios) >= least and _is_clear(ratios, math.log(threshold)):
+                break
             with self._harness.using(timing, budget):
                 ratio = self._compare({FAST: self._fast, SLOW: recipe}, twin=False).result.ratio(SLOW, FAST)
             if not ratio:
@@ -255,6 +250,15 @@ class Bisection:
         ):
             result = self._harness.measure(replace(self._group, cases=cases, twin=twin))
         return Outcome(result, {label(name): self._built[recipe][0] for name, recipe in recipes.items()})
+
+
+def _is_clear(ratios: list[float], threshold: float) -> bool:
+    """Of logarithms: most lie well to one side of the threshold, or their interval does."""
+    margin = math.log(CLEAR_MARGIN) / math.sqrt(len(ratios))
+    above = sum(ratio > threshold + margin for ratio in ratios)
+    below = sum(ratio < threshold - margin for ratio in ratios)
+    estimate = stats.mean_interval(ratios)
+    return max(above, below) > len(ratios) / 2 or not estimate.low <= threshold <= estimate.high
 
 
 def _told(slowdown: float) -> str:
