@@ -139,6 +139,15 @@ def test_one_disturbed_round_does_not_mislead_the_search(blame, judge):
     assert found["culprits"] == ["-DSECOND"]
 
 
+@pytest.mark.parametrize("afresh", [1, 1.05])
+def test_a_cause_that_does_not_show_again_is_dropped_and_the_true_one_kept(blame, judge, afresh):
+    judge(disturbed([500, 500, afresh]))
+    found = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++ -O2 -finstrument-functions -DSECOND", "--json")
+    assert found["culprits"] == ["-DSECOND"]
+    assert "-USECOND" in found["fix"]
+    assert "instrument" not in found["fix"]
+
+
 def test_a_flag_on_the_link_line_does_not_optimise(blame, judge):
     judge(naps)
     printed = blame(NAPS, "--fast", "g++ -O3", "--slow", "g++ -c naps.cpp -o s.o\ng++ -O3 s.o -o s")

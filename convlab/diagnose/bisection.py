@@ -141,17 +141,27 @@ class Bisection:
             f"The slow build takes {gap} as long. Searching {units.plural(len(suspects), 'difference')}."
         )
         causes = find_causes(suspects, gap.value, self, list(filter(self._differences.is_likely, suspects)))
-        culprits = [change for cause in causes for change in cause]
-        fixes = self._fixes(culprits, gap.value)
+        return self._confirm(causes, gap.value)
+
+    def _confirm(self, causes: list[list[Change]], gap: float) -> Outcome:
+        """Names the causes that show alone in an independent measurement too, and times their fix."""
+        fixes = self._fixes([change for cause in causes for change in cause], gap)
         alone = {with_cause(index): self._differences.recipe(cause) for index, cause in enumerate(causes)}
-        recipes = {name: fix.recipe for name, fix in fixes.items()}
-        outcome = self._compare(ends | recipes | alone, twin=self._group.twin)
+        recipes = {FAST: self._fast, SLOW: self._slow} | {name: fix.recipe for name, fix in fixes.items()}
+        outcome = self._compare(recipes | alone, twin=self._group.twin)
         outcome.steps = self._steps
-        # A cause is named only if changing it alone shows in this independent measurement too.
-        if all((ratio := outcome.result.ratio(name, FAST)) and ratio.above_one for name in alone):
+        least = min(LEAST_GAP, gap**0.25)  # a harmless flag can move code about, and so cost a few percent
+        shown = [
+            cause
+            for name, cause in zip(alone, causes, strict=True)
+            if (ratio := outcome.result.ratio(name, FAST)) and ratio.low > least
+        ]
+        if shown == causes:
             outcome.causes = causes
             if name := _verified(outcome.result, fixes):
                 outcome.take(fixes[name], name)
+        elif shown:  # the fix that was timed also undoes the others
+            return self._confirm(shown, gap)
         return outcome
 
     def _fixes(self, culprits: list[Change], gap: float) -> dict[str, Fix]:
