@@ -7,8 +7,8 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from convlab.pipeline.progress import Progress
-from convlab.pipeline.session import Session
+from convlab_lab.pipeline.progress import Progress
+from convlab_lab.pipeline.session import Session
 
 # Reads and validates config/config.yaml, any --configfile and any --config, before any job starts.
 session = Session(workflow, checkpoints, config)

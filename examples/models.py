@@ -3,7 +3,7 @@
 convlab why examples/models.py:resnet18
 """
 
-from convlab.experiments.peers.models import MODELS
+from convlab_lab.experiments.peers.models import MODELS
 
 resnet18, resnet50 = MODELS["resnet18"], MODELS["resnet50"]
 mobilenet_v2, convnext_tiny = MODELS["mobilenet-v2"], MODELS["convnext-tiny"]

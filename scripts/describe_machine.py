@@ -1,8 +1,8 @@
 from pathlib import Path
 from typing import Any
 
-from convlab.pipeline import building
-from convlab.pipeline.script import rule_script
+from convlab_lab.pipeline import building
+from convlab_lab.pipeline.script import rule_script
 
 snakemake: Any  # put here by Snakemake
 

@@ -1,8 +1,8 @@
 from pathlib import Path
 from typing import Any
 
-from convlab.pipeline import reporting
-from convlab.pipeline.script import rule_script
+from convlab_lab.pipeline import reporting
+from convlab_lab.pipeline.script import rule_script
 
 snakemake: Any  # put here by Snakemake
 

@@ -1,7 +1,7 @@
 from typing import Any
 
-from convlab.pipeline import measuring
-from convlab.pipeline.script import rule_script
+from convlab_lab.pipeline import measuring
+from convlab_lab.pipeline.script import rule_script
 
 snakemake: Any  # put here by Snakemake
 

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from convlab import store
-from convlab.analysis.experiment import Role, named_with
-from convlab.analysis.run import Run
-from convlab.experiments import load_config, registry
-from convlab.machine.host import describe
-from convlab.pipeline.plan import Plan
+from convlab_lab import store
+from convlab_lab.analysis.experiment import Role, named_with
+from convlab_lab.analysis.run import Run
+from convlab_lab.experiments import load_config, registry
+from convlab_lab.machine.host import describe
+from convlab_lab.pipeline.plan import Plan
 
 ROOT = Path(__file__).parents[1]
 PUZZLES = named_with(Role.PUZZLE, registry())

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from support import ROOT, write_config
 
-from convlab.cli import main
-from convlab.measure import gate
-from convlab.stats import Interval
+from convlab_lab.cli import main
+from convlab_lab.measure import gate
+from convlab_lab.stats import Interval
 
 STUDY = """
 import random

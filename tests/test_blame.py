@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, write_config
 
-from convlab.cli import main
-from convlab.measure.trial import Result
-from convlab.toolchain.evidence import vector_bits
+from convlab_lab.cli import main
+from convlab_lab.measure.trial import Result
+from convlab_lab.toolchain.evidence import vector_bits
 
 NAPS = ROOT / "tests/fixtures/naps.cpp"
 LOGS = ROOT / "tests/fixtures/logs"
@@ -88,7 +88,7 @@ def judge(monkeypatch):
                     result.cases.append(row)
                 return result
 
-        monkeypatch.setattr("convlab.diagnose.blame.Harness", lambda *given: nullcontext(Judge(*given)))
+        monkeypatch.setattr("convlab_lab.diagnose.blame.Harness", lambda *given: nullcontext(Judge(*given)))
 
     return install
 
@@ -208,7 +208,7 @@ def test_the_slow_build_alone_is_held_against_the_usual_flags(blame, judge):
 
 def test_the_usual_flags_are_advised_together_where_the_search_cannot_tell(blame, judge, monkeypatch):
     judge(naps)
-    monkeypatch.setattr("convlab.diagnose.bisection.find_causes", lambda suspects, *rest: [suspects[-1:]])
+    monkeypatch.setattr("convlab_lab.diagnose.bisection.find_causes", lambda suspects, *rest: [suspects[-1:]])
     printed = blame(NAPS, "--slow", "g++")
     assert "no flag explains it on its own" in printed
     assert re.search(r"101× .* faster\. .*\n.*'-O3', '-m\w+=native', '-fno-math-errno'", printed)

@@ -3,13 +3,13 @@
 import pytest
 from support import PUZZLES, plan_for, run_of, synthetic_run
 
-from convlab.analysis import trust
-from convlab.analysis.claims import all_of, any_of, equality
-from convlab.analysis.experiment import UnknownId
-from convlab.analysis.run import NotMeasured
-from convlab.analysis.summary import verdicts
-from convlab.experiments import load_config, registry
-from convlab.stats import Interval
+from convlab_lab.analysis import trust
+from convlab_lab.analysis.claims import all_of, any_of, equality
+from convlab_lab.analysis.experiment import UnknownId
+from convlab_lab.analysis.run import NotMeasured
+from convlab_lab.analysis.summary import verdicts
+from convlab_lab.experiments import load_config, registry
+from convlab_lab.stats import Interval
 
 DIRECT, EXTENSION = "gcc | post-direct | rows-int-pragmas", "gcc | post-extension | rows-int-pragmas"
 # A machine on which everything is as the posts reported it.

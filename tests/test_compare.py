@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from support import FIXTURE, run_of, synthetic_run
 
-from convlab.analysis.compare import compare
-from convlab.analysis.decision import decide
-from convlab.cli import main
+from convlab_lab.analysis.compare import compare
+from convlab_lab.analysis.decision import decide
+from convlab_lab.cli import main
 
 
 def gather_run(**changed):

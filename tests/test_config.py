@@ -8,10 +8,10 @@ import pytest
 import torch
 from support import ROOT, plan_for
 
-from convlab.cli import main
-from convlab.errors import UserError
-from convlab.experiments import load_config
-from convlab.experiments.flags.matrix import cells
+from convlab_base.errors import UserError
+from convlab_lab.cli import main
+from convlab_lab.experiments import load_config
+from convlab_lab.experiments.flags.matrix import cells
 
 
 @pytest.fixture

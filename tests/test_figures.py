@@ -17,15 +17,15 @@ from support import (
     write_config,
 )
 
-from convlab.cli import main
-from convlab.errors import UserError
-from convlab.experiments import load_config, open_run, registry
-from convlab.imports import own_code
-from convlab.measure.model import modules_of
-from convlab.pipeline.plan import BISECTION, HARNESS
-from convlab.report import drawing
-from convlab.report.plots import plot
-from convlab.report.settings import Settings
+from convlab_base.errors import UserError
+from convlab_lab.cli import main
+from convlab_lab.experiments import load_config, open_run, registry
+from convlab_lab.imports import own_code
+from convlab_lab.measure.model import modules_of
+from convlab_lab.pipeline.plan import BISECTION, HARNESS
+from convlab_lab.report import drawing
+from convlab_lab.report.plots import plot
+from convlab_lab.report.settings import Settings
 
 
 def settings_of(**figures):
@@ -122,7 +122,7 @@ def test_no_job_depends_on_the_settings_or_their_code():
     )
     assert [job.fingerprint for job in plain] == [job.fingerprint for job in wide]
     modules = modules_of(group for job in plain for group in job.groups)
-    assert ROOT / "convlab/report/settings.py" not in own_code(*HARNESS, BISECTION, *modules).files
+    assert ROOT / "convlab_lab/report/settings.py" not in own_code(*HARNESS, BISECTION, *modules).files
 
 
 def test_a_stored_run_follows_the_config_and_is_drawn_the_same_again(tmp_path):

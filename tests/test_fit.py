@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support import FIXTURE
 
-from convlab import stats, units
-from convlab.analysis.fit import fitted_times
-from convlab.experiments import open_run
+from convlab_lab import stats, units
+from convlab_lab.analysis.fit import fitted_times
+from convlab_lab.experiments import open_run
 
 
 def group(generator, times, rounds, samples):

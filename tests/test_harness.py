@@ -8,16 +8,16 @@ import psutil
 import pytest
 from support import QUICK, ROOT, plan_for
 
-from convlab.config.workload import Workload
-from convlab.convolution.cases import conv_group, subject
-from convlab.experiments import load_config
-from convlab.measure import harness as harness_module
-from convlab.measure.harness import Harness
-from convlab.measure.model import Call, Case, modules_of
-from convlab.measure.processes import HarnessError
-from convlab.toolchain.build import cached_build
-from convlab.toolchain.own_builds import PROBES
-from convlab.toolchain.spec import Build
+from convlab_lab.config.workload import Workload
+from convlab_lab.convolution.cases import conv_group, subject
+from convlab_lab.experiments import load_config
+from convlab_lab.measure import harness as harness_module
+from convlab_lab.measure.harness import Harness
+from convlab_lab.measure.model import Call, Case, modules_of
+from convlab_lab.measure.processes import HarnessError
+from convlab_lab.toolchain.build import cached_build
+from convlab_lab.toolchain.own_builds import PROBES
+from convlab_lab.toolchain.spec import Build
 
 BUDGET = {"call_seconds": 2, "memory_gb": 0.1, "case_seconds": 0.5}
 CONFIG = load_config([], QUICK | {"budget": BUDGET}, local=False)

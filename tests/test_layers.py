@@ -7,19 +7,19 @@ import sys
 
 from support import FIXTURE, ROOT
 
-from convlab.experiments import NAMES, registry
+from convlab_lab.experiments import NAMES, registry
 
 # A module may import from its own layer and from those after it.
 LAYERS = [
-    "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "measure", "ops",
-    "toolchain", "config", "machine", "store", "stats", "imports", "files", "units", "paths", "errors",
+    "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "measure",
+    "toolchain", "config", "machine", "store", "stats", "imports", "files", "units",
 ]  # fmt: skip
-PACKAGE = ROOT / "convlab"
+PACKAGE = ROOT / "convlab_lab"
 
 
 def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("convlab"):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("convlab_lab"):
             yield from (f"{node.module}.{alias.name}".split(".")[1:] for alias in node.names)
 
 
@@ -64,13 +64,13 @@ def test_planning_and_reporting_never_import_torch(tmp_path):
     script = f"""
 import sys
 from pathlib import Path
-from convlab import cli
-from convlab.experiments import load_config, open_run, registry
-from convlab.machine.host import describe
-from convlab.pipeline import plan, progress, session
+from convlab_lab import cli
+from convlab_lab.experiments import load_config, open_run, registry
+from convlab_lab.machine.host import describe
+from convlab_lab.pipeline import plan, progress, session
 assert plan.Plan(load_config(), registry(), describe(), 2).jobs(registry())
 assert not {{"matplotlib", "pandas"}} & set(sys.modules)
-from convlab.report import compose, plots
+from convlab_lab.report import compose, plots
 run = open_run(Path({str(FIXTURE)!r}))
 compose.compose(run, {{name: plots.plot(run, e, Path(), only=[]) for name, e in run.experiments.items()}})
 assert "torch" not in sys.modules

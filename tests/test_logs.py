@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from convlab.diagnose.blame import read_build
-from convlab.errors import UserError
+from convlab_base.errors import UserError
+from convlab_lab.diagnose.blame import read_build
 
 LOGS = ROOT / "tests/fixtures/logs"
 COMPILE, LINK = "gcc -O2 -DA=1 -fPIC -c src/a.c -o a.o", "gcc -shared a.o -Wl,-z,now -o a.so"

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 from support import plan_for, run_of, synthetic_run
 
-from convlab.errors import UserError
-from convlab.experiments import load_config
-from convlab.experiments.threads.claims import facts
-from convlab.machine import linux
-from convlab.machine.host import available_memory, describe
-from convlab.machine.lock import machine_lock
-from convlab.measure.harness import Harness
-from convlab.pipeline.building import check_threads
+from convlab_base import linux
+from convlab_base.errors import UserError
+from convlab_lab.experiments import load_config
+from convlab_lab.experiments.threads.claims import facts
+from convlab_lab.machine.host import available_memory, describe
+from convlab_lab.machine.lock import machine_lock
+from convlab_lab.measure.harness import Harness
+from convlab_lab.pipeline.building import check_threads
 
 MB = 10**6
 HYBRID = {"affinity": 6, "performance_cores": [[0, 1], [2, 3]], "efficiency_cores": [[4], [5]]}

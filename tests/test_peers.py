@@ -12,19 +12,19 @@ import numpy as np
 import pytest
 from support import FIXTURE, QUICK, ROOT, plan_for, run_of, synthetic_run, write_config
 
-from convlab import stats
-from convlab.config.types import enabled
-from convlab.config.workload import Workload
-from convlab.convolution import conv_data
-from convlab.convolution.cases import GEMM, library_cases
-from convlab.errors import UserError
-from convlab.experiments import load_config, open_run
-from convlab.experiments.peers import avx2, cases, figures, targets, variants
-from convlab.measure.harness import Harness
-from convlab.measure.model import Context, modules_of
-from convlab.stats import Interval
-from convlab.toolchain.build import artifact_path, run_build
-from convlab.toolchain.own_builds import tuned_for
+from convlab_base.errors import UserError
+from convlab_lab import stats
+from convlab_lab.config.types import enabled
+from convlab_lab.config.workload import Workload
+from convlab_lab.convolution import conv_data
+from convlab_lab.convolution.cases import GEMM, library_cases
+from convlab_lab.experiments import load_config, open_run
+from convlab_lab.experiments.peers import avx2, cases, figures, targets, variants
+from convlab_lab.measure.harness import Harness
+from convlab_lab.measure.model import Context, modules_of
+from convlab_lab.stats import Interval
+from convlab_lab.toolchain.build import artifact_path, run_build
+from convlab_lab.toolchain.own_builds import tuned_for
 
 FIRST_CONFIGS = ROOT / "tests/fixtures/first-configs"
 AVX512 = {"architecture": "x86_64", "features": ["avx2", "avx512f"]}
@@ -193,7 +193,7 @@ def context_with(threads=2, **notes):
 )
 def test_each_of_opencvs_settings_is_right(function, keys):
     pytest.importorskip("cv2")
-    from convlab.experiments.peers import opencv_conv
+    from convlab_lab.experiments.peers import opencv_conv
 
     data = conv_data.make(Workload(**keys, bias=True), 0)
     for sharing in (opencv_conv.OWN, opencv_conv.BY_PLANE, opencv_conv.BY_BAND):
@@ -224,9 +224,8 @@ def test_openvinos_telemetry_is_never_imported(tmp_path):
     if not find_spec("openvino"):
         pytest.skip("openvino is not installed")
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('the telemetry was imported')")
-    script = (
-        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import convlab.experiments.peers.openvino_conv"
-    )
+    module = "convlab_lab.experiments.peers.openvino_conv"
+    script = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import {module}"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

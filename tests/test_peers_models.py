@@ -8,14 +8,14 @@ import pytest
 import torch
 from support import QUICK, plan_for, run_of, synthetic_run
 
-from convlab.analysis.numbers import numbers
-from convlab.errors import UserError
-from convlab.experiments import load_config
-from convlab.experiments.peers import model_cases, model_data, model_figures, targets
-from convlab.experiments.peers.config import FIRST_FAMILIES, ModelName
-from convlab.experiments.peers.models import MODELS
-from convlab.measure.harness import Harness
-from convlab.measure.model import modules_of
+from convlab_base.errors import UserError
+from convlab_lab.analysis.numbers import numbers
+from convlab_lab.experiments import load_config
+from convlab_lab.experiments.peers import model_cases, model_data, model_figures, targets
+from convlab_lab.experiments.peers.config import FIRST_FAMILIES, ModelName
+from convlab_lab.experiments.peers.models import MODELS
+from convlab_lab.measure.harness import Harness
+from convlab_lab.measure.model import modules_of
 
 
 def only_models(models, threads=1):

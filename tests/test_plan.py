@@ -10,17 +10,17 @@ import pytest
 import yaml
 from support import ROOT, TINY, jobs_in, plan_for, snakemake, write_config
 
-from convlab.experiments import load_config, registry
-from convlab.experiments.peers import avx2
-from convlab.files import to_json, write_text
-from convlab.machine.host import describe
-from convlab.toolchain.build import run_build
-from convlab.toolchain.own_builds import TUNED, tuned_for
+from convlab_lab.experiments import load_config, registry
+from convlab_lab.experiments.peers import avx2
+from convlab_lab.files import to_json, write_text
+from convlab_lab.machine.host import describe
+from convlab_lab.toolchain.build import run_build
+from convlab_lab.toolchain.own_builds import TUNED, tuned_for
 
 FINGERPRINTS = """
-from convlab.experiments import load_config, registry
-from convlab.machine.host import describe
-from convlab.pipeline.plan import Plan
+from convlab_lab.experiments import load_config, registry
+from convlab_lab.machine.host import describe
+from convlab_lab.pipeline.plan import Plan
 for job in Plan(load_config(), registry(), describe(), 2).jobs(["overhead", "gather"]):
     print(job.name, job.fingerprint)
 """
@@ -33,7 +33,17 @@ def jobs_for(config, **host_facts):
 @pytest.fixture
 def copy(tmp_path, monkeypatch):
     """A checkout to edit, which the programs that a test starts import."""
-    for name in ("config", "convlab", "csrc", "envs", "profiles", "rules", "scripts"):
+    for name in (
+        "config",
+        "convlab",
+        "convlab_base",
+        "convlab_lab",
+        "csrc",
+        "envs",
+        "profiles",
+        "rules",
+        "scripts",
+    ):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "Snakefile", tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -96,9 +106,9 @@ def test_what_a_job_imports_outdates_it_and_nothing_else_does(copy):
         return {line.split()[0] for line in seen[-1] - seen[-2]}
 
     seen = [fingerprints()]
-    assert changed_by("convlab/machine/linux.py") == changed_by("convlab/stats.py") == {"overhead", "gather"}
-    assert changed_by("convlab/experiments/overhead/subjects.py") == {"overhead"}
-    assert changed_by("convlab/experiments/overhead/claims.py", "convlab/report/drawing.py") == set()
+    assert changed_by("convlab_base/linux.py") == changed_by("convlab_lab/stats.py") == {"overhead", "gather"}
+    assert changed_by("convlab_lab/experiments/overhead/subjects.py") == {"overhead"}
+    assert changed_by("convlab_lab/experiments/overhead/claims.py", "convlab_lab/report/drawing.py") == set()
     assert changed_by("csrc/tuned/gather.cpp") == changed_by(CONVLAB_ARCH_FLAGS="-mavx2 -mfma") == {"gather"}
 
 
@@ -116,8 +126,8 @@ def test_a_build_that_timed_out_is_tried_again_with_more_time(tmp_path, monkeypa
 
 
 def test_an_experiment_leaves_with_its_folder_its_line_and_its_sections(copy):
-    shutil.rmtree(copy / "convlab/experiments/overhead")
-    edit(copy / "convlab/experiments/__init__.py", '    "overhead",\n', "")
+    shutil.rmtree(copy / "convlab_lab/experiments/overhead")
+    edit(copy / "convlab_lab/experiments/__init__.py", '    "overhead",\n', "")
     for path in (copy / "config").glob("*.yaml"):
         path.write_text(re.sub(r"^overhead:.*\n( .*\n)*", "", path.read_text(), flags=re.M))
     assert "measure_gather" in jobs_in(snakemake(copy, "-n", "--configfile", "config/paper.yaml", root=copy))
@@ -132,7 +142,7 @@ def test_an_experiment_added_as_the_docs_say_runs(copy):
     section = re.search(r"```yaml\n(.*?)```", steps, re.S)[1]
     [name] = yaml.safe_load(section)
     edit(copy / "config/config.yaml", "kernels:", f"{section}kernels:")
-    edit(copy / "convlab/experiments/__init__.py", '    "peers",\n', f'    "{name}",\n    "peers",\n')
+    edit(copy / "convlab_lab/experiments/__init__.py", '    "peers",\n', f'    "{name}",\n    "peers",\n')
     output = snakemake(copy, name, "--cores", "1", root=copy)
     assert re.search(rf"{name}-\w+ +(reproduced|not reproduced|inconclusive)", output)
     assert f"figures/{name}-" in (copy / "results/default/report.md").read_text()

@@ -46,7 +46,11 @@ def test_private_names_are_recognised(source, found):
 
 
 def test_torchs_private_names_are_in_one_module():
-    paths = [path for folder in ("convlab", "tools", "examples") for path in (ROOT / folder).rglob("*.py")]
+    paths = [
+        path
+        for folder in ("convlab", "convlab_base", "convlab_lab", "tools", "examples")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
     found = {path: private_names(path.read_text()) for path in paths}
     assert found.pop(HOME)
     assert {str(path.relative_to(ROOT)): names for path, names in found.items() if names} == {}

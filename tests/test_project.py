@@ -8,11 +8,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support import ROOT
 
-from convlab import store
-from convlab.analysis.numbers import numbers
-from convlab.analysis.summary import verdicts
-from convlab.experiments import open_run
-from convlab.files import read_json
+from convlab_lab import store
+from convlab_lab.analysis.numbers import numbers
+from convlab_lab.analysis.summary import verdicts
+from convlab_lab.experiments import open_run
+from convlab_lab.files import read_json
 
 REFERENCE = ROOT / "results/reference"
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from convlab.config.workload import Workload
-from convlab.convolution import conv_data, reference
-from convlab.measure import checking
+from convlab_lab.config.workload import Workload
+from convlab_lab.convolution import conv_data, reference
+from convlab_lab.measure import checking
 
 
 def random_workload(seed):

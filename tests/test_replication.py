@@ -5,9 +5,9 @@ from pathlib import Path
 import pandas as pd
 from support import FIXTURE, run_of, synthetic_run
 
-from convlab.analysis.replication import claims_across, run_names
-from convlab.cli import main
-from convlab.report.replication import write_replication
+from convlab_lab.analysis.replication import claims_across, run_names
+from convlab_lab.cli import main
+from convlab_lab.report.replication import write_replication
 
 
 def machine(torch, noise=0.01):

@@ -12,13 +12,13 @@ import pandas as pd
 import pytest
 from support import FIXTURE, ROOT, run_of, synthetic_run
 
-from convlab.analysis.numbers import numbers
-from convlab.analysis.summary import summarise, verdicts
-from convlab.cli import main
-from convlab.experiments import load_config, open_run
-from convlab.report import formats
-from convlab.report.compose import compose
-from convlab.report.plots import plot
+from convlab_lab.analysis.numbers import numbers
+from convlab_lab.analysis.summary import summarise, verdicts
+from convlab_lab.cli import main
+from convlab_lab.experiments import load_config, open_run
+from convlab_lab.report import formats
+from convlab_lab.report.compose import compose
+from convlab_lab.report.plots import plot
 
 ODD = r"=$(x) <script>alert(1)</script> _100% {a}\b^~# 快"
 SKYLAKE = FIXTURE.with_name("skylake")

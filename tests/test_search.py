@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from convlab.diagnose.differences import Differences
-from convlab.diagnose.search import find_causes
-from convlab.toolchain.spec import Line
+from convlab_lab.diagnose.differences import Differences
+from convlab_lab.diagnose.search import find_causes
+from convlab_lab.toolchain.spec import Line
 
 NOISE = " ".join(f"-DNOISE{n}" for n in range(20))
 

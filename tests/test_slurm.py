@@ -11,7 +11,7 @@ import time
 import pytest
 from support import ROOT, TINY, jobs_in, snakemake, write_config
 
-from convlab.experiments import open_run
+from convlab_lab.experiments import open_run
 
 SEARCH = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
 

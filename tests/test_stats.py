@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from convlab import stats
-from convlab.experiments import load_config
-from convlab.measure.stopping import allowance
+from convlab_lab import stats
+from convlab_lab.experiments import load_config
+from convlab_lab.measure.stopping import allowance
 
 
 def alternated(generator, slowdown, drift=0.0, outliers=0.0, rounds=6, samples=8):

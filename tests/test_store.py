@@ -9,13 +9,13 @@ import pandas as pd
 import pytest
 from support import FIXTURE
 
-from convlab import store
-from convlab.analysis.summary import verdicts
-from convlab.cli import main
-from convlab.errors import UserError
-from convlab.experiments import open_run
-from convlab.measure.model import TWIN
-from convlab.pipeline.invocation import check_run_folder
+from convlab_base.errors import UserError
+from convlab_lab import store
+from convlab_lab.analysis.summary import verdicts
+from convlab_lab.cli import main
+from convlab_lab.experiments import open_run
+from convlab_lab.measure.model import TWIN
+from convlab_lab.pipeline.invocation import check_run_folder
 
 NAMES = ["=cmd()", "-O3", "'quoted", "NA", "007", 'a,"b"', "快速", "@x"]
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 from support import QUICK, ROOT, jobs_in, plan_for, snakemake, write_config
 
-from convlab import store
-from convlab.errors import UserError
-from convlab.experiments import load_config, open_run, registry
-from convlab.experiments.study.values import default_tolerance, error_of, flattened, refilled
-from convlab.measure.harness import Harness
-from convlab.measure.model import CaseWrong, modules_of
+from convlab_base.errors import UserError
+from convlab_lab import store
+from convlab_lab.experiments import load_config, open_run, registry
+from convlab_lab.experiments.study.values import default_tolerance, error_of, flattened, refilled
+from convlab_lab.measure.harness import Harness
+from convlab_lab.measure.model import CaseWrong, modules_of
 
 BUDGET = {"budget": {"call_seconds": 2}}
 SORTING = """

@@ -7,20 +7,20 @@ from dataclasses import replace
 import pytest
 from support import plan_for, run_of, synthetic_run
 
-from convlab.errors import UserError
-from convlab.experiments import load_config
-from convlab.experiments.flags.cases import POST, WITHOUT_PRAGMA, cell_case
-from convlab.experiments.flags.claims import _this_python
-from convlab.experiments.flags.config import Cell
-from convlab.machine.host import describe
-from convlab.measure.model import CaseFailed
-from convlab.measure.user_code import load_built
 from convlab.ops import library
-from convlab.report.evidence import differing_remarks
-from convlab.toolchain import flags
-from convlab.toolchain.build import run_build
-from convlab.toolchain.dependencies import files_of
-from convlab.toolchain.spec import Build
+from convlab_base.errors import UserError
+from convlab_lab.experiments import load_config
+from convlab_lab.experiments.flags.cases import POST, WITHOUT_PRAGMA, cell_case
+from convlab_lab.experiments.flags.claims import _this_python
+from convlab_lab.experiments.flags.config import Cell
+from convlab_lab.machine.host import describe
+from convlab_lab.measure.model import CaseFailed
+from convlab_lab.measure.user_code import load_built
+from convlab_lab.report.evidence import differing_remarks
+from convlab_lab.toolchain import flags
+from convlab_lab.toolchain.build import run_build
+from convlab_lab.toolchain.dependencies import files_of
+from convlab_lab.toolchain.spec import Build
 
 HOST = describe(["g++", "clang++", "no-such-compiler"])
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")

@@ -12,19 +12,19 @@ import pytest
 import torch
 from support import QUICK, ROOT, write_config
 
-from convlab.cli import main
-from convlab.diagnose.why import model as models
-from convlab.diagnose.why.account import Account, Row, without_overhead
-from convlab.diagnose.why.advice import Comparison, Trial, finalists
-from convlab.diagnose.why.investigation import Diagnosis, costliest, layer_changes
-from convlab.diagnose.why.layers import convolutions, load_layer, one_layer
-from convlab.diagnose.why.printing import why_json, why_text
-from convlab.diagnose.why.profiling import account_for
-from convlab.diagnose.why.remedies import KINDS, Remedy, Traits, lines_for, name_of, remedies_for
-from convlab.diagnose.why.survey import traits_of
-from convlab.errors import UserError
-from convlab.measure.model import CaseWrong, Context
-from convlab.stats import Interval
+from convlab_base.errors import UserError
+from convlab_lab.cli import main
+from convlab_lab.diagnose.why import model as models
+from convlab_lab.diagnose.why.account import Account, Row, without_overhead
+from convlab_lab.diagnose.why.advice import Comparison, Trial, finalists
+from convlab_lab.diagnose.why.investigation import Diagnosis, costliest, layer_changes
+from convlab_lab.diagnose.why.layers import convolutions, load_layer, one_layer
+from convlab_lab.diagnose.why.printing import why_json, why_text
+from convlab_lab.diagnose.why.profiling import account_for
+from convlab_lab.diagnose.why.remedies import KINDS, Remedy, Traits, lines_for, name_of, remedies_for
+from convlab_lab.diagnose.why.survey import traits_of
+from convlab_lab.measure.model import CaseWrong, Context
+from convlab_lab.stats import Interval
 
 EXAMPLES = ROOT / "examples/slow_layers.py"
 NETS = """

@@ -24,11 +24,11 @@ from support import (
     write_config,
 )
 
-from convlab import store
-from convlab.cli import main
-from convlab.errors import UserError
-from convlab.experiments import open_run
-from convlab.pipeline.invocation import check_run_folder
+from convlab_base.errors import UserError
+from convlab_lab import store
+from convlab_lab.cli import main
+from convlab_lab.experiments import open_run
+from convlab_lab.pipeline.invocation import check_run_folder
 
 SMOKE = ["--cores", "2", "--configfile", "config/smoke.yaml", "examples/kernel/config.yaml"]
 ODD = "$(touch pwned); {x} <script>_100% é"
@@ -169,7 +169,7 @@ def workers_in(folder):
     return [
         p
         for p in found
-        if "convlab.measure.server" in (p.info["cmdline"] or ()) and p.info["cwd"] == str(folder)
+        if "convlab_lab.measure.server" in (p.info["cmdline"] or ()) and p.info["cwd"] == str(folder)
     ]
 
 

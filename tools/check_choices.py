@@ -18,9 +18,9 @@ from random_layers import Layer, race, random_layer
 from scipy import stats
 
 import convlab
-from convlab.machine.linux import fix_malloc
 from convlab.ops import library
 from convlab.ops.plan import SHARED_PLANS
+from convlab_base.linux import fix_malloc
 
 NEAR_BEST, SHARE_NEAR_BEST, LEAST_SPEED, DETOUR_SECONDS = 1.15, 0.95, 0.93, 3e-6
 

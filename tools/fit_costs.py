@@ -24,7 +24,6 @@ from random_layers import Layer, race, random_layer
 from scipy.optimize import nnls
 from torch import Tensor
 
-from convlab.machine.linux import fix_malloc
 from convlab.ops import library
 from convlab.ops.arguments import Task, gradient_tasks, read_task, read_window
 from convlab.ops.choice import Search, choose_steps
@@ -33,6 +32,7 @@ from convlab.ops.kernels import KERNELS
 from convlab.ops.machine import Machine, machine_with
 from convlab.ops.plan import Plan, fingerprint
 from convlab.ops.torch_cost import torch_bill
+from convlab_base.linux import fix_malloc
 
 Sample = dict[str, Any]
 

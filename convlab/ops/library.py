@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from convlab.errors import UserError
-from convlab.machine import linux
-from convlab.paths import CSRC, cache_dir
+from convlab_base import linux
+from convlab_base.errors import UserError
+from convlab_base.paths import CSRC, cache_dir
 
 _TORCH = Path(torch.__file__).parent
 _COMPILERS = ("c++", "g++", "clang++")

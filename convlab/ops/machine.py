@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from convlab.machine import linux
 from convlab.ops import library
+from convlab_base import linux
 
 
 class Machine(NamedTuple):

@@ -1,4 +1,4 @@
-// fft_conv2d of convlab/convolution/torch_fft.py, step for step, as a C++ extension.
+// fft_conv2d of convlab_lab/convolution/torch_fft.py, step for step, as a C++ extension.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/fft_irfftn.h>
 #include <ATen/ops/fft_rfftn.h>

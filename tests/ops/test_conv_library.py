@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from convlab.errors import UserError
 from convlab.ops import library
+from convlab_base.errors import UserError
 
 
 @pytest.fixture

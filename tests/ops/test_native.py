@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from convlab.ops.library import COMMON_HEADERS
-from convlab.paths import CSRC
+from convlab_base.paths import CSRC
 
 SOURCES = [Path(__file__).with_name("kernel_properties.cpp"), *sorted((CSRC / "tuned").glob("*.cpp"))]
 pytestmark = pytest.mark.slow

@@ -17,7 +17,7 @@ from convlab.ops.compiling.layer import Layer, strides_for
 from convlab.ops.compiling.onednn import OneDnnPlan, onednn_can_run
 from convlab.ops.frozen import FrozenPlan, frozen_plans
 from convlab.ops.machine import machine_with
-from convlab.paths import cache_dir
+from convlab_base.paths import cache_dir
 
 LayerPlan = FrozenPlan | OneDnnPlan
 

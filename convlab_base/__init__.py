@@ -1,0 +1,1 @@
+"""What the operators and the pipeline share. It imports neither, nor torch."""

@@ -1,0 +1,292 @@
+"""The `convlab` command: argument parsing and printing. Each command imports only what it needs."""
+
+import argparse
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from convlab_base.errors import UserError
+
+if TYPE_CHECKING:
+    from convlab_lab.analysis.compare import Changes
+    from convlab_lab.analysis.run import Run
+    from convlab_lab.config.schema import Config
+
+BAD_INPUT = 2
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _config(arguments: argparse.Namespace) -> "Config":
+    from convlab_lab.experiments import load_config
+
+    overrides = {"budget": {"call_seconds": arguments.timeout}} if arguments.timeout else {}
+    return load_config(
+        arguments.configfile, overrides, local=False, warn=lambda text: _say(f"Warning: {text}")
+    )
+
+
+def _init(arguments: argparse.Namespace) -> int:
+    from convlab_lab.pipeline.lab import create
+
+    create(arguments.folder)
+    folder = arguments.folder.resolve()
+    print(f"Wrote {folder / 'config'}. In {folder}, run: convlab run --cores all")
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from convlab_lab.experiments import load_config, open_run
+    from convlab_lab.report.settings import Settings
+    from convlab_lab.report.write import write_report
+
+    settings = Settings.of(load_config(arguments.configfile, local=False)) if arguments.configfile else None
+    summary = write_report(open_run(arguments.run), arguments.run, settings)
+    print(summary, f"Report: {arguments.run / 'report.html'}", sep="\n")
+    return 0
+
+
+def _changes(arguments: argparse.Namespace, runs: list["Run"]) -> "Changes":
+    from convlab_lab.analysis.compare import compare
+    from convlab_lab.experiments import load_config
+    from convlab_lab.pipeline.against import against
+
+    if arguments.against:
+        files, percent = arguments.configfile, arguments.fail_if_slower or 0
+        config = load_config(files, warn=lambda text: _say(f"Warning: {text}"))
+        return against(arguments.against, config, files, arguments.runs, arguments.only, percent, _say)
+    first, second = runs
+    return compare(first, second, arguments.only)
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    """Stored runs' verdicts side by side, and then each later run's times against the first's."""
+    from convlab_lab.analysis.replication import run_names
+    from convlab_lab.experiments import open_run
+    from convlab_lab.report.replication import write_replication
+
+    if arguments.against:
+        return _compare_times(arguments, [], arguments.out)
+    folders = list(map(Path, arguments.runs))
+    if len(folders) < 2 or arguments.configfile:
+        raise UserError(
+            "compare takes two or more runs' folders, or --against REV with any targets and --configfile."
+        )
+    if len(folders) > 2 and (arguments.json or arguments.strict or arguments.fail_if_slower is not None):
+        raise UserError("--fail-if-slower, --strict and --json judge one run against another. Name two runs.")
+    runs = dict(zip(run_names(folders), map(open_run, folders), strict=True))
+    if (text := write_replication(runs, arguments.out)) and not arguments.json:
+        print(text, end="\n\n")
+    (first_name, first), *later = runs.items()
+    if len(later) == 1:
+        return _compare_times(arguments, [first, later[0][1]], arguments.out)
+    for number, (name, run) in enumerate(later, 2):
+        print(f"\nTimes in {first_name} (first) and {name} (second)\n")
+        _compare_times(arguments, [first, run], arguments.out / f"run-{number}")
+    return 0
+
+
+def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) -> int:
+    from convlab_lab.analysis.decision import decide
+    from convlab_lab.files import to_json, write_text
+    from convlab_lab.report.comparison import stored_runs_text, write_comparison
+    from convlab_lab.report.decisions import decision_json, decision_markdown, decision_text
+
+    changes = _changes(arguments, runs)
+    decision = decide(changes, arguments.fail_if_slower, arguments.strict)
+    write_comparison(changes, out)
+    write_text(out / "comparison.md", decision_markdown(changes, decision))
+    if arguments.json:
+        print(to_json(decision_json(changes, decision)), end="")
+    else:
+        parts = [stored_runs_text(changes) if changes.drift else "", decision_text(changes, decision)]
+        print(
+            *filter(None, parts), f"Every case, the figure and the Markdown table are in {out}.", sep="\n\n"
+        )
+    has_nothing = changes.drift and not (changes.judged or changes.broken)
+    if arguments.fail_if_slower is not None and has_nothing and not decision.exit_status:
+        raise UserError("the runs share no timed case, so nothing can be called slower or not.")
+    return decision.exit_status
+
+
+def _blame(arguments: argparse.Namespace) -> int:
+    from convlab_lab.diagnose.blame import blame
+    from convlab_lab.diagnose.printing import blame_json, blame_text
+
+    found = blame(
+        arguments.sources, arguments.fast, arguments.slow, arguments.driver, _config(arguments), _say
+    )
+    print(json.dumps(blame_json(found), indent=1) if arguments.json else blame_text(found))
+    return 0
+
+
+def _why(arguments: argparse.Namespace) -> int:
+    from convlab_lab.diagnose.why.figure import write_profile
+    from convlab_lab.diagnose.why.investigation import why
+    from convlab_lab.diagnose.why.printing import why_json, why_text
+
+    found = why(arguments.target, arguments.top, _config(arguments), _say, arguments.train, arguments.skip)
+    print(json.dumps(why_json(found), indent=1) if arguments.json else why_text(found), flush=True)
+    try:
+        write_profile(found, arguments.out)
+        _say(f"The figure and every row of the profile are in {arguments.out}.")
+    except OSError as error:
+        _say(f"Warning: the figure was not written: {error}. Name another folder with --out.")
+    return 0
+
+
+def percentage(text: str) -> float:
+    value = float(text.removesuffix("%"))
+    if not 0 <= value < math.inf:
+        raise ValueError(text)
+    return value
+
+
+def positive_count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="convlab", description="Why is this CPU kernel slow under PyTorch?")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    timing = argparse.ArgumentParser(add_help=False)
+    timing.add_argument(
+        "--timeout", type=positive_count, metavar="SECONDS", help="for one call (default: 30)"
+    )
+    timing.add_argument(
+        "--configfile", type=Path, action="append", default=[], metavar="F", help="timing and budget settings"
+    )
+
+    init = commands.add_parser("init", help="make a folder with configs to edit and run")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.set_defaults(command=_init)
+
+    commands.add_parser("run", help="run the workflow here; takes snakemake's arguments")
+
+    report = commands.add_parser("report", help="rebuild summaries, figures and report from stored samples")
+    report.add_argument("run", type=Path, metavar="RUN_DIR")
+    report.add_argument(
+        "--configfile", type=Path, action="append", default=[], metavar="F", help="for its `figures` section"
+    )
+    report.set_defaults(command=_report)
+
+    compare = commands.add_parser("compare", help="what changed between runs, or since a git revision")
+    compare.add_argument(
+        "runs", nargs="*", metavar="RUN", help="with --against: studies, kernels or experiments"
+    )
+    compare.add_argument("--against", metavar="REV", help="alternate your cases with those of this revision")
+    compare.add_argument(
+        "--configfile", type=Path, action="extend", nargs="+", default=[], metavar="F", help="with --against"
+    )
+    compare.add_argument(
+        "--only", action="append", default=[], metavar="PATTERN", help="part of EXPERIMENT/GROUP/VARIANT"
+    )
+    compare.add_argument(
+        "--strict", action="store_true", help="exit 1 if a case is gone, and 3 if one is undecided"
+    )
+    compare.add_argument("--json", action="store_true", help="print one JSON object")
+    compare.add_argument(
+        "--fail-if-slower",
+        type=percentage,
+        metavar="PCT",
+        help="exit 1 if a later case is surely this much slower, or newly broken",
+    )
+    compare.add_argument(
+        "--out",
+        type=Path,
+        default=Path("comparison"),
+        metavar="DIR",
+        help="for the table and the figure (default: comparison)",
+    )
+    compare.set_defaults(command=_compare)
+
+    blame = commands.add_parser("blame", parents=[timing], help="which flag made this code slow")
+    blame.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
+    forms = 'a compiler with flags, lines from a build log, or "setuptools" or "jit" with extra flags'
+    fast, slow = blame.add_mutually_exclusive_group(), blame.add_mutually_exclusive_group(required=True)
+    slow.add_argument("--slow", metavar="CMD", help=forms)
+    slow.add_argument(
+        "--slow-log",
+        dest="slow",
+        type=Path,
+        metavar="F",
+        help="a verbose build log, or compile_commands.json",
+    )
+    fast.add_argument(
+        "--fast", metavar="CMD", help="default: the slow build with the usual optimisation flags"
+    )
+    fast.add_argument("--fast-log", dest="fast", type=Path, metavar="F", help="as --slow-log")
+    blame.add_argument(
+        "--driver",
+        type=Path,
+        metavar="F",
+        help="a Python file whose make_call(library) returns the call to time",
+    )
+    blame.add_argument("--json", action="store_true", help="print one JSON object")
+    blame.set_defaults(command=_blame)
+
+    why = commands.add_parser(
+        "why", parents=[timing], help="where a model's time goes on this CPU, and what makes it faster"
+    )
+    why.add_argument(
+        "target", metavar="MODULE:FUNCTION", help="returns a model or any function, and its example inputs"
+    )
+    why.add_argument("--train", action="store_true", help="examine the forward and the backward pass")
+    why.add_argument(
+        "--top",
+        type=positive_count,
+        default=4,
+        metavar="N",
+        help="convolutions to examine alone (default: 4)",
+    )
+    why.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="REMEDY",
+        help="leave a remedy out, such as compile, which takes longest",
+    )
+    why.add_argument("--json", action="store_true", help="print one JSON object")
+    why.add_argument(
+        "--out",
+        type=Path,
+        default=Path("diagnosis"),
+        metavar="DIR",
+        help="for the figure and its table (default: diagnosis)",
+    )
+    why.set_defaults(command=_why)
+    return parser
+
+
+def _parsed(words: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(words)
+    # argparse fills a list of positional arguments only up to the first option.
+    if rest and (not hasattr(arguments, "runs") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.runs += rest
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words[:1] == ["run"]:  # the rest is Snakemake's to parse
+            from convlab_lab.pipeline.lab import run_workflow
+
+            run_workflow(words[1:])
+        arguments = _parsed(words)
+        return int(arguments.command(arguments))
+    except (UserError, OSError) as error:
+        _say(f"convlab: {error}")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return 130

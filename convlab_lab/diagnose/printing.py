@@ -1,0 +1,140 @@
+"""What `convlab blame` prints."""
+
+import math
+import shlex
+from typing import Any
+
+from convlab_lab import units
+from convlab_lab.analysis.fit import fitted_times
+from convlab_lab.diagnose.blame import Blame
+from convlab_lab.diagnose.differences import COMPILER, Change
+from convlab_lab.diagnose.fix_wording import SYSTEMS, fix_lines
+from convlab_lab.diagnose.remedies import caveats
+from convlab_lab.diagnose.search import LEAST_GAP
+from convlab_lab.diagnose.variants import FAST, SLOW
+from convlab_lab.report.evidence import differing_remarks, vector_width
+from convlab_lab.stats import Interval
+from convlab_lab.toolchain import flags
+
+
+def _seconds(blame: Blame) -> dict[str, float]:
+    """One time for each build, fitted so that they divide to the ratios of neighbouring samples."""
+    result = blame.outcome.result
+    names = [case["variant_id"] for case in result.cases if case["status"] == "ok"]
+    return dict(zip(names, map(float, fitted_times([result.series(name) for name in names])), strict=True))
+
+
+def _ratio(blame: Blame, first: str, second: str) -> Interval:
+    ratio, seconds = blame.outcome.result.ratio(first, second), _seconds(blame)
+    assert ratio
+    return ratio.holding(seconds[first] / seconds[second])
+
+
+def _conclusion(blame: Blame) -> str:
+    gap = _ratio(blame, SLOW, FAST)
+    if blame.outcome.causes:
+        return "explained"
+    if blame.outcome.same_code or not gap.differs or 1 / LEAST_GAP <= gap.value <= LEAST_GAP:
+        return "no difference"
+    return (
+        "the slow build is the faster one" if gap.value < 1 else "slower, but no flag explains it on its own"
+    )
+
+
+def _notes(blame: Blame) -> list[str]:
+    return [f"in the {name} log, {note}." for name in (FAST, SLOW) for note in blame.readings[name].notes]
+
+
+def _placed(blame: Blame, change: Change) -> str:
+    """With the line that it is on, where the build is a log's."""
+    slow = blame.readings[SLOW]
+    text = str(change)
+    if slow.system != "typed" and slow.route_flags is None and change.family != COMPILER:
+        names = [source.name for step, source in enumerate(blame.sources) if step in change.steps]
+        line = f"the compile line of {' and '.join(names)}" if names else "the link line"
+        text += f" {'on' if change.slow else 'from'} {line}"
+    if change.fast and change.fast[-1] != change.flag and change.fast[-1] in change.slow:
+        text += f" (it comes after {' '.join(change.fast[-1])}, and the later one wins)"
+    return text
+
+
+def blame_json(blame: Blame) -> dict[str, Any]:
+    outcome, gap = blame.outcome, _ratio(blame, SLOW, FAST)
+    remarks = differing_remarks(outcome.builds[FAST], outcome.builds[SLOW])
+    return {
+        "conclusion": _conclusion(blame),
+        "slowdown": gap.value,
+        "slowdown_interval": [bound if math.isfinite(bound) else None for bound in (gap.low, gap.high)],
+        "fast_seconds": _seconds(blame)[FAST],
+        "slow_seconds": _seconds(blame)[SLOW],
+        "culprits": [change.culprit for cause in outcome.causes for change in cause],
+        "causes": [list(map(str, cause)) for cause in outcome.causes],
+        "fix": next(iter(fix_lines(blame)), None),
+        "fixed_command": outcome.fix and outcome.fix["line"],
+        "fix_speedup": blame.fixed_as and _ratio(blame, SLOW, blame.fixed_as).value,
+        "fixed_steps": [shlex.join([line.compiler, *line.flags]) for line in outcome.fixed] or None,
+        "fix_output": blame.fix_output,
+        "caveats": caveats(outcome.advised),
+        "build_system": blame.readings[SLOW].system if blame.readings[SLOW].system in SYSTEMS else None,
+        "tried": None if blame.tried is None else flags.words(blame.tried),
+        "notes": _notes(blame),
+        "output": blame.outputs[SLOW],
+        "remarks": [dict(zip(("place", "source", "fast", "slow"), row, strict=True)) for row in remarks],
+    }
+
+
+def _result(blame: Blame) -> str:
+    same_code = blame.outcome.same_code
+    # An interval that still allows a gain does not say that there is none.
+    gains_nothing = blame.tried is not None and (same_code or _ratio(blame, SLOW, FAST).high <= LEAST_GAP)
+    remarks = (
+        ", so the usual flags gain nothing" * gains_nothing + " (the machine code is identical)" * same_code
+    )
+    return f"Result: {_conclusion(blame)}{remarks}."
+
+
+def _culprits(blame: Blame) -> list[str]:
+    causes, fast, slow = blame.outcome.causes, blame.outcome.builds[FAST], blame.outcome.builds[SLOW]
+    lines = ["", "Culprit:" if len(causes) == 1 else "Culprits, each enough on its own:"]
+    lines += [f"  {' together with '.join(_placed(blame, change) for change in cause)}" for cause in causes]
+    lines += ["", f"Widest arithmetic: fast {vector_width(fast)}, slow {vector_width(slow)}."]
+    for place, source, in_fast, in_slow in differing_remarks(fast, slow):
+        lines += [f"{place}: {source}", f"  fast: {in_fast}", f"  slow: {in_slow}"]
+    return lines
+
+
+def _fix(blame: Blame, fixed: str) -> list[str]:
+    beside_fast = "" if fixed == FAST else f", and {_ratio(blame, fixed, FAST)} the fast build's time"
+    return [
+        "",
+        f"Fix, verified at {units.duration(_seconds(blame)[fixed])}: {_ratio(blame, SLOW, fixed)} faster"
+        f"{beside_fast}. Its output against the slow build's: {blame.fix_output}.",
+        *(f"  {line}" for line in fix_lines(blame)),
+        *(f"Mind that {caveat}." for caveat in caveats(blame.outcome.advised)),
+    ]
+
+
+def blame_text(blame: Blame) -> str:
+    outcome = blame.outcome
+    fast, slow = (units.duration(_seconds(blame)[variant]) for variant in (FAST, SLOW))
+    lines = [f"Note: {note}" for note in _notes(blame)]
+    if blame.tried is not None:
+        lines.append(
+            f"The fast build is the slow one with {shlex.join(flags.words(blame.tried)) or 'no more flags'}."
+        )
+    lines += [
+        f"Fast build {fast}, slow build {slow}: {_ratio(blame, SLOW, FAST)}.",
+        f"Output: {blame.outputs[SLOW]}.",
+    ]
+    lines += [
+        f"Malformed in the {name} build: {flag['flag']}: {flag['malformed']}."
+        for name in (FAST, SLOW)
+        for flag in outcome.builds[name]["flags"]
+        if flag["malformed"]
+    ]
+    lines += _culprits(blame) if outcome.causes else [_result(blame)]
+    if blame.fixed_as:
+        lines += _fix(blame, blame.fixed_as)
+    elif outcome.causes:
+        lines += ["", "No fix could be verified."]
+    return "\n".join(lines)

@@ -1,0 +1,59 @@
+"""The harness under test: a kernel against itself, and against itself on 10% more rows."""
+
+from convlab_lab.config.workload import Workload
+from convlab_lab.convolution.cases import loops, on_workload, subject
+from convlab_lab.experiments.calibrate.config import CalibrateSection
+from convlab_lab.measure.model import Call, Case, Group
+from convlab_lab.measure.setting import Setting
+
+KERNEL, MORE_WORK = "kernel", "more-work"
+LATER = "later"
+GATE_ROWS = {"identical": 0, "3% more work": 3}  # on top of the kernel's 100
+LABELS = {
+    "comparison": "comparison {}",
+    KERNEL: "kernel",
+    MORE_WORK: "10% more work",
+    "gate": "gate {}",
+    LATER: "later version",
+}
+BUILD = loops("calibration", "-O3 -march=native -fopenmp", "-DREORDERED", "-DSTUDY_INDEX=int64_t")
+
+
+def _pair(setting: Setting, threads: int, more_rows: int, second: str) -> tuple[Call, tuple[Case, ...]]:
+    # A filter for each thread, and data that fits its cache, so that time follows work.
+    workloads = tuple(
+        Workload(input=(1, 1, rows + 8, 136), weight=(threads, 1, 9, 9)) for rows in (100, 100 + more_rows)
+    )
+    cases = tuple(
+        Case(
+            id,
+            on_workload(index, subject("native:kernel")),
+            threads,
+            workloads[index].flops,
+            build=BUILD,
+            decides=True,
+        )
+        for index, id in enumerate((KERNEL, second))
+    )
+    return subject("conv_data:make_several", workloads=workloads, seed=setting.config.seed), cases
+
+
+def jobs(section: CalibrateSection, setting: Setting) -> dict[str, list[Group]]:
+    comparisons = [
+        Group("calibrate", f"comparison:{number}", KERNEL, *_pair(setting, threads, 10, MORE_WORK))
+        for threads in setting.thread_counts([1, "all"])
+        for number in range(1, section.comparisons + 1)
+    ]
+    gates = [
+        Group(
+            "calibrate",
+            f"gate:{number}, {kind}",
+            KERNEL,
+            *_pair(setting, 1, rows, LATER),
+            gate=0,
+            parameters={"gate": kind},
+        )
+        for number in range(1, section.gate + 1)
+        for kind, rows in GATE_ROWS.items()
+    ]
+    return {"calibrate": comparisons, "calibrate-gate": gates}

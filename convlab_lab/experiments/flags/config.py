@@ -1,0 +1,142 @@
+"""The config section `flags`. config/config.yaml explains each key."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, product
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from convlab_lab.config.schema import Workloads, or_empty
+from convlab_lab.config.types import Flags, Name, OneOrMany, Program, Section, enabled
+from convlab_lab.config.workload import PlanarWorkload
+from convlab_lab.toolchain.flags import PGO, ROUTES
+
+FORMS = {"rows": "FORM_ROWS", "pixels": "FORM_PIXELS", "avx": "FORM_AVX"}
+INDICES = {"int": "int", "u32": "uint32_t", "i64": "int64_t"}
+PRAGMAS = {"pragmas": "PRAGMA_O3", "noO3": "PRAGMA_NO_O3", "plain": "PRAGMA_NONE"}
+STUDY_SOURCES = ["-".join(parts) for parts in product(FORMS, INDICES, PRAGMAS)]
+POST_SETS = DIRECT, DIRECT_O1, EXTENSION, EXTENSION_O1, EXTENSION_NO_O, MORE_FLAGS = (
+    "post-direct",
+    "post-direct-O1",
+    "post-extension",
+    "post-extension-O1",
+    "post-extension-no-O",
+    "post-more-flags",
+)
+# These sets were first released as thread-NAME, and a config may still call them that.
+FORMER_SETS = {name.replace("post-", "thread-"): name for name in POST_SETS}
+
+
+def build_id(compiler: str, flag_set: str, source: str) -> str:
+    return f"build:{compiler} | {FORMER_SETS.get(flag_set, flag_set)} | {source}"
+
+
+class Choice(Section):
+    """Part of the matrix. A key left out stands for all of the matrix's own."""
+
+    compiler: OneOrMany[Name] = ()
+    set: OneOrMany[Name] = ()
+    source: OneOrMany[Name] = ()
+
+
+class Cell(Section):
+    compiler: Name
+    set: Name
+    source: Name
+
+    @property
+    def id(self) -> str:
+        return build_id(self.compiler, self.set, self.source)
+
+    @property
+    def label(self) -> str:
+        return f"{self.compiler} | {self.set} | {self.source}"
+
+
+class Route(Section):
+    tool: Literal["setuptools", "jit"]
+    flags: Flags = ()
+    source: Name
+    binding: bool = True
+
+
+class Bisection(Section):
+    fast: Cell
+    slow: Cell
+
+
+def _named_values(value: Any) -> Any:
+    """In a list, a value is its own name."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        if twice := [item for item, count in Counter(value).items() if count > 1]:
+            raise ValueError(f'"{twice[0]}" is given twice. Keep one.')
+        return {item or "none": item for item in value}
+    return value
+
+
+Axis = Annotated[dict[Name, Flags | None], BeforeValidator(_named_values), Field(min_length=1)]
+
+
+def _combined(parts: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """Whichever axis has `pgo` or a route's name, it must come first."""
+    return tuple(sorted(chain(*parts), key=lambda word: (word != PGO, word not in ROUTES)))
+
+
+class FlagsSection(Section):
+    workload: PlanarWorkload
+    workloads: Workloads = {}  # noqa: RUF012
+    axes: Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
+    compilers: dict[Name, Program | None]
+    sets: Annotated[dict[Name, Flags | None], BeforeValidator(or_empty)]
+    sources: OneOrMany[Name]
+    include: OneOrMany[Choice] = ()
+    also: OneOrMany[Choice] = ()
+    exclude: OneOrMany[Choice] = ()
+    routes: Annotated[dict[Name, Route | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
+    baseline: Cell | None
+    bisect: Bisection | None = None
+
+    @cached_property
+    def combinations(self) -> dict[str, dict[str, str]]:
+        """The sets that the axes multiply out to, each with the name of its value on each axis."""
+        axes = {name: enabled(values) for name, values in enabled(self.axes).items()}
+        chosen = product(*axes.values()) if axes else ()
+        return {" ".join(values): dict(zip(axes, values, strict=True)) for values in chosen}
+
+    @cached_property
+    def all_sets(self) -> dict[str, tuple[str, ...] | None]:
+        axes = {name: enabled(values) for name, values in enabled(self.axes).items()}
+        multiplied = {
+            name: _combined(axes[axis][value] for axis, value in values.items())
+            for name, values in self.combinations.items()
+        }
+        return self.sets | multiplied
+
+    def sets_for_other_code(self) -> dict[str, tuple[str, ...]]:
+        """Those that `exclude` does not take out for every source."""
+        excluded = {
+            name for choice in self.exclude if not choice.source + choice.compiler for name in choice.set
+        }
+        return {name: flags for name, flags in enabled(self.all_sets).items() if name not in excluded}
+
+
+def _respelled(value: Any, names: dict[str, str], is_set: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_respelled(item, names, is_set) for item in value]
+    if not isinstance(value, dict):
+        return names.get(value, value) if is_set else value
+    if is_set:
+        return {names.get(name, name): flags for name, flags in value.items()}
+    return {key: _respelled(item, names, key in ("set", "sets")) for key, item in value.items()}
+
+
+def with_former_names(layers: list[Any]) -> list[Any]:
+    """A set that any layer calls by its former name has that name in all of them, and so in the results."""
+    in_use = {
+        name: former
+        for former, name in FORMER_SETS.items()
+        if any(_respelled(layer, {former: name}) != layer for layer in layers)
+    }
+    return [_respelled(layer, in_use) for layer in layers]

@@ -1,0 +1,223 @@
+"""The claims and the answer of the gather puzzle."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from convlab_lab import stats, units
+from convlab_lab.analysis.claims import (
+    EQUAL,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    against,
+    all_of,
+    change,
+    gap,
+    within,
+)
+from convlab_lab.analysis.experiment import Numbers
+from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
+from convlab_lab.experiments.gather.cases import (
+    ALLOCATING,
+    BUSY,
+    COPY,
+    COPY_IDS,
+    HUGE_OUTPUT,
+    HUGE_TABLE,
+    INDEXING,
+    KEPT_HEAP,
+    OURS,
+    OURS_OUT,
+    SELECT,
+    SELECT_OUT,
+    SMALL_TABLE,
+    SORTED_IDS,
+    STAGE_ROWS,
+    SYNCHRONISED,
+    UNSYNCHRONISED,
+    WHOLE,
+)
+
+QUOTABLE = 1.75
+KERNEL, FAULTS = "indexing's slow kernel", "page faults on the fresh result"
+TRANSLATION, MISSES = "misses in the address cache (TLB)", "cache and TLB misses"
+# What each intervention shows: the case before, the case after, and the one thing changed.
+INTERVENTIONS = [
+    (KERNEL, INDEXING, SELECT, "index_select in its place"),
+    (FAULTS, SELECT, SELECT_OUT, "a reused output"),
+    (FAULTS, SELECT, KEPT_HEAP, "malloc keeping freed memory"),
+    (FAULTS, SELECT, HUGE_OUTPUT, "huge pages for the result"),
+    (TRANSLATION, SELECT_OUT, HUGE_TABLE, "the table on huge pages"),
+    (MISSES, SELECT_OUT, SORTED_IDS, "ids already sorted"),
+    (MISSES, SELECT_OUT, SMALL_TABLE, "a table that fits the cache"),
+]
+NAMES = {
+    HUGE_TABLE: "index_select(out=), huge pages",
+    SORTED_IDS: "index_select(out=), sorted ids",
+    SMALL_TABLE: "index_select(out=), small table",
+    BUSY: "index_select(out=), busy neighbour",
+    COPY_IDS: "copying the ids in",
+    STAGE_ROWS: "copying the rows out",
+}
+FIXES = {OURS_OUT: "convlab.gather_rows(feats, ids, out=rows)", OURS: "convlab.gather_rows(feats, ids)"}
+
+
+def group_name(group: TimedGroup) -> str:
+    return f"rows of {group.parameters['width']} floats"
+
+
+def cause_group(run: Run) -> TimedGroup:
+    return run.groups("gather", causes=True)[0]
+
+
+def swing(case: TimedCase) -> stats.Interval:
+    """The slowest call of a round over its fastest."""
+    series = case.series()
+    rounds = (series.value[series.round == index] for index in np.unique(series.round))
+    return (
+        stats.mean_interval([np.log(times.max() / times.min()) for times in rounds], case.looks)
+        .exp()
+        .of(case)
+    )
+
+
+def _jitter(run: Run) -> Judgement:
+    whole = cause_group(run).case(WHOLE)
+    scope = (
+        "" if whole.parameters["device"] == "cuda" else " Without CUDA, only the host's stages were timed."
+    )
+    span = " to ".join(units.duration(whole.percentile(percent), math.inf) for percent in (0, 100))
+    return gap(swing(whole)), (
+        f"Single calls take from {span}. Within a round, the slowest takes {swing(whole)} as long as the "
+        f"fastest.{scope}"
+    )
+
+
+def _bottleneck(run: Run) -> Judgement:
+    group = cause_group(run)
+    lookup, ids, rows = (group.case(variant) for variant in (INDEXING, COPY_IDS, STAGE_ROWS))
+    others, total = rows.series()._replace(value=rows.series().value + ids.median), rows.seconds + ids.seconds
+    ratio = stats.ratio(lookup.series(), others).holding(lookup.seconds / total).of(lookup, rows)
+    together = units.duration(total, rows.interval.margin)
+    return gap(
+        ratio
+    ), f"feats[ids] takes {lookup.time} against {together} for the other stages, or {ratio} as long."
+
+
+def _indexing_is_best(run: Run) -> Judgement:
+    group = cause_group(run)
+    indexing, ways = group.case(INDEXING), [group.case(way) for way in (*ALLOCATING[1:], SELECT_OUT)]
+    best = min(ways, key=lambda way: way.seconds)
+    verdict = all_of(within(indexing.over(way), 0, 1 + EQUAL) for way in ways)
+    return verdict, f"Compared with {best.name}, feats[ids] takes {against(indexing, best)}."
+
+
+def _unsynchronised(run: Run) -> Judgement:
+    group = cause_group(run)
+    without, after = group.case(UNSYNCHRONISED), group.case(SYNCHRONISED)
+    return gap(without.over(after)), f"Without a synchronise, the copy takes {against(without, after)}."
+
+
+CLAIMS = [
+    Claim(
+        "gather-jitter",
+        "The whole function takes from 5 to 26 ms, changing from call to call.",
+        "Within a round, is its slowest call at least 1.5× slower than its fastest?",
+        _jitter,
+        "gather-stages",
+    ),
+    Claim(
+        "gather-bottleneck",
+        "feats[ids] takes about 30 ms, and the other operations about 20 ms.",
+        "Is feats[ids] at least 1.5× slower than the other stages? We chose those: copy the ids in, and copy "
+        "the rows out.",
+        _bottleneck,
+        "gather-stages",
+    ),
+    Claim(
+        "gather-indexing-is-best",
+        "Indexing is already the right operation for this.",
+        "Is feats[ids] at most 15% slower than each of torch's and NumPy's other ways?",
+        _indexing_is_best,
+        "gather-distribution",
+    ),
+    Claim(
+        "gather-unsynchronised",
+        "Without a synchronise, the copy from the GPU is charged for the GPU's earlier work.",
+        "Is the copy at least 1.5× slower without a synchronise than after one?",
+        _unsynchronised,
+        "gather-cases",
+    ),
+]
+
+
+def _effect(before: TimedCase, after: TimedCase) -> str:
+    faults = " to ".join(f"{case.typical('page_faults'):,.0f}" for case in (before, after))
+    return f"{before.name} goes from {change(before, after)}, and its page faults from {faults} a call"
+
+
+def answer(run: Run) -> Answer:
+    group = cause_group(run)
+    indexing, copy, given = group.case(INDEXING), group.case(COPY), group.parameters
+    result = Answer(
+        f"It takes {indexing.time} against {copy.time} for a plain copy of as many bytes, or "
+        f"{indexing.over(copy)} as long, and varies by {swing(indexing).factor} from call to call.",
+        timed=f"This run looks up {given['ids']:,} rows of a table of {given['rows']:,} in several ways, and "
+        "then changes one thing at a time. The post gave no width, so the figures here are for "
+        f"{group.name}.",
+    )
+    savings: dict[str, float] = {}
+    for cause, first, second, changed in INTERVENTIONS if gap(indexing.over(copy)) == REPRODUCED else ():
+        with suppress(NotMeasured):
+            before, after = group.case(first), group.case(second)
+            if before.over(after).above_one:
+                savings[cause] = max(savings.get(cause, 0), before.seconds - after.seconds)
+                result.causes.append(
+                    f"{cause[0].upper()}{cause[1:]}. With {changed}, {_effect(before, after)}."
+                )
+            else:
+                result.notes.append(f"There is no clear gain from {changed}: {_effect(before, after)}.")
+    if causes := sorted(savings, key=lambda cause: -savings[cause])[:2]:
+        result.headline += f" The largest cause is {', followed by '.join(causes)}."
+    for variant, line in FIXES.items():
+        with suppress(NotMeasured):
+            ours = group.case(variant)
+            if indexing.over(ours).above_one:
+                result.fixes.append((line, f"The look-up goes from {change(indexing, ours)}."))
+    with suppress(NotMeasured):
+        quiet, busy = group.case(SELECT_OUT), group.case(BUSY)
+        result.notes.append(
+            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long. Its slowest call "
+            f"of a round then takes {swing(busy)} as long as its fastest, against {swing(quiet)} on its own."
+        )
+    return result
+
+
+NUMBERS: Numbers = {
+    "gap": lambda run: cause_group(run).case(INDEXING).over(cause_group(run).case(COPY)),
+    "width": lambda run: str(cause_group(run).parameters["width"]),
+    "indexing/time": lambda run: cause_group(run).case(INDEXING),
+    "copy/time": lambda run: cause_group(run).case(COPY),
+    "fix/time": lambda run: cause_group(run).case(OURS_OUT),
+    "fix/speedup": lambda run: cause_group(run).case(INDEXING).over(cause_group(run).case(OURS_OUT)),
+}
+
+
+def open_cases(run: Run) -> Iterable[Any]:
+    """The ratios that the answer leads with, until each is known within a factor that can be quoted."""
+    for group in run.find("gather", causes=True):
+        for before, after in (
+            (INDEXING, SELECT),
+            (SELECT, SELECT_OUT),
+            (INDEXING, COPY),
+            (INDEXING, OURS_OUT),
+        ):
+            with suppress(NotMeasured):
+                ratio = group.case(before).over(group.case(after))
+                if ratio.high > QUOTABLE * ratio.value:
+                    yield from ratio.cases

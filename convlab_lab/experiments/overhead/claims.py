@@ -1,0 +1,248 @@
+"""The claims and the answer of the overhead puzzle."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from convlab_lab import units
+from convlab_lab.analysis.claims import (
+    GAP,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    against,
+    all_of,
+    change,
+    equality,
+    gap,
+    within,
+    yes_or_no,
+)
+from convlab_lab.analysis.experiment import Numbers
+from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
+from convlab_lab.experiments.overhead.cases import (
+    COMPILED,
+    LARGER_SIDE,
+    NUMPY,
+    NUMPY_32,
+    PLAIN,
+    POSTS_CASE,
+    REMEDIES,
+    STEPS,
+    TORCH,
+    TORCH_64,
+)
+from convlab_lab.stats import Interval
+
+FIXES = {
+    "tensor-scalars": ("two = torch.tensor(2.0)  # once; then p * two", "Making the scalars once"),
+    "in-place": ("torch.mul(p, 2, out=scratch).add_(1)", "Working in place"),
+    "inference-mode": ("with torch.inference_mode(): ...", "Switching autograd off"),
+    "numpy-view": ("torch.from_numpy(f(p.numpy()))", "Computing in NumPy"),
+    "batched": ("f(torch.stack(points)).unbind()", "Batching"),
+    COMPILED: ("f = torch.compile(f)", "Compiling"),
+}
+
+
+def group_name(group: TimedGroup) -> str | None:
+    return {POSTS_CASE: "the post's x + 1 on a 3×3", REMEDIES: "ways to transform many 3×3 tensors"}.get(
+        group.id
+    )
+
+
+def _posts(run: Run, id: str) -> TimedCase:
+    return run.group("overhead", POSTS_CASE).case(id)
+
+
+def sizes(run: Run, statement: str) -> list[TimedGroup]:
+    return sorted(
+        run.groups("overhead", part="sizes", statement=statement), key=lambda g: g.parameters["side"]
+    )
+
+
+def crossover(groups: list[TimedGroup], numpy: str = NUMPY, torch: str = TORCH) -> float | None:
+    """The number of elements from which torch takes under 1.5× NumPy's time, interpolated on log axes."""
+    points = [(g.parameters["side"] ** 2, g.case(torch).over(g.case(numpy)).value) for g in groups]
+    if points[0][1] <= GAP:
+        return float(points[0][0])
+    for (small, above), (large, below) in pairwise(points):
+        if below <= GAP:
+            return float(small * (large / small) ** (math.log(above / GAP) / math.log(above / below)))
+    return None
+
+
+def _ratio(run: Run) -> Judgement:
+    numpy, torch = _posts(run, NUMPY), _posts(run, TORCH)
+    measured = (
+        "With the post's dtypes, torch's float32 compared with NumPy's float64 takes "
+        f"{against(torch, numpy)}."
+    )
+    return gap(torch.over(numpy)), measured
+
+
+def _size_free(run: Run) -> Judgement:
+    largest = sizes(run, "x + 1")[-1]
+    same = _posts(run, f"{TORCH}-single").over(_posts(run, TORCH))
+    large, side = largest.case(TORCH).over(largest.case(NUMPY)), largest.parameters["side"]
+    measured = (
+        f"torch takes {same} as long on a 1×1 as on a 3×3. On a {side}×{side} it takes {large} as long as "
+        "NumPy, but that sets torch's float32 against NumPy's float64, as the post did."
+    )
+    with suppress(NotMeasured):
+        measured += (
+            f" With equal dtypes it takes {largest.case(TORCH).over(largest.case(NUMPY_32))} as long in "
+            f"float32, and {largest.case(TORCH_64).over(largest.case(NUMPY))} in float64."
+        )
+    return all_of([equality(same), within(large, 0, GAP)]), measured
+
+
+def _timeit_trap(run: Run) -> Judgement:
+    quoted = {library: _posts(run, f"{library}-quoted") for library in (NUMPY, TORCH)}
+    verdicts = [gap(_posts(run, library).over(case)) for library, case in quoted.items()]
+    verdicts += [REPRODUCED if case.is_empty else NOT_REPRODUCED for case in quoted.values()]
+    measured = (
+        f"Quoted, NumPy's statement takes {quoted[NUMPY].time} and torch's {quoted[TORCH].time}. A call that "
+        f"does nothing takes {units.duration(quoted[TORCH].empty_call_s, math.inf)}."
+    )
+    return all_of(verdicts), measured
+
+
+CLAIMS = [
+    Claim(
+        "overhead-ratio",
+        "x + 1 on a 3×3 takes 11.2 µs in torch, and 765 ns in NumPy.",
+        "Is torch at least 1.5× slower than NumPy?",
+        _ratio,
+        "overhead-cases",
+    ),
+    Claim(
+        "overhead-size-free",
+        "A 1×1 takes as long as a 3×3, and the gap should fade on large arrays.",
+        "Is torch's time on a 1×1 within 15% of that on a 3×3, and under 1.5× NumPy's at the largest size?",
+        _size_free,
+        "overhead-size",
+    ),
+    Claim(
+        "overhead-timeit-trap",
+        "With the statement in quotes, %timeit gives 6 ns for both, because it times only a string.",
+        "Is each quoted statement no slower than an empty call, and each real one at least 1.5× slower?",
+        _timeit_trap,
+        "overhead-cases",
+    ),
+]
+
+
+def split(run: Run) -> dict[str, Interval]:
+    """The seconds of torch's `x + 1`, by taking one thing away at a time."""
+    group = run.group("overhead", POSTS_CASE)
+    method, tensor, inference, in_place, query, larger, _ = (group.case(step) for step in STEPS)
+    return {
+        "the Python call": query.interval,
+        "the + operator": group.case(TORCH).minus(method),
+        "wrapping the 1 in a tensor": method.minus(tensor),
+        "autograd bookkeeping": tensor.minus(inference),
+        "allocating the result": inference.minus(in_place),
+        "choosing the kernel": in_place.minus(query),
+        "the arithmetic": larger.minus(in_place).scaled(9 / (LARGER_SIDE**2 - 9)),
+    }
+
+
+def _compilation(group: TimedGroup) -> str:
+    plain, compiled = group.case(PLAIN), group.case(COMPILED)
+    cost, saved = (
+        compiled.parameters["compile_seconds"],
+        plain.minus(compiled).value / group.parameters["items"],
+    )
+    pays = (
+        f"breaks even after about {units.measured(cost / saved, math.inf)} calls"
+        if plain.over(compiled).above_one
+        else "never breaks even"
+    )
+    return (
+        f"torch.compile needs {units.duration(cost, math.inf)} to compile, and {pays}. It takes the "
+        f"transforms from {change(plain, compiled)}."
+    )
+
+
+def largest_part(run: Run) -> str:
+    name, part = max(split(run).items(), key=lambda item: item[1].value)
+    if part.low <= 0:
+        raise NotMeasured("no part is clear of the noise")
+    return name
+
+
+def closing_size(run: Run) -> str:
+    if not (elements := crossover(sizes(run, "x + 1"))):
+        raise NotMeasured("the gap stays above 1.5× at every size tried")
+    return f"{float(f'{elements:.2g}'):,.0f}"
+
+
+def answer(run: Run) -> Answer:
+    torch, numpy = _posts(run, TORCH), _posts(run, NUMPY)
+    ratio = torch.over(numpy)
+    result = Answer(
+        f"{yes_or_no(gap(ratio))} For x + 1 on a 3×3, torch takes {against(torch, numpy)}.",
+        timed="This run times that statement, takes away one of torch's costs at a time, and tries remedies "
+        "on a chain of small transforms.",
+    )
+    if gap(ratio) == REPRODUCED:
+        with suppress(NotMeasured):
+            parts = sorted(split(run).items(), key=lambda item: -item[1].value)
+            if listed := units.listing(f"{part.duration} for {name}" for name, part in parts if part.low > 0):
+                result.causes.append(
+                    f"Each call has fixed costs. Taken away one at a time, they are {listed}."
+                )
+            result.headline += f" Each call has fixed costs, and the largest is {largest_part(run)}."
+    with suppress(NotMeasured):
+        recording = _posts(run, "recording").minus(_posts(run, "tensor-operand"))
+        result.notes.append(f"Recording a graph for requires_grad adds {recording.duration} more.")
+        result.notes.append(
+            f"The gap to NumPy's float64 falls under 1.5× from about {closing_size(run)} elements."
+            if crossover(sizes(run, "x + 1"))
+            else "The gap stays above 1.5× at every size tried."
+        )
+    with suppress(NotMeasured):
+        remedies = run.group("overhead", REMEDIES)
+        plain, items = remedies.case(PLAIN), remedies.parameters["items"]
+        result.fixes += [
+            (
+                FIXES[case.id][0],
+                f"{FIXES[case.id][1]} takes {items} small transforms from {change(plain, case)}.",
+            )
+            for case in remedies.ranked()
+            if plain.over(case).above_one
+        ]
+        asked = remedies.has(COMPILED)
+        result.notes.append(
+            _compilation(remedies) if asked else "torch.compile was not measured, as overhead.compile is off."
+        )
+    return result
+
+
+def _best_remedy(run: Run) -> TimedCase:
+    group = run.group("overhead", REMEDIES)
+    return min([group.case(PLAIN), *group.ranked()], key=lambda case: case.seconds)
+
+
+NUMBERS: Numbers = {
+    "gap": lambda run: _posts(run, TORCH).over(_posts(run, NUMPY)),
+    "torch/time": lambda run: _posts(run, TORCH),
+    "numpy/time": lambda run: _posts(run, NUMPY),
+    "cause/name": largest_part,
+    "cause/share": lambda run: f"{split(run)[largest_part(run)].value / _posts(run, TORCH).seconds:.0%}",
+    "closes-at": closing_size,
+    "fix/name": lambda run: _best_remedy(run).name,
+    "fix/speedup": lambda run: run.group("overhead", REMEDIES).speedup(_best_remedy(run)),
+}
+
+
+def open_cases(run: Run) -> Iterable[Any]:
+    """The answer names the largest part, so that one must be clear of zero."""
+    for parts in where_measured(split, [run]):
+        largest = max(parts.values(), key=lambda part: part.value)
+        if largest.low <= 0:
+            yield from (run.group("overhead", POSTS_CASE).case(id) for id in (TORCH, *STEPS))

@@ -1,0 +1,22 @@
+"""How do our operators do against the fastest alternatives?"""
+
+from convlab_lab.analysis.experiment import Experiment, Role
+from convlab_lab.config.loading import SectionRules
+from convlab_lab.experiments.peers import cases, model_cases, targets
+from convlab_lab.experiments.peers.config import PeersSection, unknown_families, with_former_places
+
+EXPERIMENT = Experiment(
+    name="peers",
+    title="Our operators against the fastest peers",
+    role=Role.ON_REQUEST,
+    section=SectionRules(PeersSection, warnings=unknown_families, respell=with_former_places),
+    jobs=cases.jobs,
+    labels=cases.LABELS,
+    needs=("limits",),
+    open_cases=targets.open_cases,
+    parts=f"{__name__}.figures:PARTS",
+    figures=("peers",),
+    printed=("peers-shapes", "peers-models", "peers-targets", "peers-targets-avx2"),
+    numbers=targets.NUMBERS,
+    complete=lambda groups, harness: list(map(model_cases.with_kernels, groups)),
+)

@@ -1,0 +1,32 @@
+"""What the bisection found between a study's fastest and slowest build."""
+
+from convlab_lab.analysis.run import Run
+from convlab_lab.diagnose.variants import FAST, SLOW, fixed_by
+from convlab_lab.report.document import Parts, Table
+from convlab_lab.report.evidence import differing_remarks
+
+
+def cause(name: str, run: Run) -> Parts:
+    for group in run.find(name, part="cause"):
+        fast, slow, ends = group.case(FAST), group.case(SLOW), group.parameters
+        job = run.jobs[fast.job]
+        found = job["bisection"]
+        text = (
+            f"The builds are furthest apart at {ends['at']}, where {ends['slow']} takes {slow.over(fast)} "
+            "the "
+            f"time of {ends['fast']}."
+        )
+        causes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
+        text += (
+            f" The cause is {', and also '.join(causes)}." if causes else " No flag explains that on its own."
+        )
+        if fix := found["fix"]:
+            change = f"append {' '.join(fix['append'])}" if "append" in fix else "; ".join(fix["edits"])
+            text += f" To make the slow build {slow.over(group.case(fixed_by(fix)))} faster, {change}."
+        yield text
+        yield Table(
+            f"{name}-remarks",
+            "What the optimiser said about the loops that differ.",
+            ["place", "source", "fast build", "slow build"],
+            differing_remarks(job["builds"][FAST], job["builds"][SLOW]),
+        )

@@ -1,0 +1,281 @@
+"""The claims and the answer of the threads puzzle. The post gave no shapes, so each size is judged."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from convlab_lab import stats, units
+from convlab_lab.analysis.claims import (
+    NOT_MEASURED,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Answer,
+    Claim,
+    Judgement,
+    all_of,
+    any_of,
+    change,
+    equality,
+    gap,
+)
+from convlab_lab.analysis.experiment import Numbers
+from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
+from convlab_lab.convolution.cases import FFT_CPP, FFT_PYTHON, GEMM, TORCH
+from convlab_lab.convolution.names import shapes, square, workload_name
+from convlab_lab.experiments.limits.shares import peak_notes
+from convlab_lab.experiments.threads.cases import (
+    ASKERS,
+    LOADER,
+    OVERSUBSCRIBED,
+    SSE41,
+    UNVECTORISED,
+    VECTORISED,
+)
+from convlab_lab.stats import Interval
+
+
+def size_label(group: TimedGroup) -> str:
+    return square(group.parameters["kernel"])
+
+
+def group_name(group: TimedGroup) -> str | None:
+    given = group.parameters
+    names = {OVERSUBSCRIBED: "more threads than cores", LOADER: "several processes at once"}
+    if group.id in names:
+        return f"{names[group.id]} ({shapes(given)})"
+    return f"{'narrower vectors, ' * (given.get('part') == 'vectors')}{workload_name(given)}"
+
+
+def _ends(group: TimedGroup) -> list[int]:
+    return sorted({group.thread_counts[0], group.thread_counts[-1]})
+
+
+def _no_effect(group: TimedGroup) -> Judgement:
+    if len(group.thread_counts) == 1:
+        raise NotMeasured("the run had only one thread count")
+    one, most = _ends(group)
+    ratios = [group.case(variant, one).over(group.case(variant, most)) for variant in ASKERS]
+    least, *_, greatest = sorted(ratios, key=lambda ratio: ratio.value)
+    measured = f"{most} threads are {least.factor} to {greatest.factor} as fast as {one}"
+    return all_of(map(equality, ratios)), measured
+
+
+def _ranking(group: TimedGroup) -> Judgement:
+    steps = [
+        group.case(slower, threads).over(group.case(faster, threads))
+        for threads in _ends(group)
+        for faster, slower in ((TORCH, FFT_PYTHON), (FFT_PYTHON, GEMM))
+    ]
+    measured = f"the FFT takes {steps[0].factor} F.conv2d's time, and GEMM {steps[1].factor} the FFT's"
+    return all_of(map(gap, steps)), measured
+
+
+def _cpp_fft(group: TimedGroup) -> Judgement:
+    ratios = [group.case(FFT_PYTHON, n).over(group.case(FFT_CPP, n)) for n in _ends(group)]
+    each = (
+        f"{r.factor} as fast on {units.plural(n, 'thread')}"
+        for r, n in zip(ratios, _ends(group), strict=True)
+    )
+    return all_of(map(equality, ratios)), f"C++ is {units.listing(each)}"
+
+
+def operations(case: TimedCase) -> float:
+    return float(case.parameters.get("operations", case.flops))
+
+
+def _vectorised(group: TimedGroup) -> Judgement:
+    torch, fft = group.case(TORCH), group.case(FFT_PYTHON)
+    if operations(fft) >= operations(torch):
+        return NOT_REPRODUCED, "the FFT needs more operations"
+    wins, narrow = fft.over(torch), group.case(SSE41).over(torch)
+    measured = (
+        f"the FFT takes {wins.factor} F.conv2d's time, and narrow vectors cost F.conv2d {narrow.factor}"
+    )
+    return all_of([gap(wins), gap(narrow)]), measured
+
+
+BY_SIZE: dict[str, tuple[str, Callable[[TimedGroup], Judgement]]] = {
+    "threads-no-effect": ("scaling", _no_effect),
+    "threads-ranking": ("scaling", _ranking),
+    "threads-cpp-fft": ("scaling", _cpp_fft),
+    "threads-vectorised": ("vectors", _vectorised),
+}
+
+
+def by_size(run: Run, claim: str) -> list[tuple[str, Judgement]]:
+    part, judge = BY_SIZE[claim]
+    judged = []
+    for group in run.groups("threads", part=part):
+        try:
+            judged.append((size_label(group), judge(group)))
+        except NotMeasured as reason:
+            judged.append((size_label(group), (NOT_MEASURED, str(reason))))
+    return judged
+
+
+def _claim(name: str, reported: str, test: str) -> Claim:
+    def judge(run: Run) -> Judgement:
+        judged = by_size(run, name)
+        verdict = any_of(verdict for _, (verdict, _) in judged)
+        if verdict == NOT_MEASURED:
+            return judged[0][1]
+        holds = [size for size, (found, _) in judged if found == REPRODUCED]
+        start = f"It holds with a kernel of {units.listing(holds)}. " if holds else ""
+        # The other sizes are in the table.
+        figures = (f"At {size}, {measured}." for size, (found, measured) in judged if found == verdict)
+        return verdict, start + " ".join(figures)
+
+    return Claim(name, reported, f"At some kernel size, {test}", judge, "threads-by-size")
+
+
+CLAIMS = [
+    _claim(
+        "threads-no-effect",
+        "On one thread, all four ways stay within about 5% of their time on the default threads.",
+        "is each of the four on one thread within 15% of its time on all threads?",
+    ),
+    _claim(
+        "threads-ranking",
+        "F.conv2d is fastest, then the FFT, then im2col with a matrix product (GEMM), on one thread too.",
+        "is the FFT at least 1.5× slower than F.conv2d, and GEMM than the FFT, both on one thread and on "
+        "all?",
+    ),
+    _claim(
+        "threads-cpp-fft",
+        "Moving the FFT version from Python to C++ gains only 4%.",
+        "are the two within 15% of each other, both on one thread and on all?",
+    ),
+    _claim(
+        "threads-vectorised",
+        "F.conv2d wins because the vector code of its library, oneDNN, outweighs the count of operations.",
+        "does the FFT need fewer operations and yet take at least 1.5× as long, and does holding oneDNN to "
+        "narrow SSE4.1 vectors cost at least 1.5×?",
+    ),
+]
+
+
+def _vector_evidence(group: TimedGroup) -> str:
+    torch, fft, narrow = (group.case(variant) for variant in (TORCH, FFT_PYTHON, SSE41))
+    return (
+        f"Wide vector instructions. At {size_label(group)}, F.conv2d does "
+        f"{operations(torch) / operations(fft):.2g} times the FFT's operations, yet the FFT takes "
+        f"{fft.over(torch)} as long. Held to narrow SSE4.1 vectors, F.conv2d goes from "
+        f"{change(torch, narrow)}. The FFT then takes {fft.over(narrow)} as long. The shapes are ours, so "
+        "this is sufficient in our workload, and need not be the post's cause."
+    )
+
+
+def facts(run: Run) -> dict[str, str]:
+    """Nothing for a run that did not record its cores."""
+    kinds = {kind: run.host.get(f"{kind}_cores") for kind in ("performance", "efficiency")}
+    texts = [
+        f"{units.plural(len(cores), f'{kind} core' if kinds['efficiency'] else 'core')} with "
+        f"{units.plural(sum(map(len, cores)), 'hardware thread')}"
+        for kind, cores in kinds.items()
+        if cores
+    ]
+    return {"physical cores": ", and ".join(texts)} if texts else {}
+
+
+def best_setting(run: Run) -> TimedCase:
+    """The fewest threads that tie with the fastest count that the machine allows."""
+    cores = max(1, min(run.host["affinity"], run.host["quota"] or 1e9))
+    allowed = [case for case in run.group("threads", OVERSUBSCRIBED).ranked() if case.threads <= cores]
+    if not allowed:
+        raise NotMeasured("F.conv2d did not run")
+    tied = (case for case in allowed if case.over(allowed[0]).value <= stats.TIE)
+    return min(tied, key=lambda case: case.threads)
+
+
+def _recommendation(run: Run, result: Answer) -> None:
+    best, host = best_setting(run), run.host
+    others = [case for case in best.timed_in.listed() if case.ok and case is not best]
+    gains = [
+        f"Compared with {units.plural(case.threads, 'thread')}, F.conv2d goes from {change(case, best)}."
+        for case in others
+    ]
+    result.fixes.append((f"torch.set_num_threads({best.threads})", " ".join(gains[:1])))
+    quota = f"a cgroup quota of {host['quota']:g}" if host["quota"] else "no cgroup quota"
+    limits = f"The process may use {units.plural(host['affinity'], 'CPU')}, and has {quota}."
+    if 0 < len(host.get("performance_cores", ())) < host["affinity"]:
+        limits += f" Those are {facts(run)['physical cores']}, so not every thread adds as much."
+    result.notes += [" ".join([limits, *gains[1:]]), *peak_notes(run, best)]
+    loader = run.group("threads", LOADER)
+    few, many = (
+        loader.case(loader.listed()[0].id, n) for n in (loader.thread_counts[0], loader.thread_counts[-1])
+    )
+    if many.over(few).above_one:
+        line = f"torch.set_num_threads({few.threads})  # in each of {few.variant}"
+        gain = (
+            f"Compared with {many.threads} threads in each process, the work goes from {change(many, few)}."
+        )
+        result.fixes.append((line, gain))
+
+
+def thread_gain(run: Run) -> Interval:
+    """F.conv2d's, from the fewest threads to the most, over the kernel sizes."""
+
+    def gain(group: TimedGroup) -> Interval:
+        return group.case(TORCH, group.thread_counts[0]).over(group.case(TORCH, group.thread_counts[-1]))
+
+    groups = run.groups("threads", part="scaling")
+    if len(groups[0].thread_counts) == 1:
+        raise NotMeasured("the run had only one thread count")
+    if not (gains := list(where_measured(gain, groups))):
+        raise NotMeasured("F.conv2d did not run")
+    return stats.mean_ratio(gains)
+
+
+def _sizes_where(run: Run, slower: str, faster: str) -> str:
+    return units.listing(
+        size_label(group)
+        for group in run.groups("threads", part="scaling")
+        if any(where_measured(lambda g: g.case(slower).over(g.case(faster)).above_one, [group]))
+    )
+
+
+def _headline(run: Run) -> str:
+    counts = run.groups("threads", part="scaling")[0].thread_counts
+    scaling = "Only one thread count was run."
+    if len(counts) > 1:
+        gain = thread_gain(run)
+        start = "Threads do help" if gain.above_one else "Threads give no clear gain"
+        scaling = f"{start}: F.conv2d is {gain} as fast on {counts[-1]} threads as on {counts[0]}."
+    sizes = {"loses": _sizes_where(run, FFT_PYTHON, TORCH), "wins": _sizes_where(run, TORCH, FFT_PYTHON)}
+    outcomes = [f"{verb} with a kernel of {found}" for verb, found in sizes.items() if found]
+    return f"{scaling} The FFT {', and '.join(outcomes) or 'neither clearly wins nor loses'}."
+
+
+def answer(run: Run) -> Answer:
+    groups = run.groups("threads", part="scaling")
+    result = Answer(
+        _headline(run),
+        timed="The post gave no shapes, so this run times its four ways with kernels of "
+        f"{units.listing(dict.fromkeys(map(size_label, groups)))} on a "
+        f"{square(groups[0].parameters['input'][-1])} image. A claim counts as reproduced if it holds at "
+        "any of them.",
+    )
+    with suppress(NotMeasured):
+        ladders = run.groups("threads", part="vectors")
+        for group, (_, (verdict, _)) in zip(ladders, by_size(run, "threads-vectorised"), strict=True):
+            if verdict == REPRODUCED:
+                result.causes.append(_vector_evidence(group))
+        if result.causes:
+            result.headline += " F.conv2d's wide vector instructions can outweigh the FFT's fewer operations."
+        group = ladders[len(ladders) // 2]
+        result.notes.append(
+            f"At {size_label(group)}, vectorising takes our plain loops from "
+            f"{change(group.case(UNVECTORISED), group.case(VECTORISED))}. The FFT takes "
+            f"{group.case(FFT_PYTHON).time}."
+        )
+    with suppress(NotMeasured):
+        _recommendation(run, result)
+    return result
+
+
+NUMBERS: Numbers = {
+    "speedup": thread_gain,
+    "most": lambda run: str(run.groups("threads", part="scaling")[0].thread_counts[-1]),
+    "fft/wins": lambda run: _sizes_where(run, TORCH, FFT_PYTHON) or "no size",
+    "fft/loses": lambda run: _sizes_where(run, FFT_PYTHON, TORCH) or "no size",
+    "fix/threads": lambda run: str(best_setting(run).threads),
+}

@@ -1,0 +1,69 @@
+"""Loads built code and Python files into a worker. Whatever they raise is their failure, not convlab's."""
+
+import ctypes
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from convlab_base import linux
+from convlab_lab.measure.model import CaseFailed, CaseSkipped
+
+
+def _failure(what: str, error: BaseException) -> Exception:
+    if isinstance(error, CaseFailed | CaseSkipped):
+        return error  # it has its place already
+    if cause := linux.old_runtime(error):
+        return CaseFailed(f"{Path(what).name}: {cause}")
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == what]
+    place = f"{Path(what).name}, line {lines[-1]}" if lines else Path(what).name
+    if isinstance(error, NotImplementedError):
+        return CaseSkipped(f"{place}: {str(error) or 'not implemented'}")
+    return CaseFailed(f"{place}: {type(error).__name__}: {error}")
+
+
+@contextmanager
+def blamed_on(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise _failure(what, error) from error
+
+
+def import_file(name: str, path: str) -> Any:
+    spec = spec_from_file_location(name, path)
+    if not spec or not spec.loader:
+        raise ImportError("not a Python file")
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def load_built(path: str | None) -> Any:
+    """An extension module if the library is one, or else a ctypes library."""
+    assert path
+    with blamed_on("loading the build"):
+        if entry := re.search(rb"\0PyInit_(\w+)\0", Path(path).read_bytes()):
+            return import_file(entry[1].decode(), path)
+        return ctypes.CDLL(path)
+
+
+def driver_call(driver: Path, *arguments: Any) -> Callable[[], Any]:
+    """The call to time, from the driver's `make_call`."""
+    sys.path.insert(0, str(driver.parent))
+    with blamed_on(str(driver)):
+        call = import_file("convlab_driver", str(driver)).make_call(*arguments)
+        if not callable(call):
+            raise TypeError("make_call must return the function to time")
+
+    def guarded() -> Any:
+        try:
+            return call()
+        except (Exception, SystemExit) as error:
+            raise _failure(str(driver), error) from error
+
+    return guarded

@@ -1,0 +1,152 @@
+"""Inside a worker: sets one case up, then makes calls as the harness asks."""
+
+import ctypes
+import gc
+import math
+import os
+import re
+import resource
+import sys
+import time
+import timeit
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+from convlab_base import linux
+from convlab_lab.measure.model import Case, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+
+QUIET_CALLS = 4
+_NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it
+
+
+def floating_point_state() -> str:
+    half = 0.5  # a variable, so that the product is computed now, not when this file is compiled
+    changes = []
+    if sys.float_info.min * half == 0:
+        changes.append("subnormals flushed to zero")
+    if ctypes.CDLL(None).fegetround() != 0:
+        changes.append("rounding mode changed")
+    return ", ".join(changes) or "unchanged"
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+class Session:
+    """Each public method is a request that the harness can send."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+
+    def setup(self, case: Case, context: Context) -> None:
+        os.environ.update(case.env, OMP_NUM_THREADS=str(case.threads))
+        if case.build and case.build.kind == "tuned" and case.artifact:
+            os.environ["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled here
+        if case.malloc == "fixed":
+            linux.fix_malloc()
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(case.threads)
+            torch.set_num_interop_threads(case.threads)
+        self._context = context
+        self._subject: Subject = case.setup(self._data, context)
+        self._loop = self._subject.loop or timeit.Timer(self._subject.call).timeit
+        gc.disable()
+
+    def first_call(self) -> dict[str, Any]:
+        can_measure_peak = linux.reset_peak_memory()
+        before = linux.memory_status()
+        start = time.perf_counter()
+        try:
+            result = self._subject.call()
+        except RuntimeError as error:
+            if self._subject.foreign:
+                raise CaseFailed(error) from error
+            raise
+        seconds = time.perf_counter() - start
+        after = linux.memory_status()
+        peak = None
+        if can_measure_peak:  # less the library code that the call paged in
+            peak = max(0, after["VmHWM"] - before["VmRSS"] - (after["RssFile"] - before["RssFile"]))
+        return {"first_call_s": seconds, "peak_bytes": peak, **self._judge(result)}
+
+    def describe(self) -> dict[str, Any]:
+        """Ends the screening."""
+        self._context.screening = False
+        empty = min(timeit.repeat(lambda: None, number=2000, repeat=5)) / 2000
+        return {"empty_call_s": empty, "notes": self._context.notes | {"fp_state": floating_point_state()}}
+
+    def pace(self, sample_seconds: float) -> float:
+        """Seconds a call, roughly."""
+        calls = 1
+        while (seconds := self._loop(calls)) < sample_seconds / 2 and calls < 10**7:
+            calls *= 4
+        return min(seconds, self._loop(calls) if seconds < 10 * sample_seconds else math.inf) / calls
+
+    def settle(self, most_calls: int) -> None:
+        """Calls until page faults have ceased. A fork's first calls copy the pages that they write."""
+        quiet = 0
+        for _ in range(most_calls):
+            faults = _page_faults()
+            self._loop(1)
+            quiet = quiet + 1 if _page_faults() == faults else 0
+            if quiet == QUIET_CALLS:
+                return
+
+    def pin(self, core: int) -> None:
+        linux.pin(core)
+
+    def sample(self, calls: int, rewarm: bool, check: bool) -> dict[str, Any]:
+        """With `check`, the sample is one call whose own result is checked, to spare a slow case another."""
+        subject = self._subject
+        if rewarm:
+            self._loop(1)
+        inside = subject.inside() if subject.inside else 0.0
+        faults, cpu = _page_faults(), time.process_time()
+        if check and not subject.loop:
+            start = time.perf_counter()
+            result = subject.call()
+            seconds = time.perf_counter() - start
+        else:
+            seconds = self._loop(calls)
+        cpu, faults = time.process_time() - cpu, _page_faults() - faults
+        sample = {
+            "seconds": seconds / calls,
+            "calls": calls,
+            "cpu_seconds": cpu / calls,
+            "page_faults": faults / calls,
+            "inside_seconds": (subject.inside() - inside) / calls if subject.inside else None,
+        }
+        if check:
+            verdict = self.check() if subject.loop else self._judge(result)
+            if not subject.loop:  # the user pays for freeing the result too
+                start = time.perf_counter()
+                del result
+                sample["seconds"] = seconds + time.perf_counter() - start
+            sample |= verdict
+        return sample
+
+    def check(self) -> dict[str, Any]:
+        return self._judge(self._subject.call())
+
+    def _judge(self, result: Any) -> dict[str, Any]:
+        return {"error": self._subject.error(result), "tolerance": self._subject.tolerance}
+
+
+def serve(connection: Connection, data: Any) -> None:
+    session = Session(data)
+    while True:
+        request, arguments = connection.recv()
+        try:
+            reply = "ok", getattr(session, request)(*arguments)
+        except CaseWrong as reason:
+            reply = "wrong", str(reason)
+        except CaseSkipped as reason:
+            reply = "skipped", str(reason)
+        except Exception as error:
+            if isinstance(error, CaseFailed | MemoryError) or _NO_MEMORY.search(str(error)):
+                reply = "failed", (str(error).strip().partition("\n")[0] or type(error).__name__)[:400]
+            else:
+                reply = "bug", traceback.format_exc()
+        connection.send(reply)

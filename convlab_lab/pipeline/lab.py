@@ -1,0 +1,38 @@
+"""The workflow from an installed package, in a folder of the user's."""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from convlab_base.errors import UserError
+from convlab_base.paths import WORKFLOW
+from convlab_lab.config.loading import read_layer
+from convlab_lab.config.reading import NOT_UTF_8
+
+
+def create(folder: Path) -> None:
+    if (folder / "config").exists():
+        raise UserError(f"{folder / 'config'}: already exists, and is left as it is. Name another folder.")
+    for source in sorted((WORKFLOW / "config").rglob("*.yaml")):
+        target = folder / source.relative_to(WORKFLOW)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, target)  # without the package's permissions, which may be read-only
+
+
+def run_workflow(arguments: list[str]) -> NoReturn:
+    # Snakemake parses config files before the Snakefile can, with no limits and vaguer errors.
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--configfile", "--configfiles", nargs="*", type=Path, default=[])
+    for path in parser.parse_known_args(arguments)[0].configfile:
+        read_layer(path)
+        try:
+            path.read_text(encoding="utf-8")  # as Snakemake will
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path}: {NOT_UTF_8}.") from error
+    os.execv(
+        sys.executable,
+        [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile"), *arguments],
+    )

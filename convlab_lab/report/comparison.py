@@ -1,0 +1,111 @@
+"""What `convlab compare` prints and draws."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from convlab_lab import store
+from convlab_lab.analysis.compare import Change, Changes
+from convlab_lab.files import write_text
+from convlab_lab.report import drawing
+from convlab_lab.report.document import Table
+from convlab_lab.report.formats import plain_table
+
+MOST_SHOWN = 30
+
+
+def _name(change: Change) -> str:
+    _, group, variant, threads = change.key
+    return f"{group}: {variant}" + (f" ({threads} threads)" if threads > 1 else "")
+
+
+def _verdict(change: Change) -> str:
+    return "slower" if change.ratio.above_one else "faster" if change.ratio.differs else "no clear change"
+
+
+def _draw(changes: Changes, stem: Path) -> None:
+    shown = sorted(changes.timed, key=lambda c: (not c.ratio.differs, -abs(math.log(c.ratio.value))))[
+        :MOST_SHOWN
+    ]
+    shown.sort(key=lambda change: -change.ratio.value)
+    colours = {"slower": drawing.RED, "faster": drawing.BLUE}
+    with drawing.figure_style():
+        figure, [axes] = drawing.canvas(0.7 + 0.24 * len(shown))
+        for row, change in enumerate(shown):
+            colour = colours.get(_verdict(change), drawing.GREY)
+            axes.errorbar(
+                change.ratio.value, row, xerr=drawing.whiskers([change.ratio]), marker="o", color=colour
+            )
+        axes.axvline(1, color="black", linewidth=0.8)
+        drawing.name_rows(axes, list(map(_name, shown)))
+        drawing.log_scale(axes.xaxis, drawing.factor)
+        axes.set(
+            xlabel="later time over earlier",
+            title=f"largest {len(shown)} of {len(changes.timed)} changes",
+        )
+        drawing.save(figure, stem)
+
+
+def write_comparison(changes: Changes, folder: Path) -> None:
+    """Writes the table of every case, and the figure."""
+    rows: list[tuple[object, ...]] = [
+        (
+            *c.key,
+            c.before.seconds,
+            c.after.seconds,
+            c.ratio.value,
+            c.ratio.low,
+            c.ratio.high,
+            _verdict(c),
+        )
+        for c in changes.timed
+    ]
+    rows += [(*key, *[math.nan] * 5, note) for key, note in changes.untimed]
+    columns = [*store.KEY, "first_s", "second_s", "ratio", "ratio_low", "ratio_high", "change"]
+    write_text(folder / "comparison.csv", store.to_csv(pd.DataFrame(rows, columns=columns)))
+    if changes.timed:
+        _draw(changes, folder / "comparison")
+
+
+def stored_runs_text(changes: Changes) -> str:
+    assert changes.drift
+    clear = [change for change in changes.timed if change.ratio.differs]
+    settings = [
+        [key, *("—" if value is None else str(value)[:60] for value in values)]
+        for key, *values in changes.settings
+    ]
+    caption = (
+        f"{len(clear)} of {len(changes.timed)} shared cases changed clearly. The runs were not interleaved, "
+        f"so each interval is widened by at least {changes.drift - 1:.0%} for drift."
+    )
+    tables = [
+        Table(
+            "",
+            f"Differences in machine, versions and config: {len(settings)}.",
+            ["setting", "first", "second"],
+            settings,
+        ),
+        Table(
+            "",
+            caption,
+            ["experiment", "case", "first", "second", "ratio", ""],
+            [[c.key[0], _name(c), c.before.time, c.after.time, str(c.ratio), _verdict(c)] for c in clear],
+        ),
+        Table(
+            "",
+            f"Cases with no ratio: {len(changes.untimed)}.",
+            [*store.KEY, ""],
+            [[*map(str, key), note] for key, note in changes.untimed],
+        ),
+    ]
+    parts = []
+    for table in tables:
+        parts.append(table.caption)
+        if table.rows:
+            limit = len(table.rows) if table is tables[0] else MOST_SHOWN
+            more = f"\n… and {len(table.rows) - limit} more" if len(table.rows) > limit else ""
+            parts.append(plain_table(Table("", "", table.columns, table.rows[:limit])) + more)
+    if changes.outdated:
+        parts.append(f"Warning: these jobs' samples are outdated: {', '.join(changes.outdated)}.")
+    return "\n\n".join(parts)

@@ -1,0 +1,88 @@
+"""The outcome of `convlab compare`, for a terminal, for a pull request and for a program."""
+
+import math
+from typing import Any
+
+from convlab_lab import store
+from convlab_lab.analysis.compare import Changes, Key
+from convlab_lab.analysis.decision import OUTCOMES, Decision
+from convlab_lab.measure.gate import PASSED
+from convlab_lab.report.document import Table
+from convlab_lab.report.formats import markdown_text, plain_table
+
+MOST_ROWS = 100  # a comment on a pull request has a limit
+
+
+def _tally(decision: Decision) -> str:
+    counts = ", ".join(f"{len(decision.having(outcome))} {outcome}" for outcome in OUTCOMES)
+    if decision.percent is None:
+        return f"No limit on slowing down was given. Of the other checks: {counts}."
+    return f"A case fails if it is surely over {decision.percent:g}% slower, or newly broken: {counts}."
+
+
+def _table(changes: Changes, decision: Decision, with_passed: bool) -> Table:
+    details = {key: ["", "", note] for key, note in changes.untimed}
+    details |= {c.key: [c.before.time, c.after.time, str(c.ratio)] for c in changes.judged}
+    keys = [
+        key for outcome in OUTCOMES if with_passed or outcome != PASSED for key in decision.having(outcome)
+    ]
+    keys += [key for key in details if with_passed and key not in decision.outcomes]
+    rows = [[decision.outcomes.get(key, ""), _name(key), *details[key]] for key in keys[:MOST_ROWS]]
+    if len(keys) > MOST_ROWS:
+        rows.append(["", f"… and {len(keys) - MOST_ROWS} more in comparison.csv", "", "", ""])
+    return Table("", _tally(decision), ["outcome", "case", "before", "after", "time after over before"], rows)
+
+
+def _name(key: Key) -> str:
+    return "/".join(key[:3]) + (f" ({key[3]} threads)" if key[3] > 1 else "")
+
+
+def _sources(changes: Changes) -> list[str]:
+    if changes.sources:
+        return [f"Sources that differ: {', '.join(changes.sources)}."]
+    return [] if changes.drift else ["No source of these cases differs."]
+
+
+def decision_text(changes: Changes, decision: Decision) -> str:
+    """Stored runs have hundreds of cases, so those that passed are only counted."""
+    table, parts = _table(changes, decision, with_passed=not changes.drift), _sources(changes)
+    if table.rows:
+        parts.append(plain_table(table))
+    if table.rows or decision.percent is not None:
+        parts.append(table.caption)
+    return "\n\n".join(parts)
+
+
+def decision_markdown(changes: Changes, decision: Decision) -> str:
+    table = _table(changes, decision, with_passed=True)
+    lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in (table.columns, *table.rows)]
+    lines.insert(1, "|---|---|--:|--:|--:|")
+    return "\n\n".join([*map(markdown_text, [table.caption, *_sources(changes)]), "\n".join(lines)]) + "\n"
+
+
+def decision_json(changes: Changes, decision: Decision) -> dict[str, Any]:
+    def row(key: Key, **facts: Any) -> dict[str, Any]:
+        blank = dict.fromkeys(("before_s", "after_s", "ratio", "ratio_low", "ratio_high", "note"))
+        return (
+            dict(zip(store.KEY, key, strict=True)) | {"outcome": decision.outcomes.get(key)} | blank | facts
+        )
+
+    cases = [
+        row(
+            c.key,
+            before_s=c.before.seconds,
+            after_s=c.after.seconds,
+            ratio=c.ratio.value,
+            ratio_low=c.ratio.low,
+            ratio_high=c.ratio.high if math.isfinite(c.ratio.high) else None,
+        )
+        for c in changes.timed
+    ]
+    return {
+        "exit_status": decision.exit_status,
+        "percent": decision.percent,
+        "counts": {outcome: len(decision.having(outcome)) for outcome in OUTCOMES},
+        "sources": changes.sources,
+        "settings": {name: [before, after] for name, before, after in changes.settings},
+        "cases": cases + [row(key, note=note) for key, note in changes.untimed],
+    }

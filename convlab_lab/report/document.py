@@ -1,0 +1,196 @@
+"""A report's content, apart from how each format shows it. All text here is plain text."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from convlab_lab import units
+from convlab_lab.analysis.claims import Answer, Post
+from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
+from convlab_lab.stats import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NOT_MEASURED = "not measured"
+MOST_OPEN_ROWS = 12
+
+
+class Quantity(str):
+    """A cell's text, with the number that it sorts by."""
+
+    value: float
+
+    def __new__(cls, value: float, show: Callable[[float], str] = units.number) -> Self:
+        cell = super().__new__(cls, NOT_MEASURED if math.isnan(value) else show(value))
+        cell.value = float(value)
+        return cell
+
+
+class Link(str):
+    """A cell's text that leads to a row of another table, or is such a row's `anchor`."""
+
+    target: str
+    anchor: str
+
+    def __new__(cls, text: str, target: str = "", anchor: str = "") -> Self:
+        cell = super().__new__(cls, text)
+        cell.target, cell.anchor = target, anchor
+        return cell
+
+
+class Code(str):
+    """A cell to copy and run."""
+
+
+def _cell_as_json(cell: str) -> list[Any]:
+    return [type(cell).__name__, cell, getattr(cell, "__dict__", {})]
+
+
+def _cell_from_json(kind: str, text: str, fields: dict[str, Any]) -> str:
+    if kind == "Quantity":
+        return Quantity(fields["value"], lambda _: text)
+    return Link(text, **fields) if kind == "Link" else Code(text) if kind == "Code" else text
+
+
+def time_of(case: TimedCase) -> Quantity:
+    """The case's one time."""
+    return Quantity(case.seconds, lambda _: case.time)
+
+
+def seconds(value: float) -> Quantity:
+    return Quantity(value, units.duration)
+
+
+def times(ratio: Interval) -> Quantity:
+    return Quantity(ratio.value, lambda _: str(ratio))
+
+
+def percent(share: float) -> Quantity:
+    return Quantity(share, lambda value: f"{value:,.0%}" if value >= 0.0095 else f"{100 * value:.1g}%")
+
+
+def speedup(group: TimedGroup, case: TimedCase) -> str:
+    return next(map(times, where_measured(group.speedup, [case])), NOT_MEASURED)
+
+
+@dataclass
+class Table:
+    name: str
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    folded: bool = False  # for looking things up
+
+    @property
+    def is_long(self) -> bool:
+        return self.folded or len(self.rows) > MOST_OPEN_ROWS
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers."""
+        return [any(isinstance(cell, Quantity) for cell in column) for column in zip(*self.rows, strict=True)]
+
+
+@dataclass
+class Picture:
+    name: str
+    caption: str
+    figure: "Figure | None" = None  # until it is saved
+    alt: str = ""  # by default, made from the figure's axes and series
+    width: float = 0  # in inches, once it is saved
+
+
+Parts = Iterator[Picture | Table | str]
+Part = Callable[[Run], Parts]
+
+
+@dataclass
+class JudgedClaim:
+    """A row of verdicts.csv, and where its evidence is."""
+
+    claim: str
+    verdict: str
+    reported: str
+    measured: str
+    test: str
+    experiment: str
+    noise: str
+    evidence: str
+
+
+@dataclass
+class Section:
+    name: str
+    title: str
+    answer: Answer | None = None
+    paragraphs: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    post: Post | None = None
+    claims: list[JudgedClaim] = field(default_factory=list)
+
+    @property
+    def tally(self) -> dict[str, int]:
+        return dict(Counter(claim.verdict for claim in self.claims).most_common())
+
+    def as_json(self) -> dict[str, Any]:
+        """What a plotting job hands to the report."""
+        tables = [
+            vars(table) | {"rows": [list(map(_cell_as_json, row)) for row in table.rows]}
+            for table in self.tables
+        ]
+        return vars(self) | {"pictures": list(map(vars, self.pictures)), "tables": tables}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        tables = [
+            Table(**table | {"rows": [[_cell_from_json(*cell) for cell in row] for row in table["rows"]]})
+            for table in stored["tables"]
+        ]
+        pictures = [Picture(**picture) for picture in stored["pictures"]]
+        return cls(stored["name"], stored["title"], None, stored["paragraphs"], pictures, tables)
+
+    def fill(
+        self, run: Run, parts: Iterable[Part], save: Callable[[Picture, Part], Picture] = lambda p, part: p
+    ) -> None:
+        """`save` gets each picture as it is made, so that a large run's figures are never all in memory."""
+        for part in parts:
+            try:
+                for item in part(run):
+                    if isinstance(item, Picture):
+                        self.pictures.append(save(item, part))
+                    elif isinstance(item, str):
+                        self.paragraphs.append(item)
+                    elif item.rows:
+                        self.tables.append(item)
+            except NotMeasured as reason:
+                subject = part.__name__.replace("_", " ")
+                self.paragraphs.append(f"The {subject}: {NOT_MEASURED}, because {reason}.")
+
+
+@dataclass
+class Document:
+    title: str
+    about: str  # what was measured, and where
+    trust: str
+    warnings: list[str]
+    sections: list[Section]  # those with an answer are in the summary
+    left_out: str  # the puzzles without samples, in a sentence
+    printed: list[str]  # the tables that a terminal shows
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        """Each figure's and table's number, by its anchor."""
+        pictures = [picture.name for section in self.sections for picture in section.pictures]
+        tables = [table.name for section in self.sections for table in section.tables]
+        return {f"figure-{name}": f"Figure {number}" for number, name in enumerate(pictures, 1)} | {
+            name: f"Table {number}" for number, name in enumerate(tables, 1)
+        }
+
+    def anchor(self, name: str) -> str:
+        """Of the figure or else the table with that name; empty if the run has neither."""
+        return next(filter(self.titles.__contains__, (f"figure-{name}", name)), "")

@@ -1,0 +1,45 @@
+"""A build as plain data."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from convlab_base.paths import CSRC
+
+STUDY = CSRC / "study"
+Built = tuple[dict[str, Any], Path]  # a build's record, and the file that it made
+
+
+@dataclass(frozen=True)
+class Line:
+    compiler: str
+    flags: tuple[str, ...]
+
+
+# One line that compiles and links; or a line for each source, and then the link's.
+Recipe = tuple[Line, ...]
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a profile-guided build runs its workload: Python's arguments, before the built file's path."""
+
+    fingerprint: str
+    arguments: tuple[str, ...] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Build:
+    """`library`, `program` and `object` call the compiler directly; `tuned` is convlab's operators."""
+
+    name: str
+    kind: Literal["library", "program", "object", "setuptools", "jit", "tuned"]
+    compiler: str
+    flags: tuple[str, ...] = ()  # as the user typed them, perhaps after `pgo` or a route's name
+    sources: tuple[Path, ...] = ()
+    include: tuple[Path, ...] = ()
+    defines: tuple[str, ...] = ()
+    x86_only: bool = False
+    c_as_c: bool = False  # otherwise the compiler decides, and g++ takes a .c file for C++
+    training: Training | None = None  # used if the flags have `pgo`
+    parts: tuple[str, ...] = ()  # of the operators' library
