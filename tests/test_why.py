@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import textwrap
+from collections import UserDict
 from dataclasses import replace
 
 import pandas as pd
@@ -29,7 +30,8 @@ from convlab_lab.stats import Interval
 EXAMPLES = ROOT / "examples/slow_layers.py"
 NETS = """
 import time
-from collections import OrderedDict
+from collections import ChainMap, OrderedDict, UserDict
+from types import MappingProxyType
 
 import numpy as np
 import torch
@@ -70,6 +72,38 @@ def closure():
 
 def doubles():
     return (lambda pair, scale: (pair[0] * pair[1] * scale,)), ((torch.randn(1, 2, 3, 3).double(),) * 2, 2)
+
+
+def masked(pixel_values, pixel_mask=1, more=None):
+    return pixel_values * pixel_mask + (sum(more["terms"]) * more.get("scale", 1) if more else 0)
+
+
+def by_keyword():
+    return masked, dict(pixel_values=torch.randn(1, 2, 3, 3))
+
+
+def by_position():
+    return masked, torch.randn(1, 2, 3, 3)
+
+
+def nested():
+    return masked, (torch.randn(1, 2, 3, 3), 1, UserDict(terms=[torch.randn(1, 2, 3, 3)]))
+
+
+def in_a_user_dict():
+    return masked, UserDict(by_keyword()[1])
+
+
+def in_a_chain_map():
+    return masked, ChainMap(by_keyword()[1])
+
+
+def in_a_read_only_mapping():
+    return masked, MappingProxyType(by_keyword()[1])
+
+
+def keyed_by_number():
+    return (lambda levels: levels[0] + 1), {0: torch.randn(1, 2, 3, 3)}
 
 
 def without_torch():
@@ -274,6 +308,35 @@ def test_a_remedy_with_other_results_fails_the_check(nets, line, complaint):
     subject = models.whole(models.load(f"{nets}:mixed", train=True), context(), [line])
     with pytest.raises(CaseWrong, match=complaint):
         subject.error(subject.call())
+
+
+@pytest.mark.parametrize("name", ["channels-last", "bfloat16"])
+@pytest.mark.parametrize("function", ["by_keyword", "by_position", "nested"])
+def test_advice_passes_on_arguments_that_the_example_lacks(nets, function, name):
+    model = models.load(f"{nets}:{function}", train=False)
+    names = {"model": model.function}
+    exec("\n".join(lines_for(recipe(name), traits_of(model, True))), names)
+    x, mask = torch.randn(2, 1, 2, 3, 3)
+    more = UserDict(terms=[x, mask, x], scale=3)
+    for args, kwargs in [
+        ((), {"pixel_values": x, "pixel_mask": mask}),
+        ((x,), {"pixel_mask": mask}),
+        ((x, mask, more), {}),
+        ((x,), {}),
+    ]:
+        assert torch.equal(names["run"](*args, **kwargs), model.function(*args, **kwargs))
+    assert more["terms"][0] is x
+
+
+@pytest.mark.parametrize(
+    "function", ["in_a_user_dict", "in_a_chain_map", "in_a_read_only_mapping", "keyed_by_number"]
+)
+def test_the_inputs_may_be_any_mapping(nets, function):
+    model = models.load(f"{nets}:{function}", train=False)
+    subject = models.whole(model, context(), lines_for(recipe("channels-last"), traits_of(model, True)))
+    step = subject.call()
+    assert subject.error(step) == 0
+    assert step.outputs[0].is_contiguous(memory_format=torch.channels_last)
 
 
 def test_the_winners_go_on_alone_and_together():

@@ -215,8 +215,8 @@ def made_by(target: str, train: bool) -> Model:
     network, inputs = made
     if isinstance(network, nn.Module):
         network.train(train)
-    if isinstance(inputs, dict):
-        return Model(target, network, (), inputs, train)
+    if isinstance(inputs, Mapping) and all(isinstance(key, str) for key in inputs):
+        return Model(target, network, (), dict(inputs), train)
     return Model(target, network, tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}, train)
 
 

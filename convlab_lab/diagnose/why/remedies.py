@@ -1,6 +1,6 @@
 """The changes that `why` tries on a whole model, and the lines of Python that make them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,39 +107,56 @@ def remedies_for(
     return [remedy for remedy in remedies if remedy.id not in obstacles], untried
 
 
-def _converted(name: str, value: dict[str, Any], conversion: Callable[[dict[str, Any]], str]) -> str:
-    """The expression for an input, with each of its tensors converted."""
+def _tensors(
+    value: dict[str, Any], within: tuple[str, ...] = ()
+) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
+    """Each tensor of an input, with the kinds of container that it lies in."""
     if "dims" in value:
-        return name + conversion(value)
-    if not value:
-        return name
-    [(container, items)] = value.items()
-    keys = list(items) if container == "dict" else range(len(items))
-    parts = [_converted(f"{name}[{key!r}]", items[key], conversion) for key in keys]
-    if parts == [f"{name}[{key!r}]" for key in keys]:
-        return name
-    if container == "dict":
-        return f"{{{', '.join(f'{key!r}: {part}' for key, part in zip(keys, parts, strict=True))}}}"
-    return f"[{', '.join(parts)}]" if container == "list" else f"({', '.join(parts)},)"
+        yield value, within
+        return
+    for container, items in value.items():
+        for item in items.values() if container == "dict" else items:
+            yield from _tensors(item, (*within, container))
+
+
+def _converter(ids: Collection[str], formats: dict[int, str], traits: Traits) -> list[str]:
+    """A function that converts one argument. It goes by what it is given, since later calls may differ."""
+    tensors = [found for value in (*traits.args, *traits.kwargs.values()) for found in _tensors(value)]
+    steps: dict[str, str] = {}
+    containers: set[str] = set()
+    for tensor, within in tensors:
+        needed = {}
+        if "float32" in ids and tensor["dtype"] in NOT_FLOAT32:
+            needed["value.is_floating_point()"] = "value.float()"
+        if (dims := tensor["dims"]) in formats:
+            needed[f"value.dim() == {dims}"] = f"value.to(memory_format={formats[dims]})"
+        steps |= needed
+        containers.update(within if needed else ())
+    lines = ["def convert(value):"]
+    if containers - {"dict"}:
+        lines += ["    if type(value) in (list, tuple):", "        return type(value)(map(convert, value))"]
+    if "dict" in containers:
+        lines = ["import collections, copy", *lines]
+        lines += [
+            "    if isinstance(value, (dict, collections.UserDict)):",
+            "        value = copy.copy(value)",
+            "        for key in value:",
+            "            value[key] = convert(value[key])",
+        ]
+    for condition, converted in steps.items():
+        lines += [f"    if torch.is_tensor(value) and {condition}:", f"        value = {converted}"]
+    return [*lines, "    return value"] if steps else []
 
 
 def _run(ids: Collection[str], formats: dict[int, str], traits: Traits) -> list[str]:
     """A function to call in the model's place, if the remedies have work to do in each call."""
-
-    def conversion(tensor: dict[str, Any]) -> str:
-        layout = f".to(memory_format={formats[tensor['dims']]})" if tensor["dims"] in formats else ""
-        return ".float()" * ("float32" in ids and tensor["dtype"] in NOT_FLOAT32) + layout
-
-    count = len(traits.args)
-    names = ["x"] if count == 1 else [f"x{index}" for index in range(1, count + 1)]
-    given = [_converted(name, value, conversion) for name, value in zip(names, traits.args, strict=True)]
-    if traits.kwargs:
-        names.append("**inputs")
-        given.append("**" + _converted("inputs", {"dict": traits.kwargs}, conversion))
-    head, call = f"def run({', '.join(names)}):", f"return model({', '.join(given)})"
+    converter = _converter(ids, formats, traits)
+    head, call = "def run(*args, **kwargs):", "return model(*args, **kwargs)"
+    if converter:
+        call = "return model(*map(convert, args), **{key: convert(value) for key, value in kwargs.items()})"
     if "bfloat16" in ids:
-        return [head, '    with torch.autocast("cpu", dtype=torch.bfloat16):', f"        {call}"]
-    return [head, f"    {call}"] if given != names else []
+        return [*converter, head, '    with torch.autocast("cpu", dtype=torch.bfloat16):', f"        {call}"]
+    return [*converter, head, f"    {call}"] if converter else []
 
 
 def _layout_lines(formats: dict[int, str], dims: Sequence[int]) -> list[str]:

@@ -1,5 +1,6 @@
 """In a worker: all that `why` learns of a model before it changes anything."""
 
+from collections import UserDict
 from dataclasses import asdict
 from typing import Any
 
@@ -18,8 +19,8 @@ def _described(value: Any) -> dict[str, Any]:
         return {"dims": value.dim(), "dtype": str(value.dtype).removeprefix("torch.")}
     if type(value) in (list, tuple):
         return {type(value).__name__: list(map(_described, value))}
-    if type(value) is dict and all(isinstance(key, str) for key in value):
-        return {"dict": {key: _described(item) for key, item in value.items()}}
+    if isinstance(value, dict | UserDict):
+        return {"dict": {str(key): _described(item) for key, item in value.items()}}
     return {}
 
 
