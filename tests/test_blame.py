@@ -11,10 +11,12 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT, write_config
 
 from convlab_lab.cli import main
+from convlab_lab.diagnose.blame import _is_same_answer
 from convlab_lab.measure.trial import Result
 from convlab_lab.toolchain.evidence import vector_bits
 
@@ -106,7 +108,7 @@ def judge(monkeypatch):
             ["-Wl,--wrap=puts"],
             "remove -Wl,--wrap=puts",
         ),
-        ("g++ -O2", f"g++ -O2 -D FIRST {NOISE} -DSECOND", ["-D FIRST", "-DSECOND"], "'-UFIRST', '-USECOND'"),
+        ("g++ -O2", f"g++ -O2 -D FIRST {NOISE} -DSECOND", ["-D FIRST", "-DSECOND"], None),
         ("g++ -O2", f"g++ -O2 -DLEFT {NOISE} -DRIGHT", ["-DLEFT", "-DRIGHT"], "'-ULEFT'"),
         ("g++ -O2", "clang++ -O2 -g", ["clang++"], "CXX=g++"),
     ],
@@ -116,7 +118,7 @@ def test_planted_culprits(blame, judge, fast, slow, culprits, fix):
     judge(naps)
     found = blame(NAPS, "--fast", fast, "--slow", slow, "--json")
     assert found["culprits"] == culprits
-    assert fix in found["fix"]
+    assert fix in found["fix"] if fix else found["fix"] is None
     assert found["output"].startswith("differs" if "FIRST" in slow else "same")
 
 
@@ -214,16 +216,34 @@ def test_the_usual_flags_are_advised_together_where_the_search_cannot_tell(blame
     assert re.search(r"101× .* faster\. .*\n.*'-O3', '-m\w+=native', '-fno-math-errno'", printed)
 
 
-def test_a_fix_that_changes_results_says_so(blame, judge, tmp_path):
+@pytest.mark.parametrize("fast", [["--fast", "gcc -O2 -fno-math-errno"], []])
+def test_a_build_that_prints_something_else_is_not_advised(blame, judge, tmp_path, fast):
     judge(naps)
     source = tmp_path / "sum.c"
     source.write_text(
-        '#include <stdio.h>\nint main() {\n#ifdef __FAST_MATH__\nfputs("1", stderr); puts("0.3");\n'
-        '#else\nfputs("9", stderr); puts("0.30001");\n#endif\n}\n'
+        '#include <stdio.h>\nint main() {\n#ifdef __NO_MATH_ERRNO__\nfputs("1", stderr); puts("0.7");\n'
+        '#else\nfputs("9", stderr); puts("0.3");\n#endif\n}\n'
     )
-    printed = blame(source, "--fast", "gcc -O2 -ffast-math", "--slow", "gcc -O2")
-    assert "Mind that -ffast-math can change floating-point results." in printed
-    assert "Its output against the slow build's: differs" in printed
+    printed = blame(source, *fast, "--slow", "gcc -O2")
+    assert re.search("No fix is advised.* differs: '0.7' where the slow build prints '0.3'", printed)
+    assert "verified" not in printed
+    found = blame(source, *fast, "--slow", "gcc -O2", "--json")
+    assert found["culprits"] == ["-fno-math-errno"]
+    assert [found[key] for key in ("fix", "fixed_command", "fix_speedup", "fixed_steps")] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("slow", "fixed", "is_same"),
+    [
+        ([0.5, 2.5], [0.5000001, 2.5], True),
+        ([0.5, 0.25, 1e9], [0, 0, 1e9], False),
+        ([1000000, 3], [1000001, 3], False),
+        ([0.5, 2.5], [0.5, np.nan], False),
+        ([0.5, 0.5], [0.5], False),
+    ],
+)
+def test_only_rounding_may_change_in_what_a_fixed_call_returns(slow, fixed, is_same):
+    assert _is_same_answer(np.array(slow, float), np.array(fixed, float)) == is_same
 
 
 def pair(name, source):

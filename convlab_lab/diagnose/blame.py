@@ -27,6 +27,8 @@ from convlab_lab.toolchain.recipes import Reading
 from convlab_lab.toolchain.spec import Build, Line, Recipe
 from convlab_lab.toolchain.stepwise import Stepwise
 
+ROUNDING = 1e-4  # of a returned value: what another order of summation may change
+
 subject = calls_in(__package__)
 
 
@@ -40,6 +42,7 @@ class Blame:
     outputs: dict[str, str]  # for each final build, how its output compares with the fast build's
     fixed_as: str | None  # the variant that the fix was timed as
     fix_output: str | None  # how the fixed build's compares with the slow build's
+    keeps_output: bool  # if not, what was timed is another program, and no fix
 
 
 def read_build(name: str, given: str | Path, sources: list[Path]) -> Reading:
@@ -120,6 +123,18 @@ def _compare_outputs(first: Any, second: Any, first_name: str = FAST) -> str:
     return "same" if repr(first) == repr(second) else "differs"
 
 
+def _is_same_answer(first: Any, second: Any) -> bool:
+    """Text and whole numbers must be equal. Other numbers that a call returns may differ by rounding."""
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return repr(first) == repr(second)
+    if first.shape != second.shape:
+        return False
+    sizes = np.abs(first[np.isfinite(first)])
+    if np.array_equal(sizes, sizes.round()):
+        return np.array_equal(first, second, equal_nan=True)
+    return np.allclose(second, first, ROUNDING, ROUNDING * float(np.median(sizes)), equal_nan=True)
+
+
 def blame(
     sources: list[Path],
     fast: str | Path | None,
@@ -182,4 +197,5 @@ def blame(
         outcome.take(Fix(fast_recipe, tried), APPENDED)
         fixed_as = FAST
     fix_output = _compare_outputs(kept[SLOW], kept[fixed_as], SLOW) if fixed_as else None
-    return Blame(outcome, sources, readings, tried, is_extension, outputs, fixed_as, fix_output)
+    keeps_output = not fixed_as or _is_same_answer(kept[SLOW], kept[fixed_as])
+    return Blame(outcome, sources, readings, tried, is_extension, outputs, fixed_as, fix_output, keeps_output)

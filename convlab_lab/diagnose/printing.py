@@ -61,6 +61,12 @@ def _placed(blame: Blame, change: Change) -> str:
 def blame_json(blame: Blame) -> dict[str, Any]:
     outcome, gap = blame.outcome, _ratio(blame, SLOW, FAST)
     remarks = differing_remarks(outcome.builds[FAST], outcome.builds[SLOW])
+    fix = {
+        "fix": next(iter(fix_lines(blame)), None),
+        "fixed_command": outcome.fix and outcome.fix["line"],
+        "fix_speedup": blame.fixed_as and _ratio(blame, SLOW, blame.fixed_as).value,
+        "fixed_steps": [shlex.join([line.compiler, *line.flags]) for line in outcome.fixed] or None,
+    }
     return {
         "conclusion": _conclusion(blame),
         "slowdown": gap.value,
@@ -69,10 +75,7 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "slow_seconds": _seconds(blame)[SLOW],
         "culprits": [change.culprit for cause in outcome.causes for change in cause],
         "causes": [list(map(str, cause)) for cause in outcome.causes],
-        "fix": next(iter(fix_lines(blame)), None),
-        "fixed_command": outcome.fix and outcome.fix["line"],
-        "fix_speedup": blame.fixed_as and _ratio(blame, SLOW, blame.fixed_as).value,
-        "fixed_steps": [shlex.join([line.compiler, *line.flags]) for line in outcome.fixed] or None,
+        **(fix if blame.keeps_output else dict.fromkeys(fix)),
         "fix_output": blame.fix_output,
         "caveats": caveats(outcome.advised),
         "build_system": blame.readings[SLOW].system if blame.readings[SLOW].system in SYSTEMS else None,
@@ -104,6 +107,12 @@ def _culprits(blame: Blame) -> list[str]:
 
 
 def _fix(blame: Blame, fixed: str) -> list[str]:
+    if not blame.keeps_output:
+        return [
+            "",
+            f"No fix is advised. The build that closes the gap is {_ratio(blame, SLOW, fixed)} as fast, but "
+            f"it does not give the slow build's answer. Its output {blame.fix_output}.",
+        ]
     beside_fast = "" if fixed == FAST else f", and {_ratio(blame, fixed, FAST)} the fast build's time"
     return [
         "",
