@@ -93,14 +93,15 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) -> int:
     from convlab_lab.analysis.decision import decide
-    from convlab_lab.files import to_json, write_text
+    from convlab_lab.files import to_json
     from convlab_lab.report.comparison import stored_runs_text, write_comparison
     from convlab_lab.report.decisions import decision_json, decision_markdown, decision_text
+    from convlab_lab.report.written import write_output
 
     changes = _changes(arguments, runs)
     decision = decide(changes, arguments.fail_if_slower, arguments.strict)
     write_comparison(changes, out)
-    write_text(out / "comparison.md", decision_markdown(changes, decision))
+    write_output(out / "comparison.md", decision_markdown(changes, decision))
     if arguments.json:
         print(to_json(decision_json(changes, decision)), end="")
     else:

@@ -447,6 +447,8 @@ assert torch.tensor(1e-30) * 1e-10 == 0
 
 
 def test_the_command_in_training_with_json(nets, tmp_path, capfd):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/profile.png").write_text("mine")
     assert run_why(tmp_path, f"{nets}:dropping", "--train", "--json", *ALL_BUT_LAYOUT) == 0
     found = json.loads(capfd.readouterr().out)
     assert sum(row["share"] for row in found["profile"]) == pytest.approx(1)
@@ -458,6 +460,7 @@ def test_the_command_in_training_with_json(nets, tmp_path, capfd):
     assert "enable" in found["not_tried"]
     assert len(pd.read_csv(tmp_path / "out/profile.csv")) == len(found["profile"])
     assert "pool: max_pool2d" in (tmp_path / "out/profile.svg").read_text()
+    assert (tmp_path / "out/profile.kept-1.png").read_text() == "mine"
 
 
 @pytest.mark.slow

@@ -7,8 +7,7 @@ import pandas as pd
 
 from convlab_lab import store
 from convlab_lab.analysis.compare import Change, Changes
-from convlab_lab.files import write_text
-from convlab_lab.report import drawing
+from convlab_lab.report import drawing, written
 from convlab_lab.report.document import Table
 from convlab_lab.report.formats import plain_table
 
@@ -44,7 +43,7 @@ def _draw(changes: Changes, stem: Path) -> None:
             xlabel="later time over earlier",
             title=f"largest {len(shown)} of {len(changes.timed)} changes",
         )
-        drawing.save(figure, stem)
+        drawing.save_output(figure, stem)
 
 
 def write_comparison(changes: Changes, folder: Path) -> None:
@@ -63,9 +62,12 @@ def write_comparison(changes: Changes, folder: Path) -> None:
     ]
     rows += [(*key, *[math.nan] * 5, note) for key, note in changes.untimed]
     columns = [*store.KEY, "first_s", "second_s", "ratio", "ratio_low", "ratio_high", "change"]
-    write_text(folder / "comparison.csv", store.to_csv(pd.DataFrame(rows, columns=columns)))
+    written.write_output(folder / "comparison.csv", store.to_csv(pd.DataFrame(rows, columns=columns)))
     if changes.timed:
         _draw(changes, folder / "comparison")
+    else:  # an earlier comparison's figure would pass for this one's
+        for suffix in drawing.UNDATED:
+            written.remove(folder / f"comparison.{suffix}")
 
 
 def stored_runs_text(changes: Changes) -> str:

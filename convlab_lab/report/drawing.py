@@ -21,6 +21,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 from convlab_lab import units
 from convlab_lab.analysis.run import TimedCase
 from convlab_lab.convolution.cases import FFT_CPP, FFT_PYTHON, GEMM, NO_ONEDNN, OURS, TORCH
+from convlab_lab.report import written
 from convlab_lab.report.settings import COLUMN, Drawn, style_parameters
 from convlab_lab.stats import Interval
 
@@ -289,4 +290,12 @@ def save(figure: Figure, stem: Path, suffixes: Collection[str] = tuple(UNDATED))
     figure.set_layout_engine(None)  # laid out once is enough
     for suffix in suffixes:
         figure.savefig(f"{stem}.{suffix}", dpi=DPI, metadata=UNDATED[suffix])
+        written.note(Path(f"{stem}.{suffix}"))
     figure.clear()
+
+
+def save_output(figure: Figure, stem: Path) -> None:
+    """For the folder that a command's --out names."""
+    for suffix in UNDATED:
+        written.make_room(Path(f"{stem}.{suffix}"))
+    save(figure, stem)

@@ -8,8 +8,7 @@ from convlab_base.errors import UserError
 from convlab_lab.analysis.experiment import Experiment
 from convlab_lab.analysis.run import Run
 from convlab_lab.config.types import suggestion
-from convlab_lab.files import write_text
-from convlab_lab.report import drawing
+from convlab_lab.report import drawing, written
 from convlab_lab.report.document import Parts, Picture, Section
 from convlab_lab.report.points import description, points_csv
 from convlab_lab.report.settings import Drawn, Settings
@@ -42,7 +41,7 @@ def _save(picture: Picture, run: Run, experiment: str, folder: Path, only: Colle
         )
     saved = replace(picture, figure=None, alt=picture.alt or description(figure), width=figure.get_figwidth())
     if only is None or f"{picture.name}.csv" in only:
-        write_text(folder / f"{picture.name}.csv", points_csv(figure))
+        written.write(folder / f"{picture.name}.csv", points_csv(figure))
     if suffixes := [s for s in drawing.UNDATED if only is None or f"{picture.name}.{s}" in only]:
         drawing.save(figure, folder / picture.name, suffixes)
     return saved

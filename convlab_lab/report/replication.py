@@ -12,8 +12,7 @@ from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import Verdict
 from convlab_lab.analysis.replication import ClaimAcrossRuns, Headline, claims_across, headlines_across
 from convlab_lab.analysis.run import Run
-from convlab_lab.files import write_text
-from convlab_lab.report import drawing
+from convlab_lab.report import drawing, written
 from convlab_lab.report.document import NOT_MEASURED, Table
 from convlab_lab.report.formats import TERMINAL_WIDTH, plain_table
 from convlab_lab.report.points import points_csv
@@ -45,7 +44,9 @@ def _verdicts(rows: Sequence[ClaimAcrossRuns], names: list[str], folder: Path) -
         [row.claim.name, *(_cell(verdict) for verdict, _ in row.judgements.values()), "yes" * row.flips]
         for row in rows
     ]
-    write_text(folder / "verdicts.csv", store.to_csv(pd.DataFrame(cells, columns=columns, dtype=object)))
+    written.write_output(
+        folder / "verdicts.csv", store.to_csv(pd.DataFrame(cells, columns=columns, dtype=object))
+    )
     flips = [row for row in rows if row.flips]
     count = f"Verdicts that flip between reproduced and not reproduced: {len(flips)} of {len(rows)}."
     return [count, plain_table(Table("", "", columns, cells)), *map(_flip, flips)]
@@ -64,8 +65,8 @@ def _draw(headlines: Sequence[Headline], names: list[str], stem: Path) -> None:
         drawing.log_scale(axes.xaxis, drawing.factor)
         axes.set_xlabel("ratio of times")
         drawing.legend(figure)
-        write_text(stem.with_suffix(".csv"), points_csv(figure))
-        drawing.save(figure, stem)
+        written.write_output(stem.with_suffix(".csv"), points_csv(figure))
+        drawing.save_output(figure, stem)
 
 
 def write_replication(runs: Mapping[str, Run], folder: Path) -> str:

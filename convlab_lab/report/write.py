@@ -1,6 +1,6 @@
 """Writes what is derived from a run's record."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,7 +10,7 @@ from convlab_lab.analysis.numbers import numbers
 from convlab_lab.analysis.run import Run
 from convlab_lab.analysis.summary import summarise, verdicts
 from convlab_lab.files import to_json, write_text
-from convlab_lab.report import formats
+from convlab_lab.report import formats, written
 from convlab_lab.report.compose import compose
 from convlab_lab.report.document import Section
 from convlab_lab.report.settings import SETTINGS_FILE, Settings
@@ -25,25 +25,19 @@ def write_summaries(run: Run, folder: Path, settings: Settings) -> None:
     write_text(folder / "verdicts.csv", store.to_csv(verdicts(run)))
 
 
-def _keep_only(names: Collection[str], folder: Path) -> None:
-    for path in folder.glob("[!.]*.*"):
-        if path.stem not in names:
-            path.unlink()
-
-
 def write_pages(run: Run, folder: Path, plotted: Mapping[str, Section]) -> str:
     """Writes the tables and the report in each format. Returns the summary for a terminal."""
     document = compose(run, plotted)
     tables, summary = formats.table_files(document), formats.terminal(document)
     for name, text in tables.items():
-        write_text(folder / "tables" / name, text)
+        written.write(folder / "tables" / name, text)
     write_text(folder / "summary.txt", summary)
     write_text(folder / "report.md", formats.markdown(document))
     write_text(folder / "report.html", formats.page(document, folder))
     figures = [picture.name for section in plotted.values() for picture in section.pictures]
     figures += [figure for name in plotted for figure in run.experiments[name].figures]
-    _keep_only(figures, folder / "figures")
-    _keep_only({Path(name).stem for name in tables}, folder / "tables")
+    written.remove_others(folder / "figures", figures)
+    written.remove_others(folder / "tables", {Path(name).stem for name in tables})
     return summary
 
 

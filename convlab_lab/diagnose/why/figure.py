@@ -9,8 +9,7 @@ from convlab_lab import store, units
 from convlab_lab.diagnose.why.account import NO_OPERATOR, UNATTRIBUTED, Row
 from convlab_lab.diagnose.why.investigation import Diagnosis
 from convlab_lab.diagnose.why.printing import MOST_MODULES, MOST_OPERATORS, row_json
-from convlab_lab.files import write_text
-from convlab_lab.report import drawing
+from convlab_lab.report import drawing, written
 from convlab_lab.report.settings import Drawn
 
 WIDTH = 5.0  # inches
@@ -39,7 +38,7 @@ def _bars(axes: Axes, title: str, rows: list[tuple[str, Row]], diagnosis: Diagno
 def write_profile(diagnosis: Diagnosis, folder: Path) -> None:
     account = diagnosis.account
     rows = pd.DataFrame([row_json(row, account.seconds) for row in account.rows])
-    write_text(folder / "profile.csv", store.to_csv(rows))
+    written.write_output(folder / "profile.csv", store.to_csv(rows))
     panels = {
         "by operator": account.by_operator(MOST_OPERATORS),
         "by module and operator": account.by_module(MOST_MODULES),
@@ -52,4 +51,4 @@ def write_profile(diagnosis: Diagnosis, folder: Path) -> None:
         threads = units.plural(diagnosis.threads, "thread")
         every[-1].set_xlabel(f"share of {units.duration(account.seconds)} on {threads} (%)")
         drawing.legend(figure, 3)
-        drawing.save(figure, folder / "profile")
+        drawing.save_output(figure, folder / "profile")
