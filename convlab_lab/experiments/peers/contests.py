@@ -1,6 +1,5 @@
 """Our best case against the fastest peer, for each shape."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,11 +38,7 @@ class Contest:
 
 def _was_outrun(case: TimedCase, by: TimedCase | None) -> bool:
     """Whether it got no rounds only because screening found it too slow."""
-    if not by or case.status != "skipped":
-        return False
-    if math.isnan(case.first_call_s):  # either it never started, or the budget cut its first call short
-        return "budget.case_seconds" in case.reason
-    return case.first_call_s > by.seconds
+    return bool(by and case.status == "skipped" and case.first_call_s > by.seconds)
 
 
 def _contest(
