@@ -52,6 +52,7 @@ class Work(ctypes.Structure):
     _fields_ = (
         *((name, c_double) for name in (*KINDS_OF_WORK, "scratch_bytes", "prepared_bytes")),
         ("items", c_int64),
+        ("format", c_int64),
     )
 
 
@@ -94,3 +95,10 @@ def setups(kernel: Kernel, p: Problem, machine: Machine, guarded: bool) -> Itera
         setup = Setup(kernel, p, (machine.threads, machine.l2_bytes, guarded, *tile))
         if setup.work.items and setup.work.scratch_bytes <= allowance:
             yield setup
+
+
+def part_for(p: Problem) -> str:
+    """The part of the library that has the problem's kernels."""
+    if p.dtype == torch.float64:
+        return "float64"
+    return "gradients" if p.direction == "weight gradient" else "main"

@@ -9,6 +9,7 @@
 #include "tuned/fft_transform.h"
 #include "tuned/kernels.h"
 #include "tuned/prefetch.h"
+#include "tuned/whole_numbers.h"
 
 namespace convlab {
 namespace {
@@ -405,6 +406,7 @@ Work count_work(const Problem& p) {
   work.preparation =
       (kernels + (chunks - 1) * tiles * p.in_channels) * (passes + points * (4 + misses) + 600 + 14 * height);
   work.prepared_bytes = kernels * tile_bytes + 1.0 * p.out_channels * sizeof(Filter<T>);
+  work.format = height << 32 | width;
   // Only as many threads as there are planes or tiles take scratch.
   work.scratch_bytes = (std::max<double>(kSpectraBytes, p.group_inputs() * tile_bytes) +
                         (one_to_one ? 1.25 : 1.25 + p.group_inputs()) * tile_bytes) *
@@ -420,8 +422,10 @@ void prepare(const Problem& p, const T* weight, T* prepared, const Threads& thre
 
 template <typename T>
 void convolve(const Problem& p, const Operands<T>& operands, const Threads& threads) {
-  const Convolution<T> convolution(p);
   Fallback<T> fallback(p, operands);
+  if (p.settings.guarded && has_whole_filter(p, operands.weight) && may_have_whole_window(p, operands.input))
+    return fallback.run_all(threads);
+  const Convolution<T> convolution(p);
   if (T* prepared = const_cast<T*>(operands.prepared)) {
     convolution.run(operands, {0, p.out_channels}, convolution.kernels_in(prepared, p.out_channels), fallback,
                     threads);

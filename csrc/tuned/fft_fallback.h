@@ -46,10 +46,14 @@ class Fallback {
     if (refused_cycles_ * (1 + left / (done + 0.04)) + fft_cycles_ * left > whole_cycles_) takes_all_ = true;
   }
 
+  void run_all(const Threads& threads) const {
+    cheapest(p_).kernel.run(p_, {operands_.input, operands_.weight, operands_.bias, operands_.output},
+                            threads);
+  }
+
   void finish(const Threads& threads) const {
     const Operands<T>& all = operands_;
-    if (takes_all_)
-      return cheapest(p_).kernel.run(p_, {all.input, all.weight, all.bias, all.output}, threads);
+    if (takes_all_) return run_all(threads);
     for (const Region& r : refused_) {
       const Problem p = part(r, threads.count);
       const int64_t first = r.channels.begin;

@@ -19,7 +19,8 @@ struct Work {
   double preparation = 0;    // which prepared weights save
   double scratch_bytes = 0;  // for each thread
   double prepared_bytes = 0;
-  int64_t items = 0;  // the pieces that threads can share; none if the kernel cannot do the problem
+  int64_t items = 0;   // the pieces that threads can share; none if the kernel cannot do the problem
+  int64_t format = 0;  // problems with the same weights and format can share prepared weights
 
   double cycles() const { return arithmetic + transforms + copies + scattered + steps + spills; }
 };
@@ -51,7 +52,8 @@ Kernel<T> channelwise_kernel();
 Kernel<float> dense_kernel();
 
 // Convolution through a transform. An output's rounding error is relative to the largest values of its tile.
-// If the settings say `guarded`, outputs where that could exceed kErrorAllowed are computed directly.
+// If the settings say `guarded`, outputs where that could exceed kErrorAllowed are computed directly,
+// and so are sums of whole numbers.
 
 // The share of an output's sum of |input x weight| that its error may reach.
 inline constexpr double kErrorAllowed = 1e-3;

@@ -10,6 +10,7 @@
 #include "tuned/direct_dense.h"
 #include "tuned/kernels.h"
 #include "tuned/panels.h"
+#include "tuned/whole_numbers.h"
 #include "tuned/winograd_few_tiles.h"
 #include "tuned/winograd_guard.h"
 #include "tuned/winograd_products.h"
@@ -130,6 +131,7 @@ Work Layout::work() const {
   work.checks = p.settings.guarded ? guard_cycles(p) : 0;
   work.preparation = packed.packing_cycles() + 4.0 * size + 4.0 * packed.size();
   work.prepared_bytes = (1.0 + filters_size + prepared_size) * kVectorBytes;
+  work.format = ((p.stride_h << 24 | p.stride_w) << 8 | (&transforms - kChoices)) << 1 | has_few_tiles;
   work.scratch_bytes = 1.0 * round_up(block_tiles(), 2) * tile_bytes() + 20.0 * p.width().span(p.out_w) +
                        (1.0 * packed.size() * kVectorBytes + 8.0 * p.in_pixels()) / p.settings.threads;
   return work;
@@ -192,8 +194,8 @@ void list_filters(const PieceTaps& source, int64_t first, int64_t count, Vector*
   }
 }
 
-// Prepared weights are the filters' norms, the packed weights, the filters' scales, and the transformed
-// weights. Doubtful outputs are computed from the packed ones.
+// Prepared weights are the filters' norms and whether one is whole, the packed weights, the filters' scales,
+// and the transformed weights. Doubtful outputs are computed from the packed ones.
 struct Weights : Filters {
   const Vector* transformed;  // may be null
 };
@@ -485,10 +487,21 @@ void prepare(const Problem& p, const float* weight, float* prepared, const Threa
   const Layout l{p, *choose_transforms(p)};
   Vector* packed = reinterpret_cast<Vector*>(prepared) + 1;
   const FilterNorms norms = make_weights(l, weight, packed, packed + l.filters_size, threads).norms;
-  prepared[0] = norms.weights, prepared[1] = norms.shortfall;
+  prepared[0] = norms.weights, prepared[1] = norms.shortfall, prepared[2] = has_whole_filter(p, weight);
+}
+
+bool must_be_exact(const Problem& p, const Operands<float>& operands) {
+  if (!p.settings.guarded) return false;
+  const bool is_whole = operands.prepared ? operands.prepared[2] != 0 : has_whole_filter(p, operands.weight);
+  return is_whole && may_have_whole_window(p, operands.input);
 }
 
 void convolve(const Problem& p, const Operands<float>& operands, const Threads& threads) {
+  if (must_be_exact(p, operands)) {
+    Operands<float> direct = operands;
+    if (direct.prepared) direct.prepared += kWidth;  // the packed weights
+    return dense_conv(p, direct, nullptr, threads);
+  }
   const Layout l{p, *choose_transforms(p)};
   const bool transforms_first =
       !l.has_few_tiles && l.blocks > 1 && l.size * kVectorBytes <= kTransformedWeightBytes;
