@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from convlab.ops import builds
 from convlab_base import linux
 from convlab_base.errors import UserError
 from convlab_base.paths import CSRC, cache_dir
@@ -55,43 +56,85 @@ _ANY_TYPE = (
     "bindings/ops_any_type.cpp",
 )
 _PACKING = ("tuned/panels.cpp", "tuned/lanes.cpp", "tuned/blocks.cpp", "tuned/epilogue.cpp")
-_FLOAT_ONLY = ("tuned/winograd*.cpp", "tuned/direct_dense.cpp", "tuned/gather.cpp", "tuned/fingerprint.cpp")
+_FLOAT_ONLY = (
+    "tuned/winograd*.cpp",
+    "tuned/direct_dense.cpp",
+    "tuned/gather.cpp",
+    "tuned/max_pool.cpp",
+    "tuned/fingerprint.cpp",
+)
+_EVERY_PART = ("bindings/ops.cpp", "bindings/ops_instructions.cpp")
 PARTS = {
-    "main": Part("float", (*_ANY_TYPE, *_PACKING, *_FLOAT_ONLY, "bindings/ops.cpp", "bindings/ops_main.cpp")),
-    "float64": Part("double", (*_ANY_TYPE, "bindings/ops.cpp")),
+    "main": Part("float", (*_ANY_TYPE, *_PACKING, *_FLOAT_ONLY, *_EVERY_PART, "bindings/ops_main.cpp")),
+    "float64": Part("double", (*_ANY_TYPE, *_EVERY_PART)),
     "gradients": Part(
-        "float", ("tuned/gradient_*.cpp", *_PACKING, "bindings/ops.cpp", "bindings/ops_gradients.cpp")
+        "float", ("tuned/gradient_*.cpp", *_PACKING, *_EVERY_PART, "bindings/ops_gradients.cpp")
     ),
 }
+
+
+class CannotBuild(UserError):
+    """There is no compiler, or no folder to build in."""
 
 
 def build_library(part: str = "main") -> Path:
     """One of PARTS, compiled now unless the cache has it.
 
     "main" has gather_rows and all that float32 needs but the weights' gradients, which are in "gradients".
+    Where nothing can be built, a library serves that another compiler or CPU made, if it runs here.
     """
-    compiler, flags = _compiler(), [*_flags(), f"-DCONVLAB_REAL={PARTS[part].real}"]
-    library = cache_dir() / "ops" / f"convlab-{part}-{_fingerprint(compiler, flags)}.so"
-    if library.exists():
-        return library
-
-    from filelock import FileLock  # slow to import, and most processes never build
-
+    folder, flags = cache_dir() / "ops", [*_flags(), f"-DCONVLAB_REAL={PARTS[part].real}"]
+    family = f"convlab-{part}-{sources_digest()}"
     try:
-        library.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(library.with_suffix(".lock")):
-            if not library.exists():
-                _build(compiler, flags, _files(PARTS[part].sources), library)
-    except OSError as error:
-        raise UserError(
-            f"cannot build convlab's kernels in {library.parent}: {error}. "
-            "Set CONVLAB_CACHE to a writable folder."
-        ) from error
-    return library
+        compiler = _compiler()
+        name = f"{family}-{_toolchain_digest(compiler, flags)}"
+        return _cached(folder, name) or _build_once(compiler, flags, part, folder, name)
+    except CannotBuild:
+        runnable = [path for path, code in builds.whole(folder, family) if _stands_in(path, code, flags)]
+        if not runnable:
+            raise
+        return builds.mark_as_used(runnable[0])
 
 
 def build_every_part() -> list[Path]:
     return [build_library(part) for part in PARTS]
+
+
+@functools.cache
+def is_available(part: str) -> bool:
+    """Whether the part is there or can be built. If not, this says so, once."""
+    try:
+        _load(part)
+    except CannotBuild as error:
+        print(f"convlab: torch does the work of the {part!r} kernels, because {error}", file=sys.stderr)
+        return False
+    return True
+
+
+def _stands_in(library: Path, code: bytes, flags: list[str]) -> bool:
+    """Someone who chooses the flags gets no others."""
+    has_flags = f"-{_digest(flags)}." in library.name or not os.environ.get("CONVLAB_ARCH_FLAGS")
+    return has_flags and not builds.missing_instructions(code)
+
+
+def _cached(folder: Path, name: str) -> Path | None:
+    return next((builds.mark_as_used(path) for path, _ in builds.whole(folder, name)), None)
+
+
+def _build_once(compiler: list[str], flags: list[str], part: str, folder: Path, name: str) -> Path:
+    from filelock import FileLock  # slow to import, and most processes never build
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f"{part}.lock"):
+            library = _cached(folder, name) or _build(compiler, flags, part, folder, name)
+            builds.remove_unused(folder, part)
+            return library
+    except OSError as error:
+        raise CannotBuild(
+            f"convlab cannot build its kernels in {folder}: {error}. Set CONVLAB_CACHE to a writable folder, "
+            "or fill the cache beforehand with `convlab build`."
+        ) from error
 
 
 @functools.cache
@@ -131,11 +174,11 @@ def _compiler() -> list[str]:
     if command := shlex.split(os.environ.get("CXX", "")):
         if path := shutil.which(command[0]):
             return [path, *command[1:]]
-        raise UserError(f"CXX names the C++ compiler {command[0]!r}, which was not found. {_INSTALL}")
+        raise CannotBuild(f"CXX names the C++ compiler {command[0]!r}, which was not found. {_INSTALL}")
     for name in _COMPILERS:
         if path := shutil.which(name):
             return [path]
-    raise UserError(f"convlab compiles its kernels on first use, and found no C++ compiler. {_INSTALL}")
+    raise CannotBuild(f"convlab compiles its kernels on first use, and found no C++ compiler. {_INSTALL}")
 
 
 def _flags() -> list[str]:
@@ -153,38 +196,37 @@ def _files(patterns: Iterable[str]) -> list[Path]:
     return [path for pattern in patterns for path in sorted(CSRC.glob(pattern))]
 
 
-def _cpu_features() -> str:
-    """What -march=native depends on, so that machines sharing a home folder get a library each."""
-    try:
-        with Path("/proc/cpuinfo").open() as cpuinfo:
-            return next((line for line in cpuinfo if line.startswith(("flags", "Features"))), "")
-    except OSError:
-        return torch.backends.cpu.get_cpu_capability()
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
-def _fingerprint(compiler: list[str], flags: list[str]) -> str:
+def sources_digest() -> str:
+    """A library with the same one has the entry points and structures that this package expects."""
+    sources = _files(("tuned/*", "bindings/ops*", "bindings/*.h"))
+    return _digest(platform.machine(), [(path.name, builds.checksum(path.read_bytes())) for path in sources])
+
+
+def _toolchain_digest(compiler: list[str], flags: list[str]) -> str:
     # The compiler's file stands for its version, because running it would take longer than all the rest.
     binaries = [Path(path).resolve() for path in map(shutil.which, compiler) if path]  # a launcher may lead
-    facts: list[object] = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in binaries]
-    facts += [compiler[1:], flags]
-    facts += [platform.machine(), _cpu_features(), str(torch.__version__)]
-    digest = hashlib.sha256(repr(facts).encode())
-    for source in _files(("tuned/*", "bindings/ops*", "bindings/*.h")):
-        digest.update(source.name.encode() + source.read_bytes())
-    return digest.hexdigest()[:16]
+    files = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in binaries]
+    # -march=native depends on the CPU, and several machines may share a home folder.
+    cpu = builds.cpu_features() or torch.backends.cpu.get_cpu_capability()
+    return f"{_digest(flags)}.{_digest(files, compiler[1:], cpu, str(torch.__version__))}"
 
 
-def _build(compiler: list[str], flags: list[str], sources: list[Path], library: Path) -> None:
+def _build(compiler: list[str], flags: list[str], part: str, cache: Path, name: str) -> Path:
     from concurrent.futures import ThreadPoolExecutor
 
     print(
-        f"convlab: compiling kernels for this CPU with {compiler[0]} (once, under a minute) into {library}",
+        f"convlab: compiling the {part!r} kernels with {compiler[0]} (once, under a minute) into {cache}",
         file=sys.stderr,
         flush=True,
     )
+    sources = _files(PARTS[part].sources)
     start = time.monotonic()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=f"building-{part}-", dir=cache) as folder:
         objects = {source: f"{folder}/{source.parent.name}-{source.stem}.o" for source in sources}
         compile_ = [*compiler, *flags, f"-I{CSRC}", "-isystem", str(_TORCH / "include"), "-c"]
         header = Path(folder) / "common.h"
@@ -193,13 +235,15 @@ def _build(compiler: list[str], flags: list[str], sources: list[Path], library: 
         compile_ += ["-include", str(header)]
         with ThreadPoolExecutor(cores) as pool:
             list(pool.map(_run, ([*compile_, str(source), "-o", out] for source, out in objects.items())))
-        linked = Path(folder) / library.name
+        linked = Path(folder) / "library.so"
         # No rpath: torch is always imported first, and a cached library may outlive this environment.
         _run(
             [*compiler, "-shared", *objects.values(), f"-L{_TORCH / 'lib'}", "-ltorch_cpu", "-o", str(linked)]
         )
+        library = cache / f"{name}-{builds.checksum(linked.read_bytes())}.so"
         linked.replace(library)  # atomic, as readers take no lock
     print(f"convlab: compiled in {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+    return library
 
 
 def _run(command: list[str]) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from convlab.ops import library, pages
 from convlab.ops.arguments import FORMS, Arguments, Form, Task, gradient_tasks, read_task
 from convlab.ops.choice import Search, Step, choose_steps, total_seconds
+from convlab.ops.kernels import part_for
 from convlab.ops.machine import machine_with
 from convlab.ops.tensors import DTYPES, PLAIN_TENSORS
 from convlab.ops.torch_cost import torch_bill
@@ -108,6 +109,8 @@ def fingerprint(address: int, size: int) -> int:
 def make_plan(task: Task, algorithm: str, kept_bytes: int = 0) -> Plan:
     """`kept_bytes` is the extent of the weights' memory if they may be prepared once, and otherwise 0."""
     machine, name = machine_with(torch.get_num_threads()), algorithm.removeprefix(PREFER)
+    if (name == "auto" or name != algorithm) and not library.is_available(part_for(task.problem)):
+        return Plan(task, [])  # rather than raise in the middle of training
     steps = choose_steps(task.problem, Search(name, name == "auto", machine), kept_bytes)
     if not steps and name != algorithm:
         return make_plan(task, "auto", kept_bytes)

@@ -5,6 +5,7 @@
 #include "tuned/fingerprint.h"
 #include "tuned/gather.h"
 #include "tuned/kernels.h"
+#include "tuned/max_pool.h"
 
 namespace convlab {
 
@@ -43,6 +44,10 @@ CONVLAB_EXPORT int convlab_run_program(const Program* program, const float* inpu
     finish_output({nullptr, nullptr, nullptr, output, nullptr, program->epilogue, residual}, program->outputs,
                   threads);
   });
+}
+
+CONVLAB_EXPORT int convlab_max_pool(const Problem* problem, const float* input, float* output) {
+  return guarded([&] { max_pool(*problem, input, output, torch_threads()); });
 }
 
 CONVLAB_EXPORT int convlab_fingerprint(const char* data, int64_t bytes, uint64_t* result) {

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from convlab.ops import torch_private
-from convlab.ops.compiling.backend import Backend
 from convlab.ops.compiling.guards import entry_to, guards_to_keep
 
 # Compilations of one function. Each input shape takes one, and after a graph break so does each instance
@@ -31,6 +30,8 @@ def compile(model: Callable[..., Any]) -> "CompiledModel":
 
 class CompiledModel:
     def __init__(self, model: Callable[..., Any]) -> None:
+        from convlab.ops.compiling.backend import Backend  # it imports Inductor, which takes seconds
+
         owner = getattr(model, "__self__", model)
         self._modules = dict(owner.named_modules()) if isinstance(owner, nn.Module) else {}
         self._root = self._modules.get("")
