@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from convlab.ops import operators
+from convlab.ops import bypass, operators
 from convlab.ops.arguments import FORMS, Arguments, Form, read_task, read_window
 from convlab.ops.plan import ALGORITHMS, PREFER, SHARED_PLANS, Plan, Plans, is_ours
 from convlab.ops.tensors import DTYPES, is_altered, kernels_may_read
@@ -141,6 +141,8 @@ def convolve(
                 return output
         elif plan.steps and _may_run(plan, input, weight, bias):
             return plan.run(input, weight, bias)
+    if algorithm == "torch" and bypass.is_needed and not is_compiling():
+        return bypass.with_gradients(form.in_torch, input, weight, bias, *arguments)
     if algorithm != "auto" and algorithm != "torch":
         _refuse(form, input, weight, bias, arguments, algorithm)
     return form.in_torch(input, weight, bias, *arguments)
@@ -170,7 +172,10 @@ def _through_operator(
     form: Form, input: Tensor, weight: Tensor, bias: Tensor | None, arguments: Arguments, algorithm: str
 ) -> Tensor | None:
     """Sizes may be symbolic here, so the operator makes the plan later, when it runs."""
-    if not is_ours(algorithm) or not input.is_cpu or input.dtype not in DTYPES or is_altered(input):
+    keeps_from_enable = algorithm == "torch" and bypass.is_needed and not torch.compiler.is_exporting()
+    if not (is_ours(algorithm) or keeps_from_enable):
+        return None
+    if not input.is_cpu or input.dtype not in DTYPES or is_altered(input):
         return None
     if weight.dim() != form.dims + 2 or input.dim() - form.dims not in (1, 2) or _is_for_onnx():
         return None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from convlab.ops import library, pages
 from convlab.ops.tensors import PLAIN_TENSORS
-from convlab.ops.torch_private import is_transformed, is_watched
+from convlab.ops.torch_private import hidden_from_dynamo, is_transformed, is_watched
 
 _ARGUMENTS = (c_void_p, c_int64, c_int64, c_int64, c_void_p, c_int64, c_int64, c_void_p, c_void_p)
 # Below this many elements, torch finishes before a call through Python reaches our kernel.
@@ -112,6 +112,7 @@ def _empty_result(table: Tensor, ids: Tensor) -> Tensor:
     return table.new_empty(_result_shape(table, ids))
 
 
+@hidden_from_dynamo
 def _gather(table: Tensor, ids: Tensor) -> Tensor:
     result = pages.empty(_result_shape(table, ids), table.dtype)
     _gather_into(result, table, ids)

@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from convlab.ops import bypass
 from convlab.ops.arguments import FORMS, Arguments, Form, Window
 from convlab.ops.plan import SHARED_PLANS, Plan
 from convlab.ops.tensors import empty_in_layout, gives_channels_last, in_layout, looks_channels_last
-from convlab.ops.torch_private import is_transformed
+from convlab.ops.torch_private import hidden_from_dynamo, is_transformed
 
 # What aten::convolution takes after the bias, and then the algorithm.
 Options = Sequence[Any]
@@ -82,6 +83,7 @@ def find_plan(input: Tensor, weight: Tensor, options: Options) -> Plan | None:
     return SHARED_PLANS.find(form, input, weight, arguments, algorithm)
 
 
+@hidden_from_dynamo
 def _compute(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     plan = find_plan(input, weight, options)
     if plan and plan.task.takes_bias(bias):
@@ -90,9 +92,8 @@ def _compute(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) 
         if options[-1] in _NEEDS:
             raise refusal(input, weight, options[:-1], options[-1])
     # Compiled code relies on the layout that _describe promised, whichever backend torch picked.
-    return in_layout(
-        torch.convolution(input, weight, bias, *options[:-1]), gives_channels_last(input, weight)
-    )
+    output = bypass.call(torch.convolution, input, weight, bias, *options[:-1])
+    return in_layout(output, gives_channels_last(input, weight))
 
 
 def _describe(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
@@ -126,11 +127,12 @@ def planned_gradient(
     return plan.run(upstream, input) if forward.task.transposed else plan.run(input, upstream)
 
 
+@hidden_from_dynamo
 def _compute_gradient(index: int, upstream: Tensor, input: Tensor, weight: Tensor, *options: Any) -> Tensor:
     forward = find_plan(input, weight, options)
     if forward and (found := planned_gradient(forward, index, upstream, input, weight)) is not None:
         return found
-    found = _by_torch(upstream, input, weight, options, (index == 0, index == 1))[index]
+    found = bypass.call(_by_torch, upstream, input, weight, options, (index == 0, index == 1))[index]
     return in_layout(found, _is_gradient_channels_last(index, input, weight))
 
 

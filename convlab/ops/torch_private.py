@@ -3,14 +3,18 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _has_storage, _is_tracing, _len_torch_dispatch_stack
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 has_storage = _has_storage
+current_autograd_node = torch._C._current_autograd_node
 # Every convolution ends in this operator, and traced models name it.
 CONVOLUTION = torch.ops.aten._convolution.default
 set_onednn_enabled = torch._C._set_mkldnn_enabled
@@ -30,6 +34,16 @@ def packed_onednn_operators(transposed: bool) -> tuple[Any, Any]:
 
 def import_dynamo() -> None:
     import torch._dynamo  # noqa: F401
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """Dynamo traces neither the function nor what it calls, when the dispatcher enters it from eager code.
+
+    `torch.compiler.disable` would import Dynamo, which takes seconds.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
 
 
 def is_watched() -> bool:

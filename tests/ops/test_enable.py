@@ -1,6 +1,7 @@
 """`enable` reaches every CPU convolution, changes nothing else, and `disable` undoes it."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -157,6 +158,63 @@ def test_a_bad_call_raises_what_torch_raises(bias):
     stock = message(2), message(5)
     with convlab.enable():
         assert (message(2), message(5)) == stock
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 12, 12), (2, 12, 12)])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_the_algorithm_torch_stays_torchs_in_both_directions(shape, compiled, runs):
+    def by_torch(input, weight):
+        return convlab.conv2d(input, weight, algorithm="torch")
+
+    function = torch.compile(by_torch, backend="aot_eager") if compiled else by_torch
+    tensors = torch.randn(shape), torch.randn(3, 2, 3, 3)
+    stock = with_gradients(function, tensors, {}, (True, True))
+    with convlab.enable():
+        torch.testing.assert_close(with_gradients(function, tensors, {}, (True, True)), stock, rtol=0, atol=0)
+        assert not runs
+        blur()
+    assert runs
+
+
+def test_it_may_be_switched_while_another_thread_is_in_a_model(runs):
+    before = torch._C._dispatch_dump_table("aten::_convolution")
+    with ThreadPoolExecutor(1) as pool:
+        with convlab.enable():
+            pool.submit(blur).result()
+            registered = torch._C._dispatch_dump_table("aten::_convolution")
+        stop = threading.Event()
+        work = pool.submit(lambda: all(blur().eq(18).all() for _ in iter(stop.is_set, True)))
+        tables = set()
+        for _ in range(300):
+            convlab.enable()
+            convlab.disable()
+            tables.add(torch._C._dispatch_dump_table("aten::_convolution"))
+        stop.set()
+        assert work.result() and tables == {registered}
+        runs.clear()
+        assert pool.submit(blur).result().eq(18).all() and not runs
+    convlab.disable()
+    assert torch._C._dispatch_dump_table("aten::_convolution") == before
+
+
+def test_dynamo_does_not_trace_our_kernels(runs):
+    def repeated(input):
+        for _ in range(3):
+            input = F.conv2d(input, torch.ones(2, 2, 3, 3))
+            if input.sum() < 0:
+                break
+        return input
+
+    def frames():
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        torch.compile(repeated, backend="eager")(torch.ones(1, 2, 12, 12))
+        return torch._dynamo.utils.counters["frames"]["total"]
+
+    stock = frames()
+    with convlab.enable():
+        assert frames() == stock
+    assert len(runs) == 3
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
