@@ -7,8 +7,8 @@ import pytest
 from support import FIXTURE
 
 from convlab_lab import stats, units
-from convlab_lab.analysis.fit import fitted_times
 from convlab_lab.experiments import open_run
+from convlab_lab.measure.fit import fitted_times
 
 
 def group(generator, times, rounds, samples):

@@ -13,8 +13,9 @@ from convlab_lab.convolution.cases import conv_group, subject
 from convlab_lab.experiments import load_config
 from convlab_lab.measure import harness as harness_module
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Call, Case, modules_of
+from convlab_lab.measure.model import Case, modules_of
 from convlab_lab.measure.processes import HarnessError
+from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.build import cached_build
 from convlab_lab.toolchain.own_builds import PROBES
 from convlab_lab.toolchain.spec import Build

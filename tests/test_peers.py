@@ -21,7 +21,8 @@ from convlab_lab.convolution.cases import GEMM, library_cases
 from convlab_lab.experiments import load_config, open_run
 from convlab_lab.experiments.peers import avx2, cases, figures, targets, variants
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Context, modules_of
+from convlab_lab.measure.model import modules_of
+from convlab_lab.measure.subject import Context
 from convlab_lab.stats import Interval
 from convlab_lab.toolchain.build import artifact_path, run_build
 from convlab_lab.toolchain.own_builds import tuned_for

@@ -14,7 +14,8 @@ from convlab_lab import store
 from convlab_lab.experiments import load_config, open_run, registry
 from convlab_lab.experiments.study.values import default_tolerance, error_of, flattened, refilled
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import CaseWrong, modules_of
+from convlab_lab.measure.model import modules_of
+from convlab_lab.measure.subject import CaseWrong
 
 BUDGET = {"budget": {"call_seconds": 2}}
 SORTING = """

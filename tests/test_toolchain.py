@@ -14,7 +14,7 @@ from convlab_lab.experiments.flags.cases import POST, WITHOUT_PRAGMA, cell_case
 from convlab_lab.experiments.flags.claims import _this_python
 from convlab_lab.experiments.flags.config import Cell
 from convlab_lab.machine.host import describe
-from convlab_lab.measure.model import CaseFailed
+from convlab_lab.measure.subject import CaseFailed
 from convlab_lab.measure.user_code import load_built
 from convlab_lab.report.evidence import differing_remarks
 from convlab_lab.toolchain import flags

@@ -24,7 +24,7 @@ from convlab_lab.diagnose.why.printing import why_json, why_text
 from convlab_lab.diagnose.why.profiling import account_for
 from convlab_lab.diagnose.why.remedies import KINDS, Remedy, Traits, lines_for, name_of, remedies_for
 from convlab_lab.diagnose.why.survey import traits_of
-from convlab_lab.measure.model import CaseWrong, Context
+from convlab_lab.measure.subject import CaseWrong, Context
 from convlab_lab.stats import Interval
 
 EXAMPLES = ROOT / "examples/slow_layers.py"

@@ -11,8 +11,9 @@ from convlab_lab.config.types import enabled
 from convlab_lab.config.workload import ITEM_BYTES, Workload
 from convlab_lab.files import content_fingerprint
 from convlab_lab.imports import users_code
-from convlab_lab.measure.model import Call, Case, Group, calls_in
+from convlab_lab.measure.model import Case, Group, calls_in
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.own_builds import COMPILER, tuned_for
 from convlab_lab.toolchain.spec import STUDY, Build
 

@@ -4,7 +4,7 @@ import timeit
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from convlab_lab.measure.model import Context
+from convlab_lab.measure.subject import Context
 
 T = TypeVar("T")
 TRIAL_SECONDS = 0.02  # for each setting, beyond its first two calls

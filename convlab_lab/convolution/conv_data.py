@@ -14,7 +14,7 @@ from convlab_base.errors import UserError
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution import reference
 from convlab_lab.measure import checking
-from convlab_lab.measure.model import Call, Context, Subject
+from convlab_lab.measure.subject import Call, Context, Subject
 
 
 def placed(array: np.ndarray, context: Context) -> np.ndarray:

@@ -6,7 +6,7 @@ from ctypes import byref, c_double, c_int64, c_void_p
 import numpy as np
 
 from convlab_lab.convolution.conv_data import ConvData, placed
-from convlab_lab.measure.model import CaseFailed, CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, Context, Subject
 from convlab_lab.measure.user_code import load_built
 
 

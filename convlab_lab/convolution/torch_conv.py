@@ -15,7 +15,7 @@ from convlab.ops.torch_private import select_conv_backend, set_onednn_enabled
 from convlab_lab import units
 from convlab_lab.config.workload import Workload, shape_of
 from convlab_lab.convolution.conv_data import ConvData, placed
-from convlab_lab.measure.model import Call, CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import Call, CaseSkipped, Context, Subject
 from convlab_lab.measure.user_code import driver_call, load_built
 
 

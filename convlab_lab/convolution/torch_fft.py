@@ -12,7 +12,7 @@ from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.choosing import fastest
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.convolution.torch_conv import tensors
-from convlab_lab.measure.model import CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseSkipped, Context, Subject
 from convlab_lab.measure.user_code import load_built
 
 TOLERANCE = 1e-4

@@ -10,7 +10,7 @@ from convlab.ops.optimize import optimize
 from convlab.ops.plan import chosen_algorithm
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.convolution.torch_conv import arguments, function_name, refuse_large_unfold
-from convlab_lab.measure.model import CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseSkipped, Context, Subject
 
 STATED_ERROR = {"direct": 1e-5, "fft": 1e-4, "winograd": 1e-4}
 

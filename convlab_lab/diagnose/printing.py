@@ -5,13 +5,13 @@ import shlex
 from typing import Any
 
 from convlab_lab import units
-from convlab_lab.analysis.fit import fitted_times
 from convlab_lab.diagnose.blame import Blame
 from convlab_lab.diagnose.differences import COMPILER, Change
 from convlab_lab.diagnose.fix_wording import SYSTEMS, fix_lines
 from convlab_lab.diagnose.remedies import caveats
 from convlab_lab.diagnose.search import LEAST_GAP
 from convlab_lab.diagnose.variants import FAST, SLOW
+from convlab_lab.measure.fit import fitted_times
 from convlab_lab.report.evidence import differing_remarks, vector_width
 from convlab_lab.stats import Interval
 from convlab_lab.toolchain import flags

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from convlab_lab.measure.model import CaseFailed, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, Context, Subject
 from convlab_lab.measure.user_code import driver_call, load_built
 
 

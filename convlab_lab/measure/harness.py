@@ -13,9 +13,10 @@ from convlab_base import linux
 from convlab_lab import units
 from convlab_lab.config.schema import Budget, Timing
 from convlab_lab.machine.host import available_memory
-from convlab_lab.measure.model import Call, Case, Context, Group
+from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.processes import Ended, Nursery, Server, TimedOut, Worker
 from convlab_lab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
+from convlab_lab.measure.subject import Call, Context
 from convlab_lab.measure.trial import CaseKey, Entry, Result, Trial, going_on, result_of
 
 logger = logging.getLogger(__name__)

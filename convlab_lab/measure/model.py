@@ -1,31 +1,14 @@
-"""What experiments hand to the harness (plain data), and what a case's set-up hands to its worker."""
+"""What experiments hand to the harness. It is plain data."""
 
 from collections.abc import Callable, Collection, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Literal
 
+from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.spec import Build
 
 TWIN = "again:"  # starts the id of the baseline's second copy
-
-
-@dataclass(frozen=True)
-class Call:
-    """A function by name ("module:function"), so that planning never imports what only workers need."""
-
-    function: str
-    arguments: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def modules(self) -> set[str]:
-        nested = (value.modules for value in self.arguments.values() if isinstance(value, Call))
-        return {self.function.partition(":")[0]}.union(*nested)
-
-    def __call__(self, *first: Any) -> Any:
-        return resolve_name(self.function)(*first, **self.arguments)
 
 
 def calls_in(package: str | None) -> Callable[..., Call]:
@@ -95,42 +78,8 @@ class Search:
     after: str  # the job whose gap it explains
 
 
-@dataclass
-class Context:
-    threads: int
-    seed: int  # differs from round to round
-    artifact: str | None
-    probes: str | None  # the build of csrc/study/probes.cpp
-    memory_budget: int
-    screening: bool  # while the case's first worker runs alone, before any sample
-    notes: dict[str, Any]  # what the screening worker writes here is stored, and handed to later workers
-    stack: ExitStack = field(default_factory=ExitStack)  # open for as long as the worker lives
-
-
-@dataclass
-class Subject:
-    call: Callable[[], Any]
-    error: Callable[[Any], float]  # of a call's result, against the reference
-    tolerance: float
-    loop: Callable[[int], float] | None = None  # seconds for n calls, where a plain loop over `call` won't do
-    inside: Callable[[], float] | None = None  # a clock that runs only inside the C++ kernel
-    foreign: bool = False  # the call is another library's, whose RuntimeError refuses the case
-
-
 def modules_of(groups: Collection[Group]) -> list[str]:
     """What a server must import for these groups."""
     calls = [call for g in groups for call in (g.data, *(case.setup for case in g.cases if not case.refusal))]
     modules = {module for call in calls for module in call.modules}
     return sorted(modules.union(*(group.packages for group in groups)))
-
-
-class CaseFailed(Exception):
-    """The code under test did not work. Any other exception in a worker is a fault of convlab's."""
-
-
-class CaseWrong(Exception):
-    """The code under test gave a wrong result, in a way that no error figure describes."""
-
-
-class CaseSkipped(Exception):
-    """The case cannot run here."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from convlab_lab.measure.model import Call, Context, Subject
+from convlab_lab.measure.subject import Call, Context, Subject
 
 
 @dataclass

@@ -5,7 +5,7 @@ from ctypes import c_float, c_int64, c_void_p
 import numpy as np
 
 from convlab_lab.measure.checking import relative_error
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 from convlab_lab.measure.user_code import load_built
 
 STEPS = 2_000_000  # few enough for float32 to count them exactly

@@ -20,7 +20,7 @@ from convlab_base import linux
 from convlab_base.errors import UserError
 from convlab_lab import units
 from convlab_lab.files import scratch_folder
-from convlab_lab.measure.model import Call
+from convlab_lab.measure.subject import Call
 
 MAX_PROCESSES = 256
 WATCH_SECONDS = 0.2

@@ -23,7 +23,7 @@ import psutil
 from convlab_base import linux
 from convlab_base.errors import UserError
 from convlab_lab.measure import worker
-from convlab_lab.measure.model import Call
+from convlab_lab.measure.subject import Call
 
 
 def _fork(parent: Connection, life: Callable[[Connection], None]) -> int:

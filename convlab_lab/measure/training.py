@@ -8,7 +8,8 @@ from dataclasses import replace
 from convlab_base.errors import UserError
 from convlab_lab.files import content_fingerprint, fingerprint
 from convlab_lab.imports import own_code
-from convlab_lab.measure.model import Call, Case, CaseFailed, CaseSkipped, Context
+from convlab_lab.measure.model import Case
+from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, Context
 from convlab_lab.toolchain.flags import PGO
 from convlab_lab.toolchain.spec import Training
 

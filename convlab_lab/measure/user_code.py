@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from convlab_base import linux
-from convlab_lab.measure.model import CaseFailed, CaseSkipped
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped
 
 
 def _failure(what: str, error: BaseException) -> Exception:

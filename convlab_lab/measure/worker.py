@@ -14,7 +14,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from convlab_base import linux
-from convlab_lab.measure.model import Case, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+from convlab_lab.measure.model import Case
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 
 QUIET_CALLS = 4
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it

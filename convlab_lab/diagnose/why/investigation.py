@@ -26,8 +26,9 @@ from convlab_lab.machine.conditions import Conditions
 from convlab_lab.machine.host import Host, describe
 from convlab_lab.machine.lock import machine_lock
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Call, Case, Group, calls_in
+from convlab_lab.measure.model import Case, Group, calls_in
 from convlab_lab.measure.stopping import LEAST_ROUNDS
+from convlab_lab.measure.subject import Call
 from convlab_lab.measure.trial import Result
 from convlab_lab.toolchain.build import cached_build
 from convlab_lab.toolchain.own_builds import COMPILER, PROBES

@@ -19,7 +19,7 @@ from convlab_lab.convolution.torch_conv import backend, window
 from convlab_lab.diagnose.why.model import NEGLIGIBLE, Model, made_by, refused_as
 from convlab_lab.diagnose.why.profiling import Scopes
 from convlab_lab.measure import checking
-from convlab_lab.measure.model import CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseSkipped, Context, Subject
 from convlab_lab.measure.user_code import blamed_on
 
 _FIRST = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from convlab_base.errors import UserError
-from convlab_lab.measure.model import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import blamed_on, import_file
 
 NEGLIGIBLE = 1e-30  # results this small are zero for a model's purposes

@@ -10,7 +10,7 @@ from convlab_lab.diagnose.why.layers import LAST, convolutions
 from convlab_lab.diagnose.why.model import Model, whole
 from convlab_lab.diagnose.why.profiling import account_for
 from convlab_lab.diagnose.why.remedies import Traits
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 
 def _described(value: Any) -> dict[str, Any]:

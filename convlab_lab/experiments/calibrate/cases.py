@@ -3,8 +3,9 @@
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.cases import loops, on_workload, subject
 from convlab_lab.experiments.calibrate.config import CalibrateSection
-from convlab_lab.measure.model import Call, Case, Group
+from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.subject import Call
 
 KERNEL, MORE_WORK = "kernel", "more-work"
 LATER = "later"

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from convlab.ops.gather import gather_rows
 from convlab_base import linux
-from convlab_lab.measure.model import CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseSkipped, Context, Subject
 
 ID_SETS = 16
 CACHED_TABLE_BYTES = 256_000

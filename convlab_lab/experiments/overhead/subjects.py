@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from convlab_lab.measure.checking import relative_error, tolerance
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 
 def make(seed: int) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from convlab_lab.convolution.choosing import fastest
 from convlab_lab.convolution.conv_data import ConvData, placed
-from convlab_lab.measure.model import CaseFailed, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, Context, Subject
 
 Order = list[int]  # of axes
 # Takes the input, the output, and the order that puts their axes as torch has them. Returns what runs once.

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from convlab_lab.convolution.cases import TORCH
 from convlab_lab.experiments.peers.variants import LAYOUTS, ONNX, OPENVINO, if_installed, own
-from convlab_lab.measure.model import Call, Case, Group
+from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.own_builds import tuned_for
 
 INFERENCE, TRAINING = "model", "model-training"  # each starts the ids of its groups

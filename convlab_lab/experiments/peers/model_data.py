@@ -18,7 +18,7 @@ from convlab.ops.torch_private import freezing
 from convlab_lab.experiments.peers.model_cases import COMPILED, INDUCTOR
 from convlab_lab.experiments.peers.models import MODELS
 from convlab_lab.measure.checking import relative_error
-from convlab_lab.measure.model import CaseFailed, Subject
+from convlab_lab.measure.subject import CaseFailed, Subject
 
 TOLERANCE = 1e-3
 # Of all gradients together. Rounding switches a few ReLUs, which moves torch's own by up to a third of this.

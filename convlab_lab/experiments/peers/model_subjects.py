@@ -8,7 +8,7 @@ from convlab.ops.enable import enable
 from convlab.ops.optimize import optimize
 from convlab_lab.experiments.peers.model_cases import EAGER, ENABLED, INDUCTOR, OPTIMIZED
 from convlab_lab.experiments.peers.model_data import ModelData, training_step
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 
 def inference(data: ModelData, context: Context, way: str, layout: str) -> Subject:

@@ -16,7 +16,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.conv_data import ConvData, placed
 from convlab_lab.experiments.peers.engine_layouts import Order, in_best_layout, inverse
-from convlab_lab.measure.model import CaseFailed, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, Context, Subject
 
 REFUSALS = (RuntimeError, errors.Fail, errors.InvalidArgument, errors.NotImplemented, errors.RuntimeException)
 

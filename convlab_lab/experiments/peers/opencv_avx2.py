@@ -8,7 +8,7 @@ import cv2
 
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.experiments.peers import opencv_conv
-from convlab_lab.measure.model import CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseSkipped, Context, Subject
 
 
 def planes(data: ConvData, context: Context) -> Subject:

@@ -11,7 +11,7 @@ import numpy as np
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.choosing import fastest
 from convlab_lab.convolution.conv_data import ConvData, placed
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 # How the threads are used. Left to itself, OpenCV mostly filters a plane on one.
 OWN, BY_PLANE, BY_BAND = "its own threads", "a thread a plane", "a thread a band of each plane"

@@ -15,7 +15,7 @@ from openvino import opset13 as operations
 
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.experiments.peers.engine_layouts import Order, in_best_layout, inverse
-from convlab_lab.measure.model import CaseFailed, CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, Context, Subject
 
 # By whether the convolution is transposed, and whether it has groups.
 CONVOLUTIONS = {

@@ -5,7 +5,7 @@ import scipy.fft
 import scipy.signal
 
 from convlab_lab.convolution.conv_data import ConvData, placed
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 
 def signal(data: ConvData, context: Context, function_name: str) -> Subject:

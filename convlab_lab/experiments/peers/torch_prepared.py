@@ -7,7 +7,7 @@ import torch
 from convlab.ops.torch_private import packed_onednn_operators
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.convolution.torch_conv import tensors, window
-from convlab_lab.measure.model import CaseFailed, CaseSkipped, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, Context, Subject
 
 
 def prepacked(data: ConvData, context: Context) -> Subject:

@@ -13,7 +13,7 @@ from convlab.ops.torch_private import import_dynamo
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.convolution.torch_conv import arguments, function_name, laid_out, refuse_large_unfold
 from convlab_lab.convolution.tuned import algorithm_for
-from convlab_lab.measure.model import Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 # Autograd and custom operators import this and symbolic_shapes on first use, which would take each worker a
 # second or more.

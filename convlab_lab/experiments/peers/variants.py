@@ -7,7 +7,8 @@ from dataclasses import replace
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.cases import OURS, TORCH, fft_bytes, subject
 from convlab_lab.machine.host import Host
-from convlab_lab.measure.model import Call, Case, calls_in
+from convlab_lab.measure.model import Case, calls_in
+from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.own_builds import tuned_for
 
 ONE_SHOT, PREPARED = "one-shot", "prepared"

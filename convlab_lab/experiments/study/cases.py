@@ -12,8 +12,9 @@ from convlab_lab.config.types import enabled
 from convlab_lab.diagnose import variants
 from convlab_lab.experiments.study.config import Study
 from convlab_lab.imports import users_code
-from convlab_lab.measure.model import Call, Case, Group, Search, calls_in
+from convlab_lab.measure.model import Case, Group, Search, calls_in
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.subject import Call
 from convlab_lab.measure.training import trained_on
 from convlab_lab.toolchain.own_builds import COMPILER
 from convlab_lab.toolchain.spec import Build

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 from convlab_base.errors import UserError
-from convlab_lab.measure.model import CaseFailed, CaseSkipped
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped
 from convlab_lab.measure.user_code import blamed_on, import_file
 
 MAX_VARIANTS = 100

@@ -27,7 +27,7 @@ from convlab_lab.experiments.study.values import (
     outline,
     refilled,
 )
-from convlab_lab.measure.model import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import blamed_on, load_built
 
 Arguments = tuple[Any, ...]

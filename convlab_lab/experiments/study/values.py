@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from convlab_lab.measure.model import CaseWrong
+from convlab_lab.measure.subject import CaseWrong
 
 # For the coarsest floating-point type among the arguments and the answer. Anything else must be exact.
 TOLERANCES = {
