@@ -274,7 +274,7 @@ def test_samples_are_timed_again_only_for_a_reason(tmp_path):
     assert record_of(run) == before
     summary = pd.read_csv(run / "summary.csv")
     assert set(summary[summary.warning == "outdated"].experiment) == {"calibrate"}
-    assert "calibrate: These samples are outdated" in output
+    assert "The samples of “calibrate” are outdated" in output
     for shown in ("report.html", "figures/calibration.svg", "tables/calibration.tex"):
         assert "Outdated samples" in (run / shown).read_text()
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from convlab_lab import units
+from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import NOT_MEASURED
 from convlab_lab.analysis.experiment import Experiment, Number
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase
@@ -24,6 +25,13 @@ def _entry(number: Number) -> Entry:
     if isinstance(number, TimedCase):
         return {"text": number.time, "unit": "s", **_values(number.interval)}
     if isinstance(number, Interval):
+        if reason := trust.doubt(number):
+            texts = {
+                "text": f"{number.factor} (noisy)",
+                "with_interval": f"{number} (noisy)",
+                "noise": reason,
+            }
+            return texts | _values(number)
         return {"text": number.factor, "with_interval": str(number), **_values(number)}
     return {"text": number}
 

@@ -1,9 +1,11 @@
 """How far a run can be trusted."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
-from convlab_lab.analysis.claims import EQUAL
+from convlab_lab import units
+from convlab_lab.analysis.claims import EQUAL, GAP, Answer
+from convlab_lab.analysis.experiment import Role, named_with
 from convlab_lab.analysis.run import Run, TimedCase, where_measured
 from convlab_lab.stats import Interval
 
@@ -27,6 +29,19 @@ SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "The frequency governor was {}. Run `sudo cpupower frequency-set -g performance`.",
     ),
 }
+CROWDED = 0.25  # cores
+
+
+class Caution(str):
+    """A warning, with the experiments that it is about and the table that has the details."""
+
+    experiments: list[str]
+    table: str
+
+    def __new__(cls, text: str, experiments: list[str], table: str) -> Self:
+        caution = super().__new__(cls, text)
+        caution.experiments, caution.table = experiments, table
+        return caution
 
 
 def noise_share(floor: Interval) -> float:
@@ -34,37 +49,113 @@ def noise_share(floor: Interval) -> float:
     return max(floor.high, 1 / max(floor.low, 1e-9)) - 1
 
 
-def noise_behind(cases: Iterable[TimedCase]) -> str:
-    """A sentence on the noisiest of the cases' groups, if its noise is more than an equality allows."""
+def _noisiest(cases: Iterable[Any]) -> tuple[float, str]:
+    """The noise floor and the name of the noisiest of the cases' groups."""
     places = {(case.timed_in.id, case.threads): case for case in cases}
     floors = [
         (noise_share(floor), case.timed_in.name)
         for case in places.values()
         for floor in where_measured(case.timed_in.noise_floor, [case.threads])
     ]
-    share, group = max(floors, default=(0, ""))
+    return max(floors, default=(0, ""))
+
+
+def noise_size(share: float) -> str:
+    return f"up to {share:.0%}" if share < 1 else "a factor of two or more"
+
+
+def noise_behind(cases: Iterable[TimedCase]) -> str:
+    """A sentence on the noisiest of the cases' groups, if its noise is more than an equality allows."""
+    share, group = _noisiest(cases)
     if share <= EQUAL:
         return ""
-    size = f"up to {share:.0%}" if share < 1 else "a factor of two or more"
-    return f"Two copies of the same code may differ by {size} in the group “{group}”."
+    return f"Two copies of the same code may differ by {noise_size(share)} in the group “{group}”."
 
 
-def warnings(run: Run) -> list[str]:
+def is_noisy(cases: Iterable[TimedCase]) -> bool:
+    """Whether two copies of the same code could pass for a gap among them."""
+    return 1 + _noisiest(cases)[0] > GAP
+
+
+def doubt(ratio: Interval) -> str:
+    """Why a ratio is too noisy to base a headline or advice on. Empty if it is not.
+
+    One that lies wholly beyond its group's noise can be used, however noisy that group is.
+    """
+    cases: Any = ratio.cases
+    noise = 1 + _noisiest(cases)[0]
+    if ratio.low > noise or ratio.high < 1 / noise:
+        return ""
+    if noise > GAP:
+        return noise_behind(cases)
+    if ratio.high > GAP**2 * ratio.low:
+        return "The times varied too much from round to round."
+    return ""
+
+
+def measure_again(experiment: str) -> str:
+    return (
+        "To measure again, stop other programs and add "
+        f"`--forcerun measure_{experiment}` to the command that made this run."
+    )
+
+
+def no_answer(experiment: str, reason: str) -> str:
+    return f"This run is too noisy to answer. {reason} {measure_again(experiment)}"
+
+
+def advise(answer: Answer, experiment: str, fixes: Iterable[tuple[str, str, Interval]]) -> None:
+    """Adds each line and its sentence to the answer's fixes, if its gain is clear of the noise."""
+    reasons = []
+    for line, sentence, gain in fixes:
+        if reason := doubt(gain):
+            reasons.append(reason)
+        elif gain.above_one:
+            answer.fixes.append((line, sentence))
+    if reasons and answer.fixes:
+        answer.notes.append(f"Other fixes were too noisy to judge. {reasons[0]} {measure_again(experiment)}")
+    elif reasons:
+        withhold_advice(answer, experiment, reasons[0])
+
+
+def withhold_advice(answer: Answer, experiment: str, reason: str) -> None:
+    if measure_again(experiment) in answer.headline:
+        answer.notes.append(f"The run is also too noisy to advise a fix. {reason}")
+    else:
+        answer.headline += f" The run is too noisy to advise a fix. {reason} {measure_again(experiment)}"
+
+
+def was_crowded(run: Run, case: TimedCase) -> bool:
+    """Whether other work took enough of the cores to stall a pool of threads while the case was timed."""
+    readings = run.jobs[case.job]["conditions"]
+    return (readings["other_load_cores"] or 0) + (readings["steal_cores"] or 0) > CROWDED
+
+
+def _timings_of(run: Run, jobs: Iterable[str]) -> tuple[list[str], str]:
+    """The jobs' experiments, and what a reader calls those jobs."""
+    names = list(dict.fromkeys(run.jobs[job]["experiment"] for job in jobs))
+    limits = named_with(Role.YARDSTICK, run.experiments)
+    return names, units.listing("the machine's limits" if name in limits else f"“{name}”" for name in names)
+
+
+def warnings(run: Run) -> list[Caution]:
     found = []
     for key, (spoils, message) in SPOILERS.items():
         readings = {name: job["conditions"][key] for name, job in run.jobs.items()}
         if spoiled := {
             name: value for name, value in readings.items() if value is not None and spoils(value)
         }:
-            found.append(f"{', '.join(spoiled)}: {message.format(max(spoiled.values()))}")
+            names, called = _timings_of(run, spoiled)
+            text = message.format(max(spoiled.values()))
+            found.append(Caution(f"{text} This affects the timings of {called}.", names, "jobs"))
     if len({job["host"]["versions"]["torch"] for job in run.jobs.values()}) > 1:
-        found.append(
-            "The jobs ran under different versions of torch. Run `snakemake --cores all` to update them."
-        )
+        text = "The timings were made under different versions of torch. Run `convlab run --cores all` again."
+        found.append(Caution(text, [], "jobs"))
     if run.outdated:
-        targets = " ".join(sorted({run.jobs[job]["experiment"] for job in run.outdated}))
-        found.append(
-            f"{', '.join(sorted(run.outdated))}: These samples are outdated, since the code, config or "
-            f"machine has changed. Run `snakemake --cores all {targets}` to renew them."
+        names, called = _timings_of(run, sorted(run.outdated))
+        text = (
+            f"The samples of {called} are outdated, since the code, config or machine has changed. "
+            f"Run `convlab run --cores all {' '.join(names)}` to renew them."
         )
+        found.append(Caution(text, names, "jobs"))
     return found

@@ -7,12 +7,13 @@ from typing import Any
 
 from convlab_lab import stats, units
 from convlab_lab.analysis import trust
+from convlab_lab.analysis.checks import checks_of
 from convlab_lab.analysis.claims import Answer
 from convlab_lab.analysis.experiment import Experiment, Role, named_with
 from convlab_lab.analysis.run import NotMeasured, Run
 from convlab_lab.analysis.summary import verdicts
 from convlab_lab.report import method
-from convlab_lab.report.document import Document, JudgedClaim, Section, Table
+from convlab_lab.report.document import Document, JudgedClaim, Link, Section, Table, timed, times
 
 CLAIM_COLUMNS = ["claim", "verdict", "reported", "measured", "test"]
 
@@ -23,23 +24,47 @@ def _answer(run: Run, experiment: Experiment, section: Section) -> Answer:
     try:
         answer = experiment.answer(run) if experiment.answer else Answer(shown[0] if shown else "")
     except NotMeasured as reason:
-        missing = f"The question itself was not measured, because {reason}."
-        answer = Answer(section.pictures[0].caption, notes=[missing]) if section.pictures else Answer(missing)
+        answer = Answer(f"The question was not measured, because {reason}.")
+        if section.pictures and not trust.is_noisy(c for c in run.cases if c.experiment == experiment.name):
+            answer.headline += f" {section.pictures[0].caption}"
     if run.is_outdated(experiment.name):
         answer.headline += " (These samples are outdated.)"
     return answer
 
 
-def _section(run: Run, experiment: Experiment, plotted: Section | None, judged: list[Any]) -> Section:
-    section, evidence = plotted or Section(experiment.name, experiment.title), {}
+def _evidence(run: Run, experiment: Experiment) -> tuple[Table, dict[str, Link]]:
+    """A row for each comparison behind a verdict, and each claim's link to the one that decided it."""
+    rows, links = [], {}
     for claim in experiment.claims:
-        evidence[claim.name] = claim.evidence
+        verdict, measured = claim.on(run)
+        for check in checks_of(measured):
+            shown = timed(check.measured) if check.is_time else times(check.measured)
+            anchor = ""
+            if check.verdict == verdict and claim.name not in links:
+                anchor = f"evidence-{claim.name}"
+                links[claim.name] = Link(f"{check.what}: {shown}", target=anchor)
+            rows.append(
+                [Link(claim.name, anchor=anchor), check.what, shown, check.needed, check.verdict.word]
+            )
+    caption = "The comparisons behind each verdict. “A over B” is A's time divided by B's."
+    columns = ["claim", "comparison", "measured", "the claim needs", "verdict"]
+    return Table(f"{experiment.name}-evidence", caption, columns, rows), links
+
+
+def _section(run: Run, experiment: Experiment, plotted: Section | None, judged: list[Any]) -> Section:
+    section = plotted or Section(experiment.name, experiment.title)
+    evidence, links = _evidence(run, experiment)
+    named = {
+        claim.name: evidence.name if claim.name in links else claim.evidence for claim in experiment.claims
+    }
     claims = [
-        JudgedClaim(**row, evidence=evidence[row["claim"]]) for row in judged if row["claim"] in evidence
+        JudgedClaim(**row, evidence=named[row["claim"]], decided_by=links.get(row["claim"]))
+        for row in judged
+        if row["claim"] in named
     ]
     rows = [[c.claim, c.verdict + " (noisy)" * bool(c.noise), c.reported, c.measured, c.test] for c in claims]
     listed = Table(f"{experiment.name}-claims", "The claims above, as a table.", CLAIM_COLUMNS, rows, True)
-    tables = [*section.tables, listed] if rows else section.tables
+    tables = [table for table in (evidence, *section.tables, listed) if table.rows]
     if run.is_outdated(experiment.name):
         tables = [replace(table, caption=f"Outdated samples. {table.caption}") for table in tables]
     answer = _answer(run, experiment, section)
@@ -75,12 +100,12 @@ def _trust(run: Run, sections: list[Section], is_disturbed: bool) -> str:
     return text
 
 
-def _broken(run: Run) -> list[str]:
+def _broken(run: Run) -> list[trust.Caution]:
     statuses = Counter(case.status for group in run.all_groups.values() for case in group.listed())
     outcomes = {"failed": "failed", "wrong": "gave a wrong result"}
     counts = [f"{units.plural(statuses[s], 'case')} {text}" for s, text in outcomes.items() if statuses[s]]
-    text = f"{' and '.join(counts)}. Those have no time; summary.csv and the report's last table say why."
-    return [text] if counts else []
+    text = f"{' and '.join(counts)}. Those have no time. The report's last table says why."
+    return [trust.Caution(text, [], "untimed")] if counts else []
 
 
 def compose(run: Run, plotted: Mapping[str, Section]) -> Document:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from convlab_lab import units
 from convlab_lab.analysis.claims import Answer, Post
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
+from convlab_lab.analysis.trust import Caution
 from convlab_lab.stats import Interval
 
 if TYPE_CHECKING:
@@ -66,7 +67,14 @@ def seconds(value: float) -> Quantity:
 
 
 def times(ratio: Interval) -> Quantity:
-    return Quantity(ratio.value, lambda _: str(ratio))
+    is_exact = ratio.low == ratio.high
+    return Quantity(ratio.value, lambda _: ratio.factor if is_exact else str(ratio))
+
+
+def timed(interval: Interval) -> Quantity:
+    """A time with its interval."""
+    low, high = (units.duration(end, interval.margin) for end in (interval.low, interval.high))
+    return Quantity(interval.value, lambda _: f"{interval.duration} [{low}, {high}]")
 
 
 def percent(share: float) -> Quantity:
@@ -119,7 +127,8 @@ class JudgedClaim:
     test: str
     experiment: str
     noise: str
-    evidence: str
+    evidence: str  # the name of a figure or a table
+    decided_by: Link | None  # the row there
 
 
 @dataclass
@@ -177,7 +186,7 @@ class Document:
     title: str
     about: str  # what was measured, and where
     trust: str
-    warnings: list[str]
+    warnings: list[Caution]
     sections: list[Section]  # those with an answer are in the summary
     left_out: str  # the puzzles without samples, in a sentence
     printed: list[str]  # the tables that a terminal shows
@@ -190,6 +199,10 @@ class Document:
         return {f"figure-{name}": f"Figure {number}" for number, name in enumerate(pictures, 1)} | {
             name: f"Table {number}" for number, name in enumerate(tables, 1)
         }
+
+    @property
+    def names(self) -> list[str]:
+        return [section.name for section in self.sections]
 
     def anchor(self, name: str) -> str:
         """Of the figure or else the table with that name; empty if the run has neither."""

@@ -65,9 +65,10 @@ def machine(run: Run) -> Parts:
     yield Table(
         "jobs",
         "The timed jobs, and what else the machine was doing, in cores.",
-        ["job", "finished (UTC)", "took", "other load", "steal", "revision"],
+        ["experiment", "job", "finished (UTC)", "took", "other load", "steal", "revision"],
         [
             [
+                job["experiment"],
                 name,
                 job["finished"][:16].replace("T", " "),
                 seconds(job["conditions"]["wall_seconds"]),
@@ -83,6 +84,10 @@ def machine(run: Run) -> Parts:
     )
 
 
+def _floor(share: float) -> Quantity:
+    return Quantity(share, lambda _: percent(share) if share < 1 else "over 100%")
+
+
 def noise(run: Run) -> Parts:
     rows = [
         [
@@ -91,7 +96,7 @@ def noise(run: Run) -> Parts:
             Quantity(threads),
             group.baseline(group.listed(threads)[0]).name,
             times(floor),
-            percent(trust.noise_share(floor)),
+            _floor(trust.noise_share(floor)),
         ]
         for (experiment, _), group in run.all_groups.items()
         if experiment not in named_with(Role.SELF_TEST, run.experiments)

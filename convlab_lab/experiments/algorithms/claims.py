@@ -4,8 +4,9 @@ import math
 from contextlib import suppress
 
 from convlab_lab import units
+from convlab_lab.analysis import trust
+from convlab_lab.analysis.checks import is_gap, is_slower, judged
 from convlab_lab.analysis.claims import (
-    NOT_REPRODUCED,
     REPRODUCED,
     Answer,
     Claim,
@@ -13,7 +14,6 @@ from convlab_lab.analysis.claims import (
     against,
     change,
     gap,
-    yes_or_no,
 )
 from convlab_lab.analysis.experiment import Numbers
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
@@ -28,6 +28,8 @@ from convlab_lab.experiments.algorithms.cases import (
     UNFOLD,
 )
 from convlab_lab.experiments.limits.shares import peak_notes
+
+REPORTED = 59.159 / 0.650
 
 
 def group_name(group: TimedGroup) -> str | None:
@@ -48,7 +50,10 @@ def posts_case(run: Run, id: str) -> TimedCase:
 
 def _large_kernel(run: Run) -> Judgement:
     torch, loops = posts_case(run, TORCH), posts_case(run, REORDERED)
-    return gap(torch.over(loops)), f"F.conv2d, compared with the loops, takes {against(torch, loops)}."
+    return judged(
+        f"F.conv2d, compared with the loops, takes {against(torch, loops)}.",
+        is_gap("F.conv2d over the post's loops, with a 256×256 kernel", torch.over(loops)),
+    )
 
 
 CLAIMS = [
@@ -57,7 +62,6 @@ CLAIMS = [
         "torch takes 59.159 s, where the loops in C take 0.650 s.",
         "At the post's size and on one thread, is F.conv2d at least 1.5× slower than the post's loops?",
         _large_kernel,
-        "algorithms-crossover",
     )
 ]
 
@@ -91,13 +95,15 @@ def _unfolding(run: Run) -> tuple[bool, str]:
 def answer(run: Run) -> Answer:
     torch, loops = posts_case(run, TORCH), posts_case(run, REORDERED)
     ratio, backend = torch.over(loops), torch.parameters["backend"]
-    is_present = gap(ratio) == REPRODUCED
-    start = "Not by much." if gap(ratio) == NOT_REPRODUCED and ratio.above_one else yes_or_no(gap(ratio))
+    is_present = gap(ratio) == REPRODUCED and not trust.doubt(ratio)
     result = Answer(
-        f"{start} With a 256×256 kernel, F.conv2d takes {ratio} as long as the loops.",
+        f"{is_slower(ratio, REPORTED)} With a 256×256 kernel, F.conv2d takes {ratio} as long as the loops "
+        f"(the post: {REPORTED:.0f}×).",
         timed="This run times F.conv2d, the post's loops (“reordered loops”), an FFT and convlab's own "
         "operator on one thread, over a range of kernel sizes that includes the post's.",
     )
+    if reason := trust.doubt(ratio):
+        result.headline = trust.no_answer("algorithms", reason)
     with suppress(NotMeasured):
         if is_present and (lanes := _idle_lanes(run)):
             result.causes += lanes
@@ -118,10 +124,10 @@ def answer(run: Run) -> Answer:
         )
     with suppress(NotMeasured):
         ours = posts_case(run, OURS)
-        if torch.over(ours).above_one:
-            how = "By FFT, the" if ours.parameters.get("algorithm") == "fft" else "The"
-            result.fixes.append(("convlab.conv2d(x, w)", f"{how} call goes from {change(torch, ours)}."))
-            result.notes += peak_notes(run, ours)
+        how = "By FFT, the" if ours.parameters.get("algorithm") == "fft" else "The"
+        sentence = f"{how} call goes from {change(torch, ours)}. It replaces F.conv2d(x, w)."
+        trust.advise(result, "algorithms", [("convlab.conv2d(x, w)", sentence, torch.over(ours))])
+        result.notes += peak_notes(run, ours) if result.fixes else []
     first = units.duration(torch.first_call_s, math.inf)
     result.notes.append(f"The post timed one cold call. Here torch's very first call took {first}.")
     return result

@@ -4,18 +4,17 @@ from contextlib import suppress
 from typing import Any
 
 from convlab_lab import stats, units
+from convlab_lab.analysis import trust
+from convlab_lab.analysis.checks import Check, is_equal, is_gap, is_slower, judged
 from convlab_lab.analysis.claims import (
     GAP,
     REPRODUCED,
     Answer,
     Claim,
     Judgement,
-    all_of,
     change,
-    equality,
     gap,
     within,
-    yes_or_no,
 )
 from convlab_lab.analysis.experiment import Numbers
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase
@@ -39,6 +38,7 @@ from convlab_lab.experiments.limits.shares import peak_notes
 from convlab_lab.stats import Interval
 
 INSIDE = "inside_seconds"
+REPORTED = 16 / 5
 WITH_AND_WITHOUT_WRAPPING = {
     "the kernel of a real CppExtension": (SETUPTOOLS, "route:setuptools-no-wrapv"),
     "GCC's build with setuptools' flags": tuple(
@@ -53,7 +53,10 @@ def _build(run: Run, id: str) -> TimedCase:
 
 def _over_direct(run: Run, id: str, name: str) -> Judgement:
     ratio = _build(run, id).over(_build(run, POST[DIRECT]), INSIDE)
-    return gap(ratio), f"Timed inside C++, {name} takes {ratio} as long as the direct build."
+    return judged(
+        f"Timed inside C++, {name} takes {ratio} as long as the direct build.",
+        is_gap(f"{name} over the direct build", ratio),
+    )
 
 
 def _extra_ignored(run: Run) -> Judgement:
@@ -62,21 +65,32 @@ def _extra_ignored(run: Run) -> Judgement:
         for name in (EXTENSION_O1, EXTENSION_NO_O)
     )
     measured = f"With -O1 it takes {with_o1} as long as with -O3, and with neither {without}."
-    return all_of([equality(with_o1), equality(without)]), measured
+    return judged(
+        measured, is_equal("with -O1 over with -O3", with_o1), is_equal("with neither over with -O3", without)
+    )
 
 
 def _pragma(run: Run) -> Judgement:
     without, with_o1 = _build(run, WITHOUT_PRAGMA[DIRECT]), _build(run, WITHOUT_PRAGMA[DIRECT_O1])
     loss, recovery = without.over(_build(run, POST[DIRECT]), INSIDE), without.over(with_o1, INSIDE)
     measured = f"Without the pragma it takes {loss} as long, and -O1 then makes it {recovery} as fast."
-    return all_of([gap(loss), gap(recovery)]), measured
+    return judged(
+        measured,
+        is_gap("without the pragma over with it", loss),
+        is_gap("without -O1 over with it", recovery),
+    )
 
 
 def _call_cost(run: Run) -> Judgement:
     case = _build(run, SETUPTOOLS)
     cost = stats.difference(case.series(), case.series(INSIDE)).of(case)
     low, high = (units.duration(end, cost.margin) for end in (cost.low, cost.high))
-    return within(cost, 1e-3 / GAP, 2e-3 * GAP), f"A call spends {cost.duration} [{low}, {high}] outside C++."
+    least, most = 1e-3 / GAP, 2e-3 * GAP
+    needed = f"{units.duration(least)} to {units.duration(most)}"
+    return judged(
+        f"A call spends {cost.duration} [{low}, {high}] outside C++.",
+        Check("a call's time outside C++", cost, needed, within(cost, least, most), is_time=True),
+    )
 
 
 CLAIMS = [
@@ -85,35 +99,30 @@ CLAIMS = [
         "The kernel takes 16 ms when it is built as an extension, and 5 ms when g++ builds it directly.",
         "Is the extension build at least 1.5× slower than the direct build?",
         lambda run: _over_direct(run, POST[EXTENSION], "the extension build"),
-        "flags-builds",
     ),
     Claim(
         "flags-extra-ignored",
         "The extension takes 16 ms whether it is given -O3, -O1 or neither.",
         "With -O1, and with neither, is the extension build within 15% of its time with -O3?",
         _extra_ignored,
-        "flags-builds",
     ),
     Claim(
         "flags-pragma",
         "Without the source's O3 pragma the direct build takes 35 ms, and -O1 brings that down to 6 or 7 ms.",
         "Does dropping the pragma cost at least 1.5×, and does -O1 then gain at least 1.5×?",
         _pragma,
-        "flags-builds",
     ),
     Claim(
         "flags-more-flags",
         "More optimisation flags, such as -funroll-loops, do not close the gap.",
         "With those flags added, is the extension still at least 1.5× slower than the direct build?",
         lambda run: _over_direct(run, POST[MORE_FLAGS], "the extension build with those flags"),
-        "flags-builds",
     ),
     Claim(
         "flags-call-cost",
         "Calling the extension from Python costs 1 to 2 ms.",
         "Is a real extension's time from Python, less its time inside C++, within 1.5× of that range?",
         _call_cost,
-        "flags-builds",
     ),
 ]
 
@@ -237,20 +246,25 @@ def _explain(run: Run, result: Answer) -> None:
             if "append" in fix
             else "; ".join(fix["edits"])
         )
-        result.fixes.append((line, f"The {slow.name} goes from {change(slow, fixed(run))}."))
-        result.notes += peak_notes(run, fixed(run))
+        sentence = f"The {slow.name} goes from {change(slow, fixed(run))}."
+        sentence += " The dots stand for your extension's other flags." * ("append" in fix)
+        trust.advise(result, "flags", [(line, sentence, slow.over(fixed(run)))])
+        result.notes += peak_notes(run, fixed(run)) if result.fixes else []
 
 
 def answer(run: Run) -> Answer:
     fast, slow = searched(run, FAST), searched(run, SLOW)
-    ratio = slow.over(fast)
+    ratio, is_the_posts = slow.over(fast), names.ends(run) == names.POSTS_ENDS
     result = Answer(
-        f"{yes_or_no(gap(ratio))} The {slow.name} takes {ratio} as long as the {fast.name}.",
+        f"{is_slower(ratio, REPORTED if is_the_posts else 1)} The {slow.name} takes {ratio} as long as the "
+        f"{fast.name}{f' (the post: {REPORTED:.2g}×)' * is_the_posts}.",
         timed=f"This run times convolution kernels of our own ({shapes(fast.parameters)}) under each "
         "compiler and set of flags. The direct build has the flags of the post's g++ command, and the "
         "extension build has those that setuptools passed in the post.",
     )
-    if bisection(run)["causes"]:
+    if reason := trust.doubt(ratio):
+        result.headline = trust.no_answer("flags", reason)
+    elif bisection(run)["causes"]:
         _explain(run, result)
     elif gap(ratio) == REPRODUCED:
         result.headline += " No flag explained that on its own."

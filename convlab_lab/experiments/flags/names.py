@@ -18,6 +18,7 @@ POST_SETS = {
 # The shipped sets, whose flags say more than their names. A name that a user chose stays.
 SPELLED_OUT = ("no-O", "O1", "O2", "O3", "avx2", "native", "fast-math", "python", "python-no-wrapv")
 LONGEST_SPELLING = 48
+POSTS_ENDS = ("direct build", "extension build")
 SOURCE_PARTS = {
     "rows": "row loops",
     "pixels": "pixel loops",
@@ -66,7 +67,7 @@ def ends(run: Run) -> tuple[str, str]:
     cells = (run.config.get("flags") or {}).get("bisect") or {}
     sets = [config.FORMER_SETS.get(cell["set"], cell["set"]) for cell in cells.values()]
     is_the_posts = sets == [config.DIRECT, config.EXTENSION]
-    return ("direct build", "extension build") if is_the_posts else ("fast build", "slow build")
+    return POSTS_ENDS if is_the_posts else ("fast build", "slow build")
 
 
 def _in_bisection(run: Run, id: str) -> str | None:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from convlab_lab import stats, units
+from convlab_lab.analysis import trust
+from convlab_lab.analysis.checks import is_at_most, is_gap, judged
 from convlab_lab.analysis.claims import (
     EQUAL,
     REPRODUCED,
@@ -15,10 +17,8 @@ from convlab_lab.analysis.claims import (
     Claim,
     Judgement,
     against,
-    all_of,
     change,
     gap,
-    within,
 )
 from convlab_lab.analysis.experiment import Numbers
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
@@ -64,7 +64,11 @@ NAMES = {
     COPY_IDS: "copying the ids in",
     STAGE_ROWS: "copying the rows out",
 }
-FIXES = {OURS_OUT: "convlab.gather_rows(feats, ids, out=rows)", OURS: "convlab.gather_rows(feats, ids)"}
+# The line, and what it takes as given.
+FIXES = {
+    OURS_OUT: ("convlab.gather_rows(feats, ids, out=rows)", " Here rows is the result of an earlier call."),
+    OURS: ("convlab.gather_rows(feats, ids)", ""),
+}
 
 
 def group_name(group: TimedGroup) -> str:
@@ -92,10 +96,11 @@ def _jitter(run: Run) -> Judgement:
         "" if whole.parameters["device"] == "cuda" else " Without CUDA, only the host's stages were timed."
     )
     span = " to ".join(units.duration(whole.percentile(percent), math.inf) for percent in (0, 100))
-    return gap(swing(whole)), (
+    measured = (
         f"Single calls take from {span}. Within a round, the slowest takes {swing(whole)} as long as the "
         f"fastest.{scope}"
     )
+    return judged(measured, is_gap("a round's slowest call over its fastest", swing(whole)))
 
 
 def _bottleneck(run: Run) -> Judgement:
@@ -104,23 +109,30 @@ def _bottleneck(run: Run) -> Judgement:
     others, total = rows.series()._replace(value=rows.series().value + ids.median), rows.seconds + ids.seconds
     ratio = stats.ratio(lookup.series(), others).holding(lookup.seconds / total).of(lookup, rows)
     together = units.duration(total, rows.interval.margin)
-    return gap(
-        ratio
-    ), f"feats[ids] takes {lookup.time} against {together} for the other stages, or {ratio} as long."
+    return judged(
+        f"feats[ids] takes {lookup.time} against {together} for the other stages, or {ratio} as long.",
+        is_gap("feats[ids] over the other stages", ratio),
+    )
 
 
 def _indexing_is_best(run: Run) -> Judgement:
     group = cause_group(run)
     indexing, ways = group.case(INDEXING), [group.case(way) for way in (*ALLOCATING[1:], SELECT_OUT)]
-    best = min(ways, key=lambda way: way.seconds)
-    verdict = all_of(within(indexing.over(way), 0, 1 + EQUAL) for way in ways)
-    return verdict, f"Compared with {best.name}, feats[ids] takes {against(indexing, best)}."
+    ways.sort(key=lambda way: way.seconds)
+    best = ways[0]
+    return judged(
+        f"Compared with {best.name}, feats[ids] takes {against(indexing, best)}.",
+        *(is_at_most(f"feats[ids] over {way.name}", indexing.over(way), 1 + EQUAL) for way in ways),
+    )
 
 
 def _unsynchronised(run: Run) -> Judgement:
     group = cause_group(run)
     without, after = group.case(UNSYNCHRONISED), group.case(SYNCHRONISED)
-    return gap(without.over(after)), f"Without a synchronise, the copy takes {against(without, after)}."
+    return judged(
+        f"Without a synchronise, the copy takes {against(without, after)}.",
+        is_gap("the copy without a synchronise over after one", without.over(after)),
+    )
 
 
 CLAIMS = [
@@ -129,7 +141,6 @@ CLAIMS = [
         "The whole function takes from 5 to 26 ms, changing from call to call.",
         "Within a round, is its slowest call at least 1.5× slower than its fastest?",
         _jitter,
-        "gather-stages",
     ),
     Claim(
         "gather-bottleneck",
@@ -137,21 +148,18 @@ CLAIMS = [
         "Is feats[ids] at least 1.5× slower than the other stages? We chose those: copy the ids in, and copy "
         "the rows out.",
         _bottleneck,
-        "gather-stages",
     ),
     Claim(
         "gather-indexing-is-best",
         "Indexing is already the right operation for this.",
         "Is feats[ids] at most 15% slower than each of torch's and NumPy's other ways?",
         _indexing_is_best,
-        "gather-distribution",
     ),
     Claim(
         "gather-unsynchronised",
         "Without a synchronise, the copy from the GPU is charged for the GPU's earlier work.",
         "Is the copy at least 1.5× slower without a synchronise than after one?",
         _unsynchronised,
-        "gather-cases",
     ),
 ]
 
@@ -165,30 +173,44 @@ def answer(run: Run) -> Answer:
     group = cause_group(run)
     indexing, copy, given = group.case(INDEXING), group.case(COPY), group.parameters
     result = Answer(
-        f"It takes {indexing.time} against {copy.time} for a plain copy of as many bytes, or "
+        f"The look-up takes {indexing.time} against {copy.time} for a plain copy of as many bytes, or "
         f"{indexing.over(copy)} as long, and varies by {swing(indexing).factor} from call to call.",
         timed=f"This run looks up {given['ids']:,} rows of a table of {given['rows']:,} in several ways, and "
         "then changes one thing at a time. The post gave no width, so the figures here are for "
         f"{group.name}.",
     )
+    if reason := trust.doubt(indexing.over(copy)):
+        result.headline = trust.no_answer("gather", reason)
+    is_slow = not reason and gap(indexing.over(copy)) == REPRODUCED
     savings: dict[str, float] = {}
-    for cause, first, second, changed in INTERVENTIONS if gap(indexing.over(copy)) == REPRODUCED else ():
+    is_sure = True
+    for cause, first, second, changed in INTERVENTIONS if is_slow else ():
         with suppress(NotMeasured):
             before, after = group.case(first), group.case(second)
             if before.over(after).above_one:
+                is_sure = is_sure and not trust.doubt(before.over(after))
                 savings[cause] = max(savings.get(cause, 0), before.seconds - after.seconds)
                 result.causes.append(
                     f"{cause[0].upper()}{cause[1:]}. With {changed}, {_effect(before, after)}."
                 )
             else:
                 result.notes.append(f"There is no clear gain from {changed}: {_effect(before, after)}.")
-    if causes := sorted(savings, key=lambda cause: -savings[cause])[:2]:
-        result.headline += f" The largest cause is {', followed by '.join(causes)}."
-    for variant, line in FIXES.items():
+    causes = sorted(savings, key=lambda cause: -savings[cause])[:2]
+    if causes and is_sure:
+        result.headline = f"Mostly because of {', and then '.join(causes)}. {result.headline}"
+    elif causes:
+        result.headline += " Its causes are listed below, but the run is too noisy to rank them."
+        result.notes.append(trust.measure_again("gather"))
+    elif not reason:
+        result.headline = f"No cause was found. {result.headline}"
+    fixes = []
+    for variant, (line, taken) in FIXES.items():
         with suppress(NotMeasured):
             ours = group.case(variant)
-            if indexing.over(ours).above_one:
-                result.fixes.append((line, f"The look-up goes from {change(indexing, ours)}."))
+            fixes.append(
+                (line, f"The look-up goes from {change(indexing, ours)}.{taken}", indexing.over(ours))
+            )
+    trust.advise(result, "gather", fixes)
     with suppress(NotMeasured):
         quiet, busy = group.case(SELECT_OUT), group.case(BUSY)
         result.notes.append(

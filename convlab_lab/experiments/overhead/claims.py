@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from convlab_lab import units
+from convlab_lab.analysis import trust
+from convlab_lab.analysis.checks import Check, is_at_most, is_equal, is_gap, is_slower, judged
 from convlab_lab.analysis.claims import (
     GAP,
     NOT_REPRODUCED,
@@ -15,15 +17,11 @@ from convlab_lab.analysis.claims import (
     Claim,
     Judgement,
     against,
-    all_of,
     change,
-    equality,
     gap,
-    within,
-    yes_or_no,
 )
 from convlab_lab.analysis.experiment import Numbers
-from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
+from convlab_lab.analysis.run import EMPTY_MARGIN, NotMeasured, Run, TimedCase, TimedGroup, where_measured
 from convlab_lab.experiments.overhead.cases import (
     COMPILED,
     LARGER_SIDE,
@@ -38,13 +36,24 @@ from convlab_lab.experiments.overhead.cases import (
 )
 from convlab_lab.stats import Interval
 
+REPORTED = 11.2 / 0.765
+TENSOR, LIST = "Here p is one of the tensors.", "Here f is the transform, and points is the list of tensors."
+# The line, what it does, and what it takes as given.
 FIXES = {
-    "tensor-scalars": ("two = torch.tensor(2.0)  # once; then p * two", "Making the scalars once"),
-    "in-place": ("torch.mul(p, 2, out=scratch).add_(1)", "Working in place"),
-    "inference-mode": ("with torch.inference_mode(): ...", "Switching autograd off"),
-    "numpy-view": ("torch.from_numpy(f(p.numpy()))", "Computing in NumPy"),
-    "batched": ("f(torch.stack(points)).unbind()", "Batching"),
-    COMPILED: ("f = torch.compile(f)", "Compiling"),
+    "tensor-scalars": ("two = torch.tensor(2.0); q = p * two", "Making each scalar only once", TENSOR),
+    "in-place": (
+        "torch.mul(p, 2, out=scratch).add_(1)",
+        "Working in place",
+        f"{TENSOR} Make scratch once, with torch.empty_like(p).",
+    ),
+    "inference-mode": (
+        "with torch.inference_mode(): results = [f(p) for p in points]",
+        "Switching autograd off",
+        LIST,
+    ),
+    "numpy-view": ("results = [torch.from_numpy(f(p.numpy())) for p in points]", "Computing in NumPy", LIST),
+    "batched": ("f(torch.stack(points)).unbind()", "Batching", LIST),
+    COMPILED: ("f = torch.compile(f)", "Compiling", "Here f is the transform."),
 }
 
 
@@ -64,15 +73,35 @@ def sizes(run: Run, statement: str) -> list[TimedGroup]:
     )
 
 
+def _gaps(groups: list[TimedGroup], numpy: str, torch: str) -> list[tuple[int, float]]:
+    return [(g.parameters["side"] ** 2, g.case(torch).over(g.case(numpy)).value) for g in groups]
+
+
 def crossover(groups: list[TimedGroup], numpy: str = NUMPY, torch: str = TORCH) -> float | None:
-    """The number of elements from which torch takes under 1.5× NumPy's time, interpolated on log axes."""
-    points = [(g.parameters["side"] ** 2, g.case(torch).over(g.case(numpy)).value) for g in groups]
-    if points[0][1] <= GAP:
-        return float(points[0][0])
-    for (small, above), (large, below) in pairwise(points):
-        if below <= GAP:
+    """The number of elements from which torch stays under 1.5× NumPy's time, interpolated on log axes."""
+    points = _gaps(groups, numpy, torch)
+    if points[-1][1] > GAP:
+        return None
+    for (small, above), (large, below) in reversed(list(pairwise(points))):
+        if above > GAP:
             return float(small * (large / small) ** (math.log(above / GAP) / math.log(above / below)))
-    return None
+    return float(points[0][0])
+
+
+def _closing(run: Run) -> str:
+    groups = sizes(run, "x + 1")
+    closes = crossover(groups)
+    dips = [
+        f"{size:,}"
+        for size, ratio in _gaps(groups, NUMPY, TORCH)
+        if ratio <= GAP and size < (closes or math.inf)
+    ]
+    if closes:
+        text = f"The gap to NumPy's float64 stays under 1.5× from about {closing_size(run)} elements."
+        return text + f" It also dips below that at {units.listing(dips)} elements." * bool(dips)
+    if dips:
+        return f"The gap is under 1.5× at {units.listing(dips)} elements, but above it at the largest size."
+    return "The gap stays above 1.5× at every size tried."
 
 
 def _ratio(run: Run) -> Judgement:
@@ -81,7 +110,7 @@ def _ratio(run: Run) -> Judgement:
         "With the post's dtypes, torch's float32 compared with NumPy's float64 takes "
         f"{against(torch, numpy)}."
     )
-    return gap(torch.over(numpy)), measured
+    return judged(measured, is_gap("torch over NumPy on a 3×3", torch.over(numpy)))
 
 
 def _size_free(run: Run) -> Judgement:
@@ -97,18 +126,32 @@ def _size_free(run: Run) -> Judgement:
             f" With equal dtypes it takes {largest.case(TORCH).over(largest.case(NUMPY_32))} as long in "
             f"float32, and {largest.case(TORCH_64).over(largest.case(NUMPY))} in float64."
         )
-    return all_of([equality(same), within(large, 0, GAP)]), measured
+    return judged(
+        measured,
+        is_equal("torch on a 1×1 over torch on a 3×3", same),
+        is_at_most(f"torch over NumPy on a {side}×{side}", large, GAP),
+    )
 
 
 def _timeit_trap(run: Run) -> Judgement:
     quoted = {library: _posts(run, f"{library}-quoted") for library in (NUMPY, TORCH)}
-    verdicts = [gap(_posts(run, library).over(case)) for library, case in quoted.items()]
-    verdicts += [REPRODUCED if case.is_empty else NOT_REPRODUCED for case in quoted.values()]
+    checks = []
+    for library, case in quoted.items():
+        real, share = _posts(run, library), case.median / case.empty_call_s
+        checks += [
+            is_gap(f"{real.name} over the same in quotes", real.over(case)),
+            Check(
+                f"{case.name} over an empty call",
+                Interval(share, share, share),
+                f"at most {EMPTY_MARGIN:g}×",
+                REPRODUCED if case.is_empty else NOT_REPRODUCED,
+            ),
+        ]
     measured = (
         f"Quoted, NumPy's statement takes {quoted[NUMPY].time} and torch's {quoted[TORCH].time}. A call that "
         f"does nothing takes {units.duration(quoted[TORCH].empty_call_s, math.inf)}."
     )
-    return all_of(verdicts), measured
+    return judged(measured, *checks)
 
 
 CLAIMS = [
@@ -117,21 +160,18 @@ CLAIMS = [
         "x + 1 on a 3×3 takes 11.2 µs in torch, and 765 ns in NumPy.",
         "Is torch at least 1.5× slower than NumPy?",
         _ratio,
-        "overhead-cases",
     ),
     Claim(
         "overhead-size-free",
         "A 1×1 takes as long as a 3×3, and the gap should fade on large arrays.",
         "Is torch's time on a 1×1 within 15% of that on a 3×3, and under 1.5× NumPy's at the largest size?",
         _size_free,
-        "overhead-size",
     ),
     Claim(
         "overhead-timeit-trap",
         "With the statement in quotes, %timeit gives 6 ns for both, because it times only a string.",
         "Is each quoted statement no slower than an empty call, and each real one at least 1.5× slower?",
         _timeit_trap,
-        "overhead-cases",
     ),
 ]
 
@@ -177,19 +217,23 @@ def largest_part(run: Run) -> str:
 
 def closing_size(run: Run) -> str:
     if not (elements := crossover(sizes(run, "x + 1"))):
-        raise NotMeasured("the gap stays above 1.5× at every size tried")
+        raise NotMeasured("the gap is still above 1.5× at the largest size")
     return f"{float(f'{elements:.2g}'):,.0f}"
 
 
 def answer(run: Run) -> Answer:
     torch, numpy = _posts(run, TORCH), _posts(run, NUMPY)
     ratio = torch.over(numpy)
+    is_slight = ratio.above_one and ratio.value < 2
+    start = "It is slower, but not many times." if is_slight else is_slower(ratio, REPORTED)
     result = Answer(
-        f"{yes_or_no(gap(ratio))} For x + 1 on a 3×3, torch takes {against(torch, numpy)}.",
+        f"{start} For x + 1 on a 3×3, torch takes {against(torch, numpy)} (the post: {REPORTED:.0f}×).",
         timed="This run times that statement, takes away one of torch's costs at a time, and tries remedies "
         "on a chain of small transforms.",
     )
-    if gap(ratio) == REPRODUCED:
+    if reason := trust.doubt(ratio):
+        result.headline = trust.no_answer("overhead", reason)
+    elif gap(ratio) == REPRODUCED:
         with suppress(NotMeasured):
             parts = sorted(split(run).items(), key=lambda item: -item[1].value)
             if listed := units.listing(f"{part.duration} for {name}" for name, part in parts if part.low > 0):
@@ -200,22 +244,16 @@ def answer(run: Run) -> Answer:
     with suppress(NotMeasured):
         recording = _posts(run, "recording").minus(_posts(run, "tensor-operand"))
         result.notes.append(f"Recording a graph for requires_grad adds {recording.duration} more.")
-        result.notes.append(
-            f"The gap to NumPy's float64 falls under 1.5× from about {closing_size(run)} elements."
-            if crossover(sizes(run, "x + 1"))
-            else "The gap stays above 1.5× at every size tried."
-        )
+        result.notes.append(_closing(run))
     with suppress(NotMeasured):
         remedies = run.group("overhead", REMEDIES)
         plain, items = remedies.case(PLAIN), remedies.parameters["items"]
-        result.fixes += [
-            (
-                FIXES[case.id][0],
-                f"{FIXES[case.id][1]} takes {items} small transforms from {change(plain, case)}.",
-            )
-            for case in remedies.ranked()
-            if plain.over(case).above_one
-        ]
+        fixes = []
+        for case in (case for case in remedies.ranked() if case.id in FIXES):
+            line, doing, given = FIXES[case.id]
+            sentence = f"{doing} takes {items} small transforms from {change(plain, case)}. {given}"
+            fixes.append((line, sentence, plain.over(case)))
+        trust.advise(result, "overhead", fixes)
         asked = remedies.has(COMPILED)
         result.notes.append(
             _compilation(remedies) if asked else "torch.compile was not measured, as overhead.compile is off."
@@ -225,7 +263,10 @@ def answer(run: Run) -> Answer:
 
 def _best_remedy(run: Run) -> TimedCase:
     group = run.group("overhead", REMEDIES)
-    return min([group.case(PLAIN), *group.ranked()], key=lambda case: case.seconds)
+    best = min([group.case(PLAIN), *group.ranked()], key=lambda case: case.seconds)
+    if trust.doubt(group.speedup(best)):
+        raise NotMeasured("the remedies' times are too noisy to rank")
+    return best
 
 
 NUMBERS: Numbers = {

@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from convlab_lab import stats, units
+from convlab_lab.analysis import trust
+from convlab_lab.analysis.checks import Check, Finding, checks_of, is_equal, is_gap, judged
 from convlab_lab.analysis.claims import (
     NOT_MEASURED,
     NOT_REPRODUCED,
@@ -11,11 +15,8 @@ from convlab_lab.analysis.claims import (
     Answer,
     Claim,
     Judgement,
-    all_of,
     any_of,
     change,
-    equality,
-    gap,
 )
 from convlab_lab.analysis.experiment import Numbers
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
@@ -56,17 +57,21 @@ def _no_effect(group: TimedGroup) -> Judgement:
     ratios = [group.case(variant, one).over(group.case(variant, most)) for variant in ASKERS]
     least, *_, greatest = sorted(ratios, key=lambda ratio: ratio.value)
     measured = f"{most} threads are {least.factor} to {greatest.factor} as fast as {one}"
-    return all_of(map(equality, ratios)), measured
+    names = (f"{group.case(variant).name} on {one} over on {most} threads" for variant in ASKERS)
+    return judged(measured, *map(is_equal, names, ratios))
 
 
 def _ranking(group: TimedGroup) -> Judgement:
     steps = [
-        group.case(slower, threads).over(group.case(faster, threads))
+        is_gap(
+            f"{group.case(slower).name} over {group.case(faster).name} on {units.plural(threads, 'thread')}",
+            group.case(slower, threads).over(group.case(faster, threads)),
+        )
         for threads in _ends(group)
         for faster, slower in ((TORCH, FFT_PYTHON), (FFT_PYTHON, GEMM))
     ]
-    measured = f"the FFT takes {steps[0].factor} F.conv2d's time, and GEMM {steps[1].factor} the FFT's"
-    return all_of(map(gap, steps)), measured
+    fft, gemm = (step.measured.factor for step in steps[:2])
+    return judged(f"the FFT takes {fft} F.conv2d's time, and GEMM {gemm} the FFT's", *steps)
 
 
 def _cpp_fft(group: TimedGroup) -> Judgement:
@@ -75,7 +80,8 @@ def _cpp_fft(group: TimedGroup) -> Judgement:
         f"{r.factor} as fast on {units.plural(n, 'thread')}"
         for r, n in zip(ratios, _ends(group), strict=True)
     )
-    return all_of(map(equality, ratios)), f"C++ is {units.listing(each)}"
+    names = (f"the FFT in Python over in C++ on {units.plural(n, 'thread')}" for n in _ends(group))
+    return judged(f"C++ is {units.listing(each)}", *map(is_equal, names, ratios))
 
 
 def operations(case: TimedCase) -> float:
@@ -85,12 +91,18 @@ def operations(case: TimedCase) -> float:
 def _vectorised(group: TimedGroup) -> Judgement:
     torch, fft = group.case(TORCH), group.case(FFT_PYTHON)
     if operations(fft) >= operations(torch):
-        return NOT_REPRODUCED, "the FFT needs more operations"
+        share = operations(fft) / operations(torch)
+        counted = Check(
+            "the FFT's operations over F.conv2d's", Interval(share, share, share), "under 1×", NOT_REPRODUCED
+        )
+        return judged("the FFT needs more operations", counted)
     wins, narrow = fft.over(torch), group.case(SSE41).over(torch)
     measured = (
         f"the FFT takes {wins.factor} F.conv2d's time, and narrow vectors cost F.conv2d {narrow.factor}"
     )
-    return all_of([gap(wins), gap(narrow)]), measured
+    return judged(
+        measured, is_gap("the FFT over F.conv2d", wins), is_gap("F.conv2d at SSE4.1 over as it is", narrow)
+    )
 
 
 BY_SIZE: dict[str, tuple[str, Callable[[TimedGroup], Judgement]]] = {
@@ -103,28 +115,33 @@ BY_SIZE: dict[str, tuple[str, Callable[[TimedGroup], Judgement]]] = {
 
 def by_size(run: Run, claim: str) -> list[tuple[str, Judgement]]:
     part, judge = BY_SIZE[claim]
-    judged = []
+    found = []
     for group in run.groups("threads", part=part):
         try:
-            judged.append((size_label(group), judge(group)))
+            found.append((size_label(group), judge(group)))
         except NotMeasured as reason:
-            judged.append((size_label(group), (NOT_MEASURED, str(reason))))
-    return judged
+            found.append((size_label(group), (NOT_MEASURED, str(reason))))
+    return found
 
 
 def _claim(name: str, reported: str, test: str) -> Claim:
     def judge(run: Run) -> Judgement:
-        judged = by_size(run, name)
-        verdict = any_of(verdict for _, (verdict, _) in judged)
+        sizes = by_size(run, name)
+        verdict = any_of(verdict for _, (verdict, _) in sizes)
         if verdict == NOT_MEASURED:
-            return judged[0][1]
-        holds = [size for size, (found, _) in judged if found == REPRODUCED]
-        start = f"It holds with a kernel of {units.listing(holds)}. " if holds else ""
+            return sizes[0][1]
+        deciding = [(size, measured) for size, (found, measured) in sizes if found == verdict]
+        start = f"It holds with a kernel of {units.listing(size for size, _ in deciding)}. "
         # The other sizes are in the table.
-        figures = (f"At {size}, {measured}." for size, (found, measured) in judged if found == verdict)
-        return verdict, start + " ".join(figures)
+        figures = " ".join(f"At {size}, {measured}." for size, measured in deciding)
+        checks = [
+            replace(check, what=f"{size}: {check.what}")
+            for size, measured in deciding
+            for check in checks_of(measured)
+        ]
+        return verdict, Finding(start * (verdict == REPRODUCED) + figures, checks)
 
-    return Claim(name, reported, f"At some kernel size, {test}", judge, "threads-by-size")
+    return Claim(name, reported, f"At some kernel size, {test}", judge)
 
 
 CLAIMS = [
@@ -176,39 +193,61 @@ def facts(run: Run) -> dict[str, str]:
     return {"physical cores": ", and ".join(texts)} if texts else {}
 
 
-def best_setting(run: Run) -> TimedCase:
-    """The fewest threads that tie with the fastest count that the machine allows."""
+def _allowed(run: Run) -> list[TimedCase]:
+    """F.conv2d at each thread count that the machine allows, the fastest first."""
     cores = max(1, min(run.host["affinity"], run.host["quota"] or 1e9))
     allowed = [case for case in run.group("threads", OVERSUBSCRIBED).ranked() if case.threads <= cores]
     if not allowed:
         raise NotMeasured("F.conv2d did not run")
+    return allowed
+
+
+def _fewest_that_tie(run: Run) -> TimedCase:
+    allowed = _allowed(run)
     tied = (case for case in allowed if case.over(allowed[0]).value <= stats.TIE)
     return min(tied, key=lambda case: case.threads)
 
 
+def _doubt_about(run: Run, best: TimedCase) -> str:
+    """Why the run cannot tell that this thread count is the best."""
+    if best.threads < max(case.threads for case in _allowed(run)) and trust.was_crowded(run, best):
+        return "Other work on the machine makes fewer threads win for the wrong reason."
+    return next(filter(None, (trust.doubt(c.over(best)) for c in _allowed(run) if c is not best)), "")
+
+
+def best_setting(run: Run) -> TimedCase:
+    """The fewest threads that tie with the fastest count that the machine allows."""
+    if _doubt_about(run, best := _fewest_that_tie(run)):
+        raise NotMeasured("the thread counts' times are too noisy to rank")
+    return best
+
+
 def _recommendation(run: Run, result: Answer) -> None:
-    best, host = best_setting(run), run.host
-    others = [case for case in best.timed_in.listed() if case.ok and case is not best]
-    gains = [
-        f"Compared with {units.plural(case.threads, 'thread')}, F.conv2d goes from {change(case, best)}."
-        for case in others
-    ]
-    result.fixes.append((f"torch.set_num_threads({best.threads})", " ".join(gains[:1])))
+    best, host = _fewest_that_tie(run), run.host
     quota = f"a cgroup quota of {host['quota']:g}" if host["quota"] else "no cgroup quota"
     limits = f"The process may use {units.plural(host['affinity'], 'CPU')}, and has {quota}."
     if 0 < len(host.get("performance_cores", ())) < host["affinity"]:
         limits += f" Those are {facts(run)['physical cores']}, so not every thread adds as much."
-    result.notes += [" ".join([limits, *gains[1:]]), *peak_notes(run, best)]
+    result.notes.append(limits)
+    if reason := _doubt_about(run, best):
+        trust.withhold_advice(result, "threads", reason)
+        return
+    others = [case for case in best.timed_in.listed() if case.ok and case is not best]
+    others.sort(key=lambda case: not case.over(best).above_one)
+    gains = [
+        f"Compared with {units.plural(case.threads, 'thread')}, F.conv2d goes from {change(case, best)}."
+        for case in others
+        if not trust.doubt(case.over(best))
+    ]
+    result.fixes.append((f"torch.set_num_threads({best.threads})", " ".join(gains[:1])))
+    result.notes += [*gains[1:], *peak_notes(run, best)]
     loader = run.group("threads", LOADER)
     few, many = (
         loader.case(loader.listed()[0].id, n) for n in (loader.thread_counts[0], loader.thread_counts[-1])
     )
-    if many.over(few).above_one:
-        line = f"torch.set_num_threads({few.threads})  # in each of {few.variant}"
-        gain = (
-            f"Compared with {many.threads} threads in each process, the work goes from {change(many, few)}."
-        )
-        result.fixes.append((line, gain))
+    line = f"torch.set_num_threads({few.threads})  # in each of {few.variant}"
+    gain = f"Compared with {many.threads} threads in each process, the work goes from {change(many, few)}."
+    trust.advise(result, "threads", [(line, gain, many.over(few))])
 
 
 def thread_gain(run: Run) -> Interval:
@@ -222,14 +261,18 @@ def thread_gain(run: Run) -> Interval:
         raise NotMeasured("the run had only one thread count")
     if not (gains := list(where_measured(gain, groups))):
         raise NotMeasured("F.conv2d did not run")
-    return stats.mean_ratio(gains)
+    return stats.mean_ratio(gains).of(*(case for gain in gains for case in gain.cases))
 
 
 def _sizes_where(run: Run, slower: str, faster: str) -> str:
+    def is_clear(group: TimedGroup) -> bool:
+        ratio = group.case(slower).over(group.case(faster))
+        return ratio.above_one and not trust.doubt(ratio)
+
     return units.listing(
         size_label(group)
         for group in run.groups("threads", part="scaling")
-        if any(where_measured(lambda g: g.case(slower).over(g.case(faster)).above_one, [group]))
+        if any(where_measured(is_clear, [group]))
     )
 
 
@@ -238,8 +281,16 @@ def _headline(run: Run) -> str:
     scaling = "Only one thread count was run."
     if len(counts) > 1:
         gain = thread_gain(run)
+        cases: Any = gain.cases
+        if reason := trust.doubt(gain):
+            return trust.no_answer("threads", reason)
+        if not gain.above_one and any(trust.was_crowded(run, case) for case in cases):
+            return trust.no_answer("threads", "Other work on the machine took the cores that threads need.")
         start = "Threads do help" if gain.above_one else "Threads give no clear gain"
-        scaling = f"{start}: F.conv2d is {gain} as fast on {counts[-1]} threads as on {counts[0]}."
+        scaling = (
+            f"{start}: F.conv2d is {gain} as fast on {counts[-1]} threads as on {counts[0]} "
+            "(the post: about 1×)."
+        )
     sizes = {"loses": _sizes_where(run, FFT_PYTHON, TORCH), "wins": _sizes_where(run, TORCH, FFT_PYTHON)}
     outcomes = [f"{verb} with a kernel of {found}" for verb, found in sizes.items() if found]
     return f"{scaling} The FFT {', and '.join(outcomes) or 'neither clearly wins nor loses'}."
@@ -259,7 +310,7 @@ def answer(run: Run) -> Answer:
         for group, (_, (verdict, _)) in zip(ladders, by_size(run, "threads-vectorised"), strict=True):
             if verdict == REPRODUCED:
                 result.causes.append(_vector_evidence(group))
-        if result.causes:
+        if result.causes and trust.measure_again("threads") not in result.headline:
             result.headline += " F.conv2d's wide vector instructions can outweigh the FFT's fewer operations."
         group = ladders[len(ladders) // 2]
         result.notes.append(
