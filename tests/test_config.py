@@ -236,17 +236,6 @@ def test_include_says_which_claims_it_costs_and_also_costs_none(load):
     ]
 
 
-@pytest.mark.parametrize("name", ["config", "smoke", "paper"])
-def test_the_first_releases_configs_plan_the_same_builds_under_their_own_names(name):
-    def builds(folder):
-        [group] = plan_for(load_config([ROOT / folder / f"{name}.yaml"])).job("flags").groups
-        return group.baseline, {case.id: case.label for case in group.cases}
-
-    (baseline, before), (now_baseline, now) = builds("tests/fixtures/first-configs"), builds("config")
-    assert (baseline, set(before)) == (now_baseline, set(now))
-    assert before[baseline] == "gcc | thread-direct | rows-int-pragmas"
-
-
 AXES = """
 flags:
   compilers: {clang: null}

@@ -27,7 +27,6 @@ from convlab_lab.stats import Interval
 from convlab_lab.toolchain.build import artifact_path, run_build
 from convlab_lab.toolchain.own_builds import tuned_for
 
-FIRST_CONFIGS = ROOT / "tests/fixtures/first-configs"
 AVX512 = {"architecture": "x86_64", "features": ["avx2", "avx512f"]}
 KINDS = {
     "grouped": {"input": (2, 4, 20, 18), "weight": (6, 2, 3, 5), "padding": (1, 2), "groups": 2},
@@ -59,22 +58,8 @@ def test_every_family_with_a_target_has_shapes_of_its_kind():
         assert workload.training == workload.bias == (family == "training")
 
 
-def test_a_shape_that_moved_answers_to_its_former_key():
-    default = shapes_of(load_config(local=False))
-    overlay = {"other": {"stem-k7s2": None, "pointwise": {"input": [2, 256, 8, 8]}}}
-    shapes = shapes_of(with_peers({"shapes": overlay}))
-    assert default.keys() - shapes.keys() == {("strided", "stem-k7s2"), ("pointwise", "reduce-56")}
-    assert shapes.keys() - default.keys() == {("other", "pointwise")}
-    assert shapes["other", "pointwise"].output_shape == (2, 64, 8, 8)
-    with pytest.raises(UserError, match=r"peers\.shapes\.other\.pointwise\.strid: unknown key"):
-        with_peers({"shapes": {"other": {"pointwise": {"strid": 2}}}})
-    released = shapes_of(with_peers({}, FIRST_CONFIGS / "config.yaml"))
-    assert sorted(map(repr, released.values())) == sorted(map(repr, default.values()))
-
-
-@pytest.mark.parametrize("smoke", [FIRST_CONFIGS / "smoke.yaml", ROOT / "config/smoke.yaml"])
-def test_a_smoke_config_races_only_its_own_shape(smoke):
-    jobs = plan_for(with_peers({}, smoke), **AVX512).jobs(["peers"])
+def test_a_smoke_config_races_only_its_own_shape():
+    jobs = plan_for(with_peers({}, ROOT / "config/smoke.yaml"), **AVX512).jobs(["peers"])
     assert [job.name for job in jobs] == ["peers-small", "peers-gather"]
     assert {build.parts for job in jobs for build in job.builds} == {("main",)}
 

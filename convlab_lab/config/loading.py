@@ -31,7 +31,6 @@ class SectionRules:
     # Of the whole config as typed, so that they show along with the problems that the model finds.
     problems: Callable[[dict[str, Any]], Findings] = lambda values: []
     warnings: Callable[[Any], Findings] = lambda section: []
-    respell: Callable[[list[Any]], list[Any]] = list  # each layer's section, where names have changed
 
 
 def _merged(base: Any, overlay: Any, replace: Iterable[str] = ()) -> Any:
@@ -125,13 +124,6 @@ def _line(origin: str, key: Key, text: str) -> str:
     return f"{origin}: {'.'.join(map(str, key))}: {text}"
 
 
-def _respell(layers: list[Layer], sections: Mapping[str, SectionRules]) -> None:
-    for name, rules in sections.items():
-        contents = [content for _, content in layers if name in content]
-        for content, section in zip(contents, rules.respell([c[name] for c in contents]), strict=True):
-            content[name] = section
-
-
 @cache
 def _config_model(**sections: type[BaseModel]) -> type[Config]:
     # A mapping of the user's own names may be left out.
@@ -159,7 +151,6 @@ def load_layers(
         layers.append((_shown(path), _emptied(content) if path is LOCAL else content))
     if overrides:
         layers.append((overrides[0], dict(overrides[1])))
-    _respell(layers, sections)
 
     values: dict[str, Any] = {}
     for index, (name, content) in enumerate(layers):

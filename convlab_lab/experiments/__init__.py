@@ -12,7 +12,7 @@ from convlab_lab.analysis.run import Run
 from convlab_lab.config.loading import Findings, SectionRules, load_layers
 from convlab_lab.config.schema import Config
 from convlab_lab.config.types import enabled, suggestion
-from convlab_lab.experiments.format_1 import add_ids
+from convlab_lab.experiments.older_runs import bring_up_to_date
 from convlab_lab.report.settings import FiguresSection
 
 # In the order of the report.
@@ -82,5 +82,5 @@ def load_config(
 
 def open_run(folder: Path) -> Run:
     record = store.load(folder)
-    add_ids(record.cases)
+    bring_up_to_date(record)
     return Run(record, registry(stored=record.jobs.values()))

@@ -5,14 +5,14 @@ from convlab_lab.analysis.experiment import Experiment, Role
 from convlab_lab.config.loading import SectionRules
 from convlab_lab.config.types import enabled
 from convlab_lab.experiments.flags import cases, claims, names
-from convlab_lab.experiments.flags.config import FlagsSection, with_former_names
+from convlab_lab.experiments.flags.config import FlagsSection
 from convlab_lab.experiments.flags.matrix import matrix_problems
 
 EXPERIMENT = Experiment(
     name="flags",
     title="Is the same C++ slower when setuptools builds it?",
     role=Role.PUZZLE,
-    section=SectionRules(FlagsSection, matrix_problems, claims.claims_left_out, with_former_names),
+    section=SectionRules(FlagsSection, matrix_problems, claims.claims_left_out),
     jobs=cases.jobs,
     labels=cases.LABELS,
     needs=("limits",),

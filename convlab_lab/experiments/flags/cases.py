@@ -15,7 +15,6 @@ from convlab_lab.experiments.flags.config import (
     EXTENSION,
     EXTENSION_NO_O,
     EXTENSION_O1,
-    FORMER_SETS,
     FORMS,
     INDICES,
     MORE_FLAGS,
@@ -79,7 +78,7 @@ def cell_case(section: FlagsSection, config: Config, cell: Cell, is_x86: bool = 
     kernel = config.kernels.get(cell.source)
     if compiler is None or flags is None or (cell.source in config.kernels and not kernel):
         return None
-    if FORMER_SETS.get(cell.set, cell.set) in POST_SETS and not is_x86:
+    if cell.set in POST_SETS and not is_x86:
         flags = portable(flags, is_x86)  # Arm's counterparts of AVX2 and FMA need no flag
     if kernel:
         case = kernel_case(cell.label, kernel, compiler, flags)

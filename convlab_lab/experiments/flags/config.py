@@ -25,12 +25,10 @@ POST_SETS = DIRECT, DIRECT_O1, EXTENSION, EXTENSION_O1, EXTENSION_NO_O, MORE_FLA
     "post-extension-no-O",
     "post-more-flags",
 )
-# These sets were first released as thread-NAME, and a config may still call them that.
-FORMER_SETS = {name.replace("post-", "thread-"): name for name in POST_SETS}
 
 
 def build_id(compiler: str, flag_set: str, source: str) -> str:
-    return f"build:{compiler} | {FORMER_SETS.get(flag_set, flag_set)} | {source}"
+    return f"build:{compiler} | {flag_set} | {source}"
 
 
 class Choice(Section):
@@ -120,23 +118,3 @@ class FlagsSection(Section):
             name for choice in self.exclude if not choice.source + choice.compiler for name in choice.set
         }
         return {name: flags for name, flags in enabled(self.all_sets).items() if name not in excluded}
-
-
-def _respelled(value: Any, names: dict[str, str], is_set: bool = False) -> Any:
-    if isinstance(value, list):
-        return [_respelled(item, names, is_set) for item in value]
-    if not isinstance(value, dict):
-        return names.get(value, value) if is_set else value
-    if is_set:
-        return {names.get(name, name): flags for name, flags in value.items()}
-    return {key: _respelled(item, names, key in ("set", "sets")) for key, item in value.items()}
-
-
-def with_former_names(layers: list[Any]) -> list[Any]:
-    """A set that any layer calls by its former name has that name in all of them, and so in the results."""
-    in_use = {
-        name: former
-        for former, name in FORMER_SETS.items()
-        if any(_respelled(layer, {former: name}) != layer for layer in layers)
-    }
-    return [_respelled(layer, in_use) for layer in layers]

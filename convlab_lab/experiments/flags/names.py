@@ -41,7 +41,7 @@ def set_name(run: Run, name: str) -> str:
     flags = (run.config.get("flags") or {}).get("sets", {}).get(name)
     if name in SPELLED_OUT and flags is not None and len(spelled := " ".join(flags)) <= LONGEST_SPELLING:
         return spelled.replace("setuptools ", "setuptools' flags + ") or "no flags"
-    return POST_SETS.get(config.FORMER_SETS.get(name, name), name)
+    return POST_SETS.get(name, name)
 
 
 def source_parts(source: str) -> list[str]:
@@ -65,7 +65,7 @@ def changes(run: Run) -> list[str]:
 def ends(run: Run) -> tuple[str, str]:
     """What to call the fast and the slow build of the bisection."""
     cells = (run.config.get("flags") or {}).get("bisect") or {}
-    sets = [config.FORMER_SETS.get(cell["set"], cell["set"]) for cell in cells.values()]
+    sets = [cell["set"] for cell in cells.values()]
     is_the_posts = sets == [config.DIRECT, config.EXTENSION]
     return POSTS_ENDS if is_the_posts else ("fast build", "slow build")
 

@@ -3,13 +3,13 @@
 from convlab_lab.analysis.experiment import Experiment, Role
 from convlab_lab.config.loading import SectionRules
 from convlab_lab.experiments.peers import cases, model_cases, targets
-from convlab_lab.experiments.peers.config import PeersSection, unknown_families, with_former_places
+from convlab_lab.experiments.peers.config import PeersSection, unknown_families
 
 EXPERIMENT = Experiment(
     name="peers",
     title="Our operators against the fastest peers",
     role=Role.ON_REQUEST,
-    section=SectionRules(PeersSection, warnings=unknown_families, respell=with_former_places),
+    section=SectionRules(PeersSection, warnings=unknown_families),
     jobs=cases.jobs,
     labels=cases.LABELS,
     needs=("limits",),

@@ -1,14 +1,19 @@
-"""Format 1 knew groups and variants by their labels alone. This table, which is frozen, has their ids."""
+"""All that runs from earlier releases need in order to open. These tables are frozen.
+
+Format 1 knew groups and variants by their labels alone. Formats 1 and 2 may call the sets post-NAME thread-NAME.
+"""
 
 import re
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from convlab_lab.measure.model import TWIN
+from convlab_lab.store import Record
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_FORMER_SET = re.compile(r"\bthread-(?=direct|extension|more-flags)")
 _CONVOLUTION = {
     "F.conv2d": "torch",
     "F.conv2d, oneDNN off": "no-onednn",
@@ -128,7 +133,7 @@ def _id_of(experiment: str, label: str) -> str:
     return label
 
 
-def add_ids(cases: "pd.DataFrame") -> None:
+def _add_ids(cases: "pd.DataFrame") -> None:
     """Fills in the ids of the cases that were stored without any, and completes one reason."""
     old = cases.variant_id == ""
     # Its reason for this skip left out that the budget is for several calls.
@@ -143,3 +148,23 @@ def add_ids(cases: "pd.DataFrame") -> None:
         variants.append(("" if first == variant else TWIN) + _id_of(experiment, first))
     if groups:
         cases.loc[old, "group_id"], cases.loc[old, "variant_id"] = groups, variants
+
+
+def _renamed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_renamed(key): _renamed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_renamed, value))
+    return _FORMER_SET.sub("post-", value) if isinstance(value, str) else value
+
+
+def bring_up_to_date(record: Record) -> None:
+    """In memory only. Labels stay as they were stored."""
+    cases = record.cases
+    _add_ids(cases)
+    is_former = cases.variant.str.contains("| thread-", regex=False) & cases.variant_id.str.contains(
+        "| post-", regex=False
+    )
+    if is_former.any():
+        cases.loc[is_former, "parameters"] = cases.parameters[is_former].map(_renamed)
+        record.config["flags"] = _renamed(record.config.get("flags"))
