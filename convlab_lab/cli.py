@@ -169,7 +169,21 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("folder", type=Path, metavar="DIR")
     init.set_defaults(command=_init)
 
-    commands.add_parser("run", help="run the workflow here; takes snakemake's arguments")
+    run = commands.add_parser(
+        "run",
+        help="run the workflow here; takes snakemake's arguments",
+        epilog="Every other option goes to Snakemake, and `snakemake --help` lists them.",
+    )
+    targets = "an experiment, a study, `report`, or the path of a figure or table (default: all)"
+    run.add_argument("targets", nargs="*", metavar="TARGET", help=targets)
+    run.add_argument("--cores", metavar="N", help="how many CPUs to use, or all")
+    run.add_argument("--configfile", nargs="+", metavar="F", help="YAML files to lay over the defaults")
+    run.add_argument(
+        "--config", nargs="+", metavar="KEY=VALUE", help="single settings, such as run=second-try"
+    )
+    run.add_argument("--forcerun", nargs="+", metavar="RULE", help="time again, as with measure_gather")
+    run.add_argument("--profile", metavar="DIR", help="Snakemake options for a cluster, as in config/slurm")
+    run.add_argument("-n", action="store_true", help="list the jobs, and run none")
 
     report = commands.add_parser("report", help="rebuild summaries, figures and report from stored samples")
     report.add_argument("run", type=Path, metavar="RUN_DIR")
@@ -211,7 +225,7 @@ def _parser() -> argparse.ArgumentParser:
     blame = commands.add_parser("blame", parents=[timing], help="which flag made this code slow")
     blame.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
     forms = 'a compiler with flags, lines from a build log, or "setuptools" or "jit" with extra flags'
-    fast, slow = blame.add_mutually_exclusive_group(), blame.add_mutually_exclusive_group(required=True)
+    slow = blame.add_mutually_exclusive_group(required=True)
     slow.add_argument("--slow", metavar="CMD", help=forms)
     slow.add_argument(
         "--slow-log",
@@ -220,6 +234,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="F",
         help="a verbose build log, or compile_commands.json",
     )
+    fast = blame.add_mutually_exclusive_group()
     fast.add_argument(
         "--fast", metavar="CMD", help="default: the slow build with the usual optimisation flags"
     )
@@ -280,7 +295,7 @@ def _parsed(words: list[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        if words[:1] == ["run"]:  # the rest is Snakemake's to parse
+        if words[:1] == ["run"] and not {"-h", "--help"} & set(words):  # the rest is Snakemake's to parse
             from convlab_lab.pipeline.lab import run_workflow
 
             run_workflow(words[1:])

@@ -268,3 +268,56 @@ def test_more_workloads_cost_no_build(load):
     )
     assert after.builds == before.builds
     assert [group.label for group in after.groups] == ["matrix", "workload large"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (
+            "flags: {sets: {fast: -O3, -ffast-math}}",
+            'flags.sets.fast: the comma ends the value, and leaves "-ffast-math"',
+        ),
+        ("flags: {sets: {u: -O2 -fsanitize=address,undefined, v: -O1}}", "flags.sets.u: the comma ends"),
+        ("flags: {sets: {u: [-O2, -fsanitize=address,undefined]}}", "flags.sets.u: the comma in"),
+        ("flags: {axes: {link: [-O2, -Wl,-O1]}}", 'flags.axes.link: the comma in "-Wl,-O1"'),
+        ("timing: {rounds:3}", 'timing.rounds: "rounds:3" needs a space after the colon'),
+        ("timing: {samples: 2, rounds:3}", "timing.rounds: "),
+        ("algorithms: {unfold: {stride: 2,1}}", "algorithms.unfold.stride: the comma ends the value"),
+        ("budget: {memory_gb: 1,5}", "Write 1.5 for a number"),
+        ("flags: {compilers: {gcc, clang}}", "flags.compilers.gcc: has no colon"),
+        ("studies: {s: {file: mine.yaml, axes: {x: [0,5, 1,5]}}}", "decimal comma"),
+        (
+            "studies: {s: {file: mine.yaml, axes: {big: [yes, no]}}}",
+            "studies.s.axes.big.0: yes may be a word",
+        ),
+        ("studies: {s: {file: mine.yaml, axes: {x: [((1, 2), 3)]}}}", "is no plain tuple"),
+    ],
+)
+def test_a_comma_or_colon_never_drops_a_value_in_silence(load, text, said):
+    assert said in refusal(load, text)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("""["1.10", '7', "yes", "true", "(1, 2)", 1.10]""", ("1.10", "7", "yes", "true", "(1, 2)", 1.1)),
+        ("[(2,3), (4, 5), (6,)]", ((2, 3), (4, 5), (6,))),
+        ("[(-1, 0.5), (same, true)]", ((-1, 0.5), ("same", True))),
+    ],
+)
+def test_an_axis_keeps_quoted_text_and_tuples(load, typed, meant):
+    config = load(f"studies: {{s: {{file: {ROOT}/examples/studies/scatter.py, axes: {{x: {typed}}}}}}}")
+    assert repr(config.studies.root["s"].axes["x"]) == repr(meant)
+
+
+def test_a_key_with_a_colon_and_no_value_is_no_cut_value(load):
+    assert load("flags: {sets: {O1: , q: '-Wl,-O1', m: [-DF(a,b)=a]}}").flags.sets["m"] == ("-DF(a,b)=a",)
+
+
+@pytest.mark.parametrize("columns", ["40", "80", "200"])
+@pytest.mark.parametrize("command", ["init", "run", "report", "compare", "blame", "why"])
+def test_each_command_has_a_page_of_help(command, columns, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", columns)
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert 3 < len(capsys.readouterr().out.splitlines()) < 100

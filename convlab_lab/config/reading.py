@@ -1,13 +1,13 @@
 """YAML to plain dictionaries, lists and strings. The schema, not YAML, decides what is a number."""
 
 import re
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from convlab_lab.config.types import separator_message
+from convlab_lab.config import commas
+from convlab_lab.config.types import Quoted
 
 MAX_BYTES = 256_000
 MAX_VALUES = 100_000
@@ -41,43 +41,18 @@ def _is_blank(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and node.tag.endswith(":null") and not node.value
 
 
-def _split_number(items: list[yaml.Node], key: Key) -> str | None:
-    """A number like 1,024 that YAML has taken for two items of a list."""
-    texts = [item.value if isinstance(item, yaml.ScalarNode) else "" for item in items]
-    touching = [second.start_mark.index == first.end_mark.index + 1 for first, second in pairwise(items)]
-    # Typing no spaces at all is common, and a shape's own checks catch a wrong length.
-    is_telling = not all(touching) and key[-1] not in ("input", "weight")
-    for (first, second), touches in zip(pairwise(texts), touching, strict=True):
-        number = f"{first},{second}"
-        if touches and re.fullmatch(r"\d{1,3},\d{3}", number) and (is_telling or second.startswith("0")):
-            return number
-    return None
-
-
-def _rejoined(entries: list[tuple[yaml.Node, yaml.Node]]) -> list[tuple[yaml.Node, yaml.Node]]:
-    """Between braces, YAML cuts (1, 2) and 50,000 at the commas, and takes the pieces for keys."""
-    whole: list[tuple[yaml.Node, yaml.Node]] = []
-    for name, child in entries:
-        before = whole[-1][1] if whole else None
-        if isinstance(before, yaml.ScalarNode) and _is_blank(child):
-            joined = f"{before.value},{name.value}"
-            if re.fullmatch(r"\([\d_,]+\)?|\d{1,3}(,\d{3})+", joined):
-                whole[-1] = whole[-1][0], yaml.ScalarNode(before.tag, joined)
-                continue
-        whole.append((name, child))
-    return whole
-
-
 def _scalar(node: yaml.ScalarNode, key: Key) -> Any:
     if node.tag.endswith(":null"):
         return None if node.value or not key else BLANK
-    if key and key[-1] not in ("run", "set") and re.fullmatch(r"\([\d_ ]+,[\d_, ]*\)", node.value):
-        return re.findall(r"[\d_]+", node.value)  # a tuple, as Python prints a shape
-    return node.value
+    # A tuple, as Python prints it. An axis may have any values in one, and elsewhere it is a shape.
+    inside = r"[\d_ ]+,[\d_, ]*" if "axes" not in key else None if node.style else r"[^()]+,[^()]*"
+    if key and key[-1] not in ("run", "set") and inside and re.fullmatch(rf"\({inside}\)", node.value):
+        return [item.strip() for item in node.value[1:-1].split(",") if item.strip()]
+    return Quoted(node.value) if node.style else node.value
 
 
-def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
-    """The file's content, and what is wrong in the way that it was typed."""
+def parse_yaml(content: bytes, start: Key = ()) -> tuple[Any, list[tuple[Key, str]]]:
+    """The value at the key `start`, and what is wrong in the way that it was typed."""
     problems: list[tuple[Key, str]] = []
     count = 0
 
@@ -91,12 +66,17 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
         if isinstance(node, yaml.ScalarNode):
             return _scalar(node, key)
         if isinstance(node, yaml.SequenceNode):
-            if key and node.flow_style and (number := _split_number(node.value, key)):
-                problems.append((key, f"{separator_message(number, ',')} If it is two, add a space."))
-            return [convert(item, (*key, i)) for i, item in enumerate(node.value) if not _is_blank(item)]
+            items = commas.whole_items(node.value) if node.flow_style else node.value
+            if key and node.flow_style:
+                problems.extend(
+                    (key, cause) for cause in commas.cut_items(items, key[-1] in ("input", "weight"))
+                )
+            return [convert(item, (*key, i)) for i, item in enumerate(items) if not _is_blank(item)]
+        entries, cut = commas.whole_entries(node.value, colons)
+        problems.extend(((*key, name), cause) for name, cause in cut)
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        for name, child in _rejoined(node.value):
+        for name, child in entries:
             line = name.start_mark.line + 1
             if not isinstance(name, yaml.ScalarNode):
                 raise Unreadable(f"line {line}: a key must be text. Put it in quotes")
@@ -110,19 +90,26 @@ def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
         return inherited | own
 
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise Unreadable(f"larger than the limit of {MAX_BYTES:,} bytes")
-        content = path.read_bytes()
         _check_depth(content)
         root = yaml.compose(content, Loader)
-    except OSError as error:
-        raise Unreadable(error.strerror) from error
+        colons = {
+            token.end_mark.index for token in yaml.scan(content, Loader) if isinstance(token, yaml.ValueToken)
+        }
     except yaml.reader.ReaderError as error:
         raise Unreadable(NOT_UTF_8) from error
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace(' in "<byte string>",', " at").split())
         raise Unreadable(f"not valid YAML: {problem}{_invisible_cause(content)}") from error
-    document = convert(root, ()) if root else None
+    return convert(root, start) if root else None, problems
+
+
+def read_yaml(path: Path) -> tuple[dict[str, Any], list[tuple[Key, str]]]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise Unreadable(f"larger than the limit of {MAX_BYTES:,} bytes")
+        document, problems = parse_yaml(path.read_bytes())
+    except OSError as error:
+        raise Unreadable(error.strerror) from error
     if not isinstance(document, dict | None):
         raise Unreadable("must hold `key: value` lines")
     return document or {}, problems

@@ -17,6 +17,10 @@ _SEPARATORS = {".": "a point", ",": "a comma", "'": "an apostrophe", "’": "an 
 _OFF_WORDS = ("none", "false", "off", "no", "nil")
 
 
+class Quoted(str):
+    """A value that was typed in quotes. Where a key takes numbers or text, this one is text."""
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 

@@ -1,6 +1,6 @@
 """All that runs from earlier releases need in order to open. These tables are frozen.
 
-Format 1 knew groups and variants by their labels alone. Formats 1 and 2 may call the sets post-NAME thread-NAME.
+Format 1 knew groups and variants by their labels alone. In formats 1 and 2, a set post-X may be thread-X.
 """
 
 import re

@@ -12,7 +12,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, RootModel, model_va
 
 from convlab_lab.config.loading import Findings
 from convlab_lab.config.schema import ThreadCounts, or_empty
-from convlab_lab.config.types import File, Flags, Folder, Name, OneOrMany, Program, Section, separator_message
+from convlab_lab.config.types import (
+    File,
+    Flags,
+    Folder,
+    Name,
+    OneOrMany,
+    Program,
+    Quoted,
+    Section,
+    separator_message,
+)
 
 MAX_STUDIES, MAX_CELLS, MAX_BUILDS = 100, 500, 200
 # Snakemake's rules, besides those of the experiments, and the report's own sections.
@@ -36,8 +46,14 @@ def _typed(value: Any) -> Any:
         return tuple(map(_typed, value))
     if isinstance(value, dict):
         raise ValueError("an axis lists numbers, words or lists, and this is a mapping.")
-    if not isinstance(value, str) or re.match(r"0\d", value):
+    if not isinstance(value, str):
         return value
+    if isinstance(value, Quoted) or re.match(r"0\d", value):
+        return str(value)
+    if value.lower() in ("yes", "no", "on", "off"):
+        raise ValueError(f'{value} may be a word or a switch. Write true or false, or "{value}" in quotes.')
+    if value.startswith("("):
+        raise ValueError(f"{value} is no plain tuple. Write a list between [ and ], or text in quotes.")
     if grouped := re.fullmatch(r"[1-9]\d{0,2}(?:(\.)000|([.,' ])\d{3}\2\d{3}.*|([,' ])\d{3})", value):
         raise ValueError(separator_message(value, next(filter(None, grouped.groups()))))
     if re.fullmatch(r"[+-]?(\d+(_\d+)*|\d+(\.\d+)?[eE]\+?\d{1,2})", value):
