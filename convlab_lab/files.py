@@ -15,6 +15,8 @@ import psutil
 
 from convlab_base.errors import UserError
 
+_STAGED = re.compile(r"\.\w+\.\d+\.\d+\.part$")
+
 
 def stage(contents: Mapping[Path, str]) -> dict[Path, Path]:
     """Write each text beside its destination, all or none. Maps each staged file to its destination."""
@@ -50,7 +52,7 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 def remove_leftovers(*folders: Path) -> None:
     """Removes what killed processes of this machine had staged, in the folders and among temporary files."""
     found = [*Path(tempfile.gettempdir()).glob(".convlab-*.part")]
-    found += [path for folder in folders for path in folder.rglob(".*.part")]
+    found += [path for folder in folders for path in folder.rglob(".*.part") if _STAGED.search(path.name)]
     for path in found:
         owner = path.stem.rpartition(".")[2]
         if owner.isdigit() and psutil.pid_exists(int(owner)):

@@ -81,11 +81,7 @@ def job_files(run: Path, job: str) -> tuple[Path, Path, Path]:
 
 def stored_jobs(run: Path) -> dict[str, dict[str, Any]]:
     """The finished jobs. A job's JSON is written last, so it vouches for the two tables."""
-    return {
-        path.stem: _read_object(path)
-        for path in sorted((run / "jobs").glob("*.json"))
-        if all(file.exists() for file in job_files(run, path.stem))
-    }
+    return {path.stem: _read_object(path) for path in sorted((run / "jobs").glob("[!.]*.json"))}
 
 
 def read_header(run: Path) -> dict[str, Any]:
@@ -106,6 +102,8 @@ def read_header(run: Path) -> dict[str, Any]:
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
+    if not path.exists():
+        raise ValueError("it is missing")
     content = path.read_bytes()
     if not content.endswith(b"\n"):
         raise ValueError("it ends in the middle of a line")
@@ -113,7 +111,7 @@ def _rows(path: Path) -> list[dict[str, str]]:
 
 
 def check_whole(run: Path, job: str, info: dict[str, Any]) -> None:
-    """Refuses a table that was cut short, as by a full disk or a broken copy."""
+    """Refuses a table that is missing or was cut short, as by a full disk or a broken copy."""
     samples_path, cases_path, info_path = job_files(run, job)
     keys = {}
     try:

@@ -11,9 +11,10 @@ from support import FIXTURE
 
 from convlab_base.errors import UserError
 from convlab_lab import store
-from convlab_lab.analysis.summary import verdicts
+from convlab_lab.analysis.summary import summarise, verdicts
 from convlab_lab.cli import main
 from convlab_lab.experiments import open_run
+from convlab_lab.files import remove_leftovers
 from convlab_lab.measure.model import TWIN
 from convlab_lab.pipeline.invocation import check_run_folder
 
@@ -90,8 +91,12 @@ def test_a_newer_format_is_refused_by_name(tmp_path, capsys):
     assert "format 99 is newer" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("folder", [FIXTURE, FIXTURE.with_name("skylake")], ids=lambda folder: folder.name)
-def test_a_run_of_format_1_opens_whole_with_the_verdicts_of_its_release(folder):
+@pytest.mark.parametrize(
+    "folder",
+    list(map(FIXTURE.with_name, ("format-1", "skylake", "format-2"))),
+    ids=lambda folder: folder.name,
+)
+def test_a_released_run_opens_whole_with_the_verdicts_of_its_release(folder):
     run = open_run(folder)
     released = pd.read_csv(FIXTURE.with_name("released-verdicts.csv"), index_col="claim")
     assert verdicts(run).set_index("claim").verdict.to_dict() == released[folder.name].to_dict()
@@ -106,12 +111,16 @@ def test_a_run_of_format_1_opens_whole_with_the_verdicts_of_its_release(folder):
 
 
 @pytest.mark.parametrize("kind", ["samples", "cases"])
-@pytest.mark.parametrize("cut", ["to its header", "in mid-number", "to nothing"])
+@pytest.mark.parametrize("cut", ["to its header", "in mid-number", "to nothing", "away"])
 def test_a_table_that_was_cut_short_is_refused_by_name(tmp_path, capsys, kind, cut):
     run = shutil.copytree(FIXTURE, tmp_path / "run")
     text = (run / kind / "overhead.csv").read_text()
-    length = {"to its header": text.index("\n") + 1, "in mid-number": text.rindex("e-"), "to nothing": 0}[cut]
+    length = {"to its header": text.index("\n") + 1, "in mid-number": text.rindex("e-"), "to nothing": 0}.get(
+        cut
+    )
     (run / kind / "overhead.csv").write_text(text[:length])
+    if cut == "away":
+        (run / kind / "overhead.csv").unlink()
     assert main(["compare", str(FIXTURE), str(run), "--out", str(tmp_path)]) == 2
     assert f"{kind}/overhead.csv: is damaged" in capsys.readouterr().err
     with pytest.raises(UserError, match=f"{kind}/overhead.csv: is damaged"):
@@ -124,3 +133,16 @@ def test_a_table_that_lost_a_whole_row_is_refused(tmp_path):
         path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
     with pytest.raises(UserError, match="7 rows where 8 were written"):
         store.load(tmp_path)
+
+
+def test_a_run_of_format_2_keeps_its_released_times_and_intervals():
+    released = pd.read_csv(FIXTURE.with_name("format-2-times.csv"), index_col=[0, 1, 2, 3])
+    now = summarise(open_run(FIXTURE.with_name("format-2"))).set_index(released.index.names)
+    pd.testing.assert_frame_equal(now.loc[released.index, released.columns], released, rtol=1e-4, atol=0)
+
+
+def test_only_our_own_leftovers_are_removed(tmp_path):
+    for name in (".draft.part", ".notes.2024.part", ".flags.csv.4194305.4194305.part"):
+        (tmp_path / name).touch()
+    remove_leftovers(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {".draft.part", ".notes.2024.part"}

@@ -76,3 +76,13 @@ def test_tracers_accept_an_optimised_model():
     model, input = small_model()
     assert_close(torch.fx.symbolic_trace(model)(input), model(input))
     assert_close(torch.jit.trace(model, input * 0)(input), model(input))
+
+
+def test_models_of_every_kind_of_layer_from_the_second_release_load():
+    folder = RELEASED.with_name("format-2-models")
+    assert_loads_in_a_new_process("convlab, torch", folder / "exported.pt2", folder / "example.pt")
+    model, example = (
+        torch.load(folder / "optimized.pt", weights_only=False),
+        torch.load(folder / "example.pt"),
+    )
+    assert_close(model(example["input"]), example["output"])
