@@ -1,5 +1,6 @@
 """How far a run can be trusted."""
 
+import statistics
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -49,15 +50,17 @@ def noise_share(floor: Interval) -> float:
     return max(floor.high, 1 / max(floor.low, 1e-9)) - 1
 
 
+def _floors(cases: Iterable[Any]) -> dict[str, float]:
+    """The noise floor of each of the cases' groups by its name, at the noisiest of their thread counts."""
+    floors: dict[str, float] = {}
+    for case in {(case.timed_in.id, case.threads): case for case in cases}.values():
+        for floor in where_measured(case.timed_in.noise_floor, [case.threads]):
+            floors[case.timed_in.name] = max(floors.get(case.timed_in.name, 0), noise_share(floor))
+    return floors
+
+
 def _noisiest(cases: Iterable[Any]) -> tuple[float, str]:
-    """The noise floor and the name of the noisiest of the cases' groups."""
-    places = {(case.timed_in.id, case.threads): case for case in cases}
-    floors = [
-        (noise_share(floor), case.timed_in.name)
-        for case in places.values()
-        for floor in where_measured(case.timed_in.noise_floor, [case.threads])
-    ]
-    return max(floors, default=(0, ""))
+    return max(((share, group) for group, share in _floors(cases).items()), default=(0, ""))
 
 
 def noise_size(share: float) -> str:
@@ -80,10 +83,11 @@ def is_noisy(cases: Iterable[TimedCase]) -> bool:
 def doubt(ratio: Interval) -> str:
     """Why a ratio is too noisy to base a headline or advice on. Empty if it is not.
 
-    One that lies wholly beyond its group's noise can be used, however noisy that group is.
+    One that lies wholly beyond its group's noise can be used, however noisy that group is. A mean over
+    several groups is held against the mean of their noise.
     """
     cases: Any = ratio.cases
-    noise = 1 + _noisiest(cases)[0]
+    noise = statistics.geometric_mean([1 + share for share in _floors(cases).values()] or [1])
     if ratio.low > noise or ratio.high < 1 / noise:
         return ""
     if noise > GAP:
