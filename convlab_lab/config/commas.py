@@ -71,9 +71,7 @@ def whole_entries(entries: list[Entry], colons: Collection[int]) -> tuple[list[E
         elif isinstance(before, yaml.ScalarNode):
             way_out = "Put the whole value in quotes"
             if f"{before.value}{name.value}".isdigit():
-                way_out = "Write {0}.{1} for a number, or [{0}, {1}] for a list".format(
-                    before.value, name.value
-                )
+                way_out = f"Write {before.value}.{name.value} for a number, or [{before.value}, {name.value}] for a list"
             problems.append(
                 (key.value, f'the comma ends the value, and leaves "{name.value}" over. {way_out}.')
             )

@@ -21,7 +21,7 @@ from convlab_lab.analysis.claims import (
     gap,
 )
 from convlab_lab.analysis.experiment import Numbers
-from convlab_lab.analysis.run import EMPTY_MARGIN, NotMeasured, Run, TimedCase, TimedGroup, where_measured
+from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup, where_measured
 from convlab_lab.experiments.overhead.cases import (
     COMPILED,
     LARGER_SIDE,
@@ -34,6 +34,7 @@ from convlab_lab.experiments.overhead.cases import (
     TORCH,
     TORCH_64,
 )
+from convlab_lab.measure.timed import EMPTY_MARGIN
 from convlab_lab.stats import Interval
 
 REPORTED = 11.2 / 0.765
