@@ -1,5 +1,7 @@
 """Every Linux-only call. Elsewhere, a reading is None or empty, and a setting does nothing."""
 
+from __future__ import annotations
+
 import ctypes
 import mmap
 import os
@@ -20,7 +22,7 @@ NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 
 def _read(path: Path | str) -> str:
     try:
-        return Path(path).read_text().strip()
+        return Path(path).read_text(errors="replace").strip()
     except OSError:
         return ""
 
@@ -166,6 +168,11 @@ def die_with_parent() -> None:
     if IS_LINUX:
         set_parent_death_signal = 1
         ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def children() -> list[int]:
+    states = {int(path.name): _read(path / "stat") for path in Path("/proc").glob("[0-9]*")}
+    return [pid for pid, text in states.items() if text.rpartition(")")[2].split()[1:2] == [str(os.getpid())]]
 
 
 def adopt_orphans() -> None:

@@ -92,7 +92,7 @@ def _compare(arguments: argparse.Namespace) -> int:
 
 
 def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) -> int:
-    from convlab_lab.analysis.decision import decide
+    from convlab_lab.analysis.decision import EXIT_NOTHING_COMPARED, decide
     from convlab_lab.files import to_json
     from convlab_lab.report.comparison import stored_runs_text, write_comparison
     from convlab_lab.report.decisions import decision_json, decision_markdown, decision_text
@@ -109,9 +109,8 @@ def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) 
         print(
             *filter(None, parts), f"Every case, the figure and the Markdown table are in {out}.", sep="\n\n"
         )
-    has_nothing = changes.drift and not (changes.judged or changes.broken)
-    if arguments.fail_if_slower is not None and has_nothing and not decision.exit_status:
-        raise UserError("the runs share no timed case, so nothing can be called slower or not.")
+    if decision.exit_status == EXIT_NOTHING_COMPARED:
+        _say("convlab: no case was timed on both sides, so nothing can be called slower or not.")
     return decision.exit_status
 
 
@@ -204,14 +203,14 @@ def _parser() -> argparse.ArgumentParser:
         "--only", action="append", default=[], metavar="PATTERN", help="part of EXPERIMENT/GROUP/VARIANT"
     )
     compare.add_argument(
-        "--strict", action="store_true", help="exit 1 if a case is gone, and 3 if one is undecided"
+        "--strict", action="store_true", help="exit 3 if any case is undecided, whatever its estimate"
     )
     compare.add_argument("--json", action="store_true", help="print one JSON object")
     compare.add_argument(
         "--fail-if-slower",
         type=percentage,
         metavar="PCT",
-        help="exit 1 if a later case is surely this much slower, or newly broken",
+        help="exit 1 if a later case is surely this much slower, wrong or gone; 3 if it may well be slower",
     )
     compare.add_argument(
         "--out",

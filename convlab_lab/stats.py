@@ -117,9 +117,9 @@ def log_ratios(first: Series, second: Series) -> np.ndarray:
     return neighbour_differences(*(s._replace(value=np.log(s.value)) for s in (first, second)))
 
 
-def ratio(first: Series, second: Series) -> Interval:
-    """first / second, for two cases that alternated."""
-    return mean_interval(log_ratios(first, second), min(first.looks, second.looks)).exp()
+def ratio(first: Series, second: Series, among: int = 1) -> Interval:
+    """first / second, for two cases that alternated. `among` such ratios share its chance of a miss."""
+    return mean_interval(log_ratios(first, second), min(first.looks, second.looks) * among).exp()
 
 
 def difference(first: Series, second: Series) -> Interval:

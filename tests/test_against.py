@@ -1,10 +1,16 @@
 """`convlab compare --against`, in a user's repository. Planted naps stand for slow code."""
 
 import json
+import re
+import shlex
 import shutil
 import subprocess
+import sysconfig
+from contextlib import chdir
+from pathlib import Path
 
 import pytest
+import yaml
 from support import ROOT, write_config
 
 from convlab_lab.cli import main
@@ -24,6 +30,14 @@ NAP = 0.001
 def work(x, n):
     time.sleep(NAP)
     return x * n
+"""
+PROJECT = """
+[build-system]
+requires = ["setuptools"]
+build-backend = "setuptools.build_meta"
+[project]
+name = "mylib"
+version = "1"
 """
 
 
@@ -63,7 +77,8 @@ def against(repository, tmp_path, capsys):
         status = main(["compare", *words, "--json", *more, "--configfile", "mine.yaml"])
         assert git("status", "--porcelain", "--ignored") == before
         printed = capsys.readouterr()
-        if status == 2:
+        if not printed.out:
+            assert status == 2
             return printed.err
         found = json.loads(printed.out)
         return status, {case["variant"]: case["outcome"] for case in found["cases"]}, found["sources"]
@@ -84,7 +99,7 @@ def test_a_slower_local_module_fails_and_is_named(repository, against, tmp_path)
 
 def test_a_broken_or_gone_case_fails_and_a_new_one_does_not(repository, against):
     edit(repository / "mine.py", '"steady"', '"renamed"')
-    assert against()[:2] == (1, {"work": "passed", "steady": "gone", "renamed": None})
+    assert against()[:2] == (1, {"work": "passed", "steady": "gone", "renamed": "new"})
     edit(repository / "library.py", "x * n", "x + n")
     assert against("--only", "work")[:2] == (1, {"work": "failed"})
 
@@ -96,8 +111,7 @@ def test_a_study_that_left_the_config_is_gone(repository, against):
 
 def test_inputs_of_another_shape_are_undecided(repository, against):
     edit(repository / "mine.py", "random.random(), n", "__import__('numpy').ones(3), n")
-    assert against("--only", "work")[:2] == (0, {"work": "undecided"})
-    assert against("--only", "work", "--strict")[0] == 3
+    assert against("--only", "work")[:2] == (2, {"work": "undecided"})
 
 
 def test_a_kernels_header_is_taken_from_the_revision(repository, against):
@@ -113,10 +127,160 @@ def test_a_kernels_header_is_taken_from_the_revision(repository, against):
     )
 
 
+def slow_down(path):
+    edit(path, "0.001", "0.02")
+
+
+def commit(message="more"):
+    git("add", "--all")
+    git("commit", "-qm", message)
+
+
+def move_library(repository, place, imports):
+    (repository / place).parent.mkdir(parents=True, exist_ok=True)
+    (repository / "library.py").rename(repository / place)
+    edit(repository / "mine.py", "from library import NAP, work", imports)
+    return repository / place
+
+
+def configure(repository, **keys):
+    study = {"file": "mine.py", "axes": {"n": [2]}, **keys}
+    write_config(repository, {"flags": None, "budget": {"gate_seconds": 3}, "studies": {"mine": study}})
+
+
+@pytest.mark.parametrize(
+    ("place", "imports"),
+    [
+        ("mylib/core.py", "from mylib import core; work = core.work"),
+        ("src/core.py", "import sys; sys.path.insert(0, __file__[:-7] + 'src'); from core import work"),
+        ("lazy.py", "def work(x, n): return __import__('lazy').work(x, n)"),
+        ("on path/core.py", "from core import work"),
+    ],
+)
+def test_each_side_imports_its_own_modules(repository, against, monkeypatch, place, imports):
+    monkeypatch.setenv("PYTHONPATH", str(repository / "on path"))
+    monkeypatch.syspath_prepend(repository / "on path")
+    library = move_library(repository, place, imports)
+    commit()
+    slow_down(library)
+    assert against("--only", "work") == (1, {"work": "failed"}, [f"{place} (changed)"])
+
+
+def test_a_side_that_would_run_the_working_trees_code_is_refused(repository, against):
+    imports = f"import sys; sys.path.insert(0, {str(repository / 'src')!r}); from core import work"
+    move_library(repository, "src/core.py", imports)
+    commit()
+    assert "src/core.py: both sides would run this file" in against()
+
+
+def test_an_installed_copy_needs_a_setup_and_then_each_side_has_its_own(
+    repository, against, monkeypatch, tmp_path
+):
+    pytest.importorskip("pip")
+    library = move_library(repository, "src/mylib/__init__.py", "from mylib import work")
+    (repository / "pyproject.toml").write_text(PROJECT)
+    commit()
+    installed = shutil.copytree(library.parent, tmp_path / "site-packages/mylib")
+    monkeypatch.setenv("PYTHONPATH", str(installed.parent))
+    slow_down(library)
+    assert re.search("mylib/__init__.py: both sides would run this installed copy.*`setup`", against())
+    configure(repository, setup="pip install --no-build-isolation --no-index .")
+    found = against("--only", "work")
+    assert found[:2] == (1, {"work": "failed"})
+    assert "src/mylib/__init__.py (changed)" in found[2]
+    assert (installed / "__init__.py").read_text() == LIBRARY
+    assert not list(Path(sysconfig.get_path("purelib")).glob("mylib*"))
+
+
+def test_compiled_code_needs_a_setup_and_then_each_side_builds_its_own(repository, against):
+    (repository / "nap.c").write_text("#include <unistd.h>\nvoid nap(void) { usleep(0.001 * 1e6); }\n")
+    edit(repository / "library.py", "time.sleep(NAP)", "__import__('ctypes').CDLL('./nap.so').nap()")
+    (repository / ".gitignore").write_text("*.so\n")
+    commit()
+    build = "test -e nap.so || cc -shared -fPIC nap.c -o nap.so"
+    subprocess.run(build, shell=True, check=True)
+    slow_down(repository / "nap.c")
+    assert re.search("nap.so: is compiled.*`setup`", against())
+    configure(repository, setup=build)
+    assert against("--only", "work")[:2] == (1, {"work": "failed"})
+    configure(repository, setup="echo no such tool; exit 1")
+    assert "failed in a copy of the working tree: no such tool" in against()
+
+
+def test_a_submodule_is_taken_at_the_commit_that_the_revision_had(repository, against, tmp_path):
+    git("init", "-q", tmp_path / "theirs")
+    move_library(repository, tmp_path / "theirs/core.py", "from vendor.core import work")
+    with chdir(tmp_path / "theirs"):
+        commit()
+    git("-c", "protocol.file.allow=always", "submodule", "-q", "add", tmp_path / "theirs", "vendor")
+    commit()
+    slow_down(repository / "vendor/core.py")
+    with chdir(repository / "vendor"):
+        commit()
+    assert against("--only", "work") == (1, {"work": "failed"}, ["vendor/core.py (changed)"])
+
+
+def test_ignored_files_serve_both_sides_and_a_side_that_does_not_build_is_no_pass(
+    repository, against, tmp_path
+):
+    (repository / "nap.c").write_text(
+        '#include <unistd.h>\n#include "made.h"\nint nap(int n) { usleep(0.001 * MICRO); return n; }\n'
+    )
+    (repository / "mine.py").write_text(
+        "def inputs(n): return int(open('data.txt').read())\n"
+        "def make_call(library, n): return lambda: library.nap(n)\n"
+    )
+    (repository / "made.h").write_text("#define MICRO 1e6\n")
+    (repository / "data.txt").write_text("7")
+    (repository / ".gitignore").write_text("made.h\ndata.txt\n")
+    configure(repository, sources="nap.c", compilers={"cc": "c++"}, sets={"O2": "-O2"})
+    commit()
+    slow_down(repository / "nap.c")
+    assert against() == (1, {"cc | O2": "failed"}, ["nap.c (changed)"])
+    edit(repository / "nap.c", '#include "made.h"', "#define MICRO 1e6")
+    (repository / "made.h").unlink()
+    assert against()[:2] == (2, {"cc | O2": "undecided"})
+    assert "No such file" in (tmp_path / "out/comparison.md").read_text()
+
+
+def run_the_docs_job(repository):
+    """As GitHub does: on a commit that merges the pull request into its base branch."""
+    job = re.search(r"```yaml\n(on: pull_request.*?)```", (ROOT / "docs/studies.md").read_text(), re.S)[1]
+    steps = [step.get("run", "") for step in yaml.safe_load(job)["jobs"]["speed"]["steps"]]
+    [command] = [step for step in steps if step.startswith("convlab")]
+    shutil.copy(repository / "mine.yaml", repository / "norms.yaml")
+    return main([*shlex.split(command)[1:], "--fail-if-slower", "200", "--only", "work"])
+
+
+def test_the_docs_job_compares_with_the_commit_that_the_request_was_merged_into(repository):
+    slow_down(repository / "library.py")
+    commit()
+    git("branch", "-M", "base")
+    git("checkout", "-qb", "request")
+    (repository / "README").write_text("harmless")
+    commit()
+    git("checkout", "-q", "--detach", "base")
+    git("merge", "-q", "--no-ff", "request", "-m", "merge")
+    merge = git("rev-parse", "HEAD").strip()
+    git("checkout", "-q", "base")
+    edit(repository / "library.py", "0.02", "0.001")
+    commit()
+    git("checkout", "-q", merge)
+    assert run_the_docs_job(repository) == 0
+
+
+def test_the_docs_job_passes_the_request_that_adds_the_first_study(repository):
+    git("rm", "-qr", "--cached", ".")
+    git("commit", "-qm", "empty")
+    commit()
+    assert run_the_docs_job(repository) == 0
+    assert "| new | mine/n=2/work |" in (repository / "comparison/comparison.md").read_text()
+
+
 def test_bad_input_names_the_cause(against):
     assert 'no revision "nowhere"' in against(revision="nowhere")
     assert 'Did you mean "mine"?' in against(target="mien")
-    assert "has none of these cases" in against("--only", "nothing")
+    assert "no case matches nothing" in against("--only", "nothing")
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,10 @@ import pytest
 from support import ROOT, write_config
 
 from convlab_lab.cli import main
-from convlab_lab.diagnose.blame import _is_same_answer
-from convlab_lab.measure.trial import Result
+from convlab_lab.diagnose.program import difference
+from convlab_lab.measure.leaves import flattened
+from convlab_lab.measure.stopping import Stopping
+from convlab_lab.measure.trial import Entry, Trial
 from convlab_lab.toolchain.evidence import vector_bits
 
 NAPS = ROOT / "tests/fixtures/naps.cpp"
@@ -62,33 +64,22 @@ def judge(monkeypatch):
     def install(cost):
         class Judge:
             def __init__(self, timing, budget, *rest):
-                self.timing, self.budget = timing, budget
+                self.budget, self.stopping = budget, Stopping.of(timing, budget)
 
-            def using(self, timing, budget):
-                return nullcontext()
+            def prepare(self, groups):
+                pass
 
-            def measure(self, group):
-                result = Result()
-                for case in group.cases:
-                    status, reason = case.refusal or ("ok", "")
-                    row = {"variant_id": case.id, "status": status, "reason": reason, "looks": 1}
-                    if case.artifact:
-                        artifact = Path(case.artifact)
+            def measure(self, group, stopping):
+                entries = [Entry(case, *(case.refusal or ())) for case in group.cases]
+                for order, entry in enumerate(entries):
+                    if entry.case.artifact:
+                        artifact = Path(entry.case.artifact)
                         kept, seconds = artifact.with_name("output"), cost(artifact)
                         printed = run_program(artifact).stdout if artifact.name == "program" else None
-                        kept.write_bytes(pickle.dumps(printed))
-                        row["parameters"] = json.dumps({"output": str(kept)})
-                        result.samples += [
-                            {
-                                "variant_id": case.id,
-                                "round": n,
-                                "order": len(result.cases),
-                                "seconds": seconds,
-                            }
-                            for n in range(3)
-                        ]
-                    result.cases.append(row)
-                return result
+                        kept.write_bytes(pickle.dumps(flattened(printed)))
+                        entry.notes["output"] = kept
+                        entry.samples = [{"round": n, "order": order, "seconds": seconds} for n in range(3)]
+                return [Trial(group, entries).timed()]
 
         monkeypatch.setattr("convlab_lab.diagnose.blame.Harness", lambda *given: nullcontext(Judge(*given)))
 
@@ -243,7 +234,8 @@ def test_a_build_that_prints_something_else_is_not_advised(blame, judge, tmp_pat
     ],
 )
 def test_only_rounding_may_change_in_what_a_fixed_call_returns(slow, fixed, is_same):
-    assert _is_same_answer(np.array(slow, float), np.array(fixed, float)) == is_same
+    outputs = (flattened(np.array(values, float)) for values in (slow, fixed))
+    assert difference(*outputs, "slow").is_rounding == is_same
 
 
 def pair(name, source):

@@ -9,6 +9,7 @@ from convlab_lab.analysis.experiment import UnknownId
 from convlab_lab.analysis.run import NotMeasured
 from convlab_lab.analysis.summary import verdicts
 from convlab_lab.experiments import load_config, registry
+from convlab_lab.measure.model import Need
 from convlab_lab.stats import Interval
 
 DIRECT, EXTENSION = "gcc | post-direct | rows-int-pragmas", "gcc | post-extension | rows-int-pragmas"
@@ -98,7 +99,13 @@ def test_every_case_that_can_leave_a_verdict_open_may_go_on():
     record = record_with({}, noise=3)
     record.cases["looks"] = 10**9  # intervals so wide that every verdict is open
     jobs = plan_for(load_config(local=False), features=["avx2", "sse4_1"]).jobs(PUZZLES)
-    deciding = {(g.experiment, g.id, c.id) for job in jobs for g in job.groups for c in g.cases if c.decides}
+    deciding = {
+        (g.experiment, g.id, c.id)
+        for job in jobs
+        for g in job.groups
+        for c in g.cases
+        if c.need is Need.VERDICT
+    }
     run = run_of(record)
     undecided = {
         (c.experiment, c.group_id, c.id) for name in PUZZLES for c in registry()[name].undecided(run)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from support import FIXTURE, run_of, synthetic_run
 
-from convlab_lab.analysis.compare import compare
+from convlab_lab.analysis.compare import Untimed, compare
 from convlab_lab.analysis.decision import decide
 from convlab_lab.cli import main
 
@@ -48,7 +48,7 @@ def test_cases_that_cannot_be_compared_are_listed():
         "embedding": "ok, now wrong",
         "feats[ids]": "the workloads differ",
     }
-    assert {key[2] for key in changes.broken} == {"embedding"}
+    assert {key[2] for key, kind in changes.kinds.items() if kind is Untimed.BROKEN} == {"embedding"}
 
 
 @pytest.mark.parametrize(("factor", "status"), [(1, 0), (1000, 1)])
@@ -72,18 +72,22 @@ def test_a_folder_that_is_no_run(tmp_path, capsys):
     assert "not a convlab run" in capsys.readouterr().err
 
 
-def test_gone_and_undecided_cases_change_the_status_only_when_strict():
-    def status(second, is_strict):
-        decision = decide(compare(run_of(gather_run()), run_of(second)), 10, is_strict)
-        return decision.exit_status, {key[2]: o for key, o in decision.outcomes.items() if o != "passed"}
+def test_a_gate_passes_only_what_it_has_measured():
+    def status(second, first=None):
+        changes = compare(run_of(first or gather_run()), run_of(second))
+        decisions = [decide(changes, 10, is_strict) for is_strict in (False, True)]
+        return [d.exit_status for d in decisions], set(decisions[0].outcomes.values()) - {"passed"}
 
-    gone = gather_run()
-    gone.cases = gone.cases[gone.cases.variant != "np.take"]
-    assert [status(gone, is_strict) for is_strict in (False, True)] == [
-        (n, {"np.take": "gone"}) for n in (0, 1)
-    ]
-    close = gather_run(embedding=1.1)
-    assert [status(close, s) for s in (False, True)] == [(n, {"embedding": "undecided"}) for n in (0, 3)]
+    fewer, wrong, other = gather_run(), gather_run(), gather_run()
+    fewer.cases = fewer.cases[fewer.cases.variant != "np.take"]
+    wrong.cases.loc[wrong.cases.variant == "np.take", "status"] = "wrong"
+    other.cases["parameters"] = json.dumps({"rows": 5, "width": 16})
+    assert status(fewer) == ([1, 1], {"gone"})
+    assert status(gather_run(), first=fewer) == ([0, 0], {"new"})
+    assert status(wrong, first=fewer) == status(wrong, first=wrong) == ([1, 1], {"failed"})
+    assert status(other) == ([2, 2], {"undecided"})
+    assert status(gather_run(embedding=1.08)) == ([0, 3], {"undecided"})
+    assert status(gather_run(embedding=1.12)) == status(gather_run(everything=1.8)) == ([3, 3], {"undecided"})
 
 
 def test_a_source_that_differs_is_named():

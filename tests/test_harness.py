@@ -1,7 +1,7 @@
 """The harness, with real workers and planted kernels."""
 
-import json
 import os
+import venv
 from dataclasses import replace
 
 import psutil
@@ -12,10 +12,12 @@ from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.cases import conv_group, subject
 from convlab_lab.experiments import load_config
 from convlab_lab.measure import harness as harness_module
+from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, modules_of
+from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.processes import HarnessError
 from convlab_lab.measure.subject import Call
+from convlab_lab.measure.timed import rows_of
 from convlab_lab.toolchain.build import cached_build
 from convlab_lab.toolchain.own_builds import PROBES
 from convlab_lab.toolchain.spec import Build
@@ -23,6 +25,13 @@ from convlab_lab.toolchain.spec import Build
 BUDGET = {"call_seconds": 2, "memory_gb": 0.1, "case_seconds": 0.5}
 CONFIG = load_config([], QUICK | {"budget": BUDGET}, local=False)
 SETTING = plan_for(CONFIG).setting
+WHERE = """
+import os, own
+from convlab_lab.measure.subject import Subject
+def subject(data, context):
+    context.notes["place"] = own.NAME, os.environ["COLOUR"], os.path.basename(os.getcwd())
+    return Subject(int, float, 0)
+"""
 OUTCOMES = {
     "GOOD": ("ok", ""),
     "BROKEN": ("failed", "#error planted"),
@@ -44,15 +53,13 @@ def planted(name, *flags, **options):
     return Case(name, subject("native:kernel"), **options).built(*cached_build(build, SETTING.host, 60))
 
 
-def measure(cases, baseline="GOOD", timing=CONFIG.timing, refining=None, **options):
+def measure(cases, baseline="GOOD", timing=CONFIG.timing, refining=None, undecided=lambda groups: ()):
     group = conv_group(
         SETTING, "test", "planted", Workload(input=(1, 1, 8, 8), weight=(1, 1, 1, 1)), cases, baseline
     )
     probes = str(cached_build(PROBES, SETTING.host, 60)[1])
-    with Harness(
-        timing, CONFIG.budget.model_copy(update={"refining": refining}), 0, modules_of([group]), 2, probes
-    ) as harness:
-        return harness.measure(group, **options)
+    with Harness(timing, CONFIG.budget.model_copy(update={"refining": refining}), 0, 2, probes) as harness:
+        return harness.measure(group, stopping=replace(harness.stopping, undecided=undecided))[0]
 
 
 @pytest.fixture(scope="module")
@@ -63,14 +70,14 @@ def result():
 @pytest.mark.parametrize("name", OUTCOMES)
 def test_a_bad_kernel_is_a_row_with_its_reason_and_no_samples(result, name):
     status, reason = OUTCOMES[name]
-    assert result.case(name)["status"] == status
-    assert reason in result.case(name)["reason"]
-    assert any(sample["variant"] == name for sample in result.samples) == (status == "ok")
+    assert result.variant(name).status == status
+    assert reason in result.variant(name).reason
+    assert bool(result.variant(name).samples) == (status == "ok")
 
 
 def test_a_case_over_the_memory_budget_is_skipped_with_its_bytes(result):
-    assert result.case("huge")["status"] == "skipped"
-    assert "3,000,000,000 bytes" in result.case("huge")["reason"]
+    assert result.variant("huge").status == "skipped"
+    assert "3,000,000,000 bytes" in result.variant("huge").reason
 
 
 def test_nothing_is_left_running(result):
@@ -79,27 +86,25 @@ def test_nothing_is_left_running(result):
 
 
 def test_cases_alternate_and_the_baseline_runs_twice(result):
+    _, samples = rows_of([result])
     for index in (0, 1):
-        order = [
-            s["variant"] for s in sorted(result.samples, key=lambda s: s["order"]) if s["round"] == index
-        ]
+        order = [s["variant"] for s in sorted(samples, key=lambda s: s["order"]) if s["round"] == index]
         assert sorted(order[:3]) == sorted(order[3:]) == ["FORKS", "GOOD", "GOOD (again)"]
-    assert all(0 < sample["inside_seconds"] < sample["seconds"] for sample in result.samples)
+    assert all(0 < sample["inside_seconds"] < sample["seconds"] for sample in samples)
 
 
 def test_another_case_stands_in_for_a_broken_baseline():
-    assert {case["baseline"] for case in measure([planted("CRASHES"), planted("GOOD")], "CRASHES").cases} == {
-        "GOOD"
-    }
+    result = measure([planted("CRASHES"), planted("GOOD")], "CRASHES")
+    assert {case.baseline for case in result.cases.values()} == {"GOOD"}
 
 
 def test_a_case_that_a_claim_needs_is_never_skipped_for_time():
-    assert measure([planted("GOOD"), planted("SLOW", essential=True)]).case("SLOW")["status"] == "ok"
+    assert measure([planted("GOOD"), planted("SLOW", need=Need.REPORT)]).variant("SLOW").status == "ok"
 
 
 def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch):
     monkeypatch.setattr(harness_module, "SETTLE_SECONDS", 10)
-    samples = measure([planted("GOOD"), planted("FAULTS_AT_FIRST")]).samples
+    _, samples = rows_of([measure([planted("GOOD"), planted("FAULTS_AT_FIRST")])])
     faults = [s["page_faults"] * s["calls"] for s in samples if s["variant"] == "FAULTS_AT_FIRST"]
     assert faults
     assert max(faults) < 64
@@ -108,14 +113,14 @@ def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch)
 def test_a_split_group_has_the_baseline_in_every_part(monkeypatch):
     monkeypatch.setattr(harness_module, "MAX_WORKERS", 2)
     result = measure([planted("GOOD"), planted("OTHER"), planted("THIRD")])
-    assert len(result.series("GOOD").value) == 3 * len(result.series("THIRD").value) > 0
+    assert len(result.case("GOOD").series().value) == 3 * len(result.case("THIRD").series().value) > 0
 
 
 def test_a_build_that_changes_the_floating_point_state_is_recorded(tmp_path):
     header = tmp_path / "rounding.h"
     header.write_text("#include <cfenv>\nstatic int changed = std::fesetround(FE_UPWARD);\n")
     result = measure([planted("GOOD"), planted("ROUNDS", "-include", str(header))])
-    states = [json.loads(result.case(name)["parameters"])["fp_state"] for name in ("GOOD", "ROUNDS")]
+    states = [result.case(name).parameters["fp_state"] for name in ("GOOD", "ROUNDS")]
     assert states == ["unchanged", "rounding mode changed"]
 
 
@@ -131,27 +136,56 @@ def test_a_runtime_error_in_a_subject_of_ours_fails_the_job(monkeypatch, where):
         measure([Case("GOOD", Call("planted:raising", {"where": where}))])
     if where == "call":
         refused = measure([Case("GOOD", Call("planted:raising", {"where": where, "foreign": True}))])
-        assert (refused.case("GOOD")["status"], refused.case("GOOD")["reason"]) == ("failed", "planted")
+        assert (refused.variant("GOOD").status, refused.variant("GOOD").reason) == ("failed", "planted")
 
 
 def test_only_the_cases_behind_an_open_verdict_go_on_and_they_stop_together():
     timing = CONFIG.timing.model_copy(update={"rounds": 6, "verdict_rounds": 12, "precision": 1e6})
-    cases = [planted("GOOD"), planted("OTHER", decides=True), planted("THIRD", decides=True)]
-    still_open = [("planted", "OTHER", 1), ("planted", "THIRD", 1)]
-    result = measure(cases, timing=timing, undecided=lambda result: still_open)
-    rounds = {case.id: sorted(set(result.series(case.id).round)) for case in cases}
+    cases = [planted("GOOD"), planted("OTHER", need=Need.VERDICT), planted("THIRD", need=Need.VERDICT)]
+    result = measure(cases, timing=timing, undecided=lambda groups: map(groups[0].case, ("OTHER", "THIRD")))
+    rounds = {case.id: sorted(set(result.case(case.id).series().round)) for case in cases}
     assert rounds == {"GOOD": [0, 1, 2], "OTHER": list(range(12)), "THIRD": list(range(12))}
-    assert [result.case(case.id)["looks"] for case in cases] == [2, 3, 3]
+    assert [result.variant(case.id).looks for case in cases] == [2, 3, 3]
 
 
 @pytest.mark.parametrize(("precision", "refining", "rounds"), [(1e-9, None, 6), (1e-9, 0, 3), (None, 0, 6)])
 def test_a_case_that_is_not_yet_precise_goes_on_if_the_budget_allows(precision, refining, rounds):
     timing = CONFIG.timing.model_copy(update={"rounds": 6, "precision": precision})
     result = measure([planted("GOOD"), planted("OTHER")], timing=timing, refining=refining)
-    assert len(set(result.series("OTHER").round)) == len(set(result.series("GOOD").round)) == rounds
+    assert (
+        len(set(result.case("OTHER").series().round))
+        == len(set(result.case("GOOD").series().round))
+        == rounds
+    )
 
 
 def test_a_cold_case_is_timed_and_checked_on_each_workers_first_call():
-    result = measure([planted("GOOD"), planted("WRONG_LATER", cold=True)])
-    assert result.case("WRONG_LATER")["status"] == "ok"
-    assert list(result.series("WRONG_LATER").round) == [0, 1]
+    result = measure([planted("GOOD"), planted("WRONG_LATER", sampling=Sampling(warming="never"))])
+    assert result.variant("WRONG_LATER").status == "ok"
+    assert list(result.case("WRONG_LATER").series().round) == [0, 1]
+
+
+def test_each_environment_has_its_own_folder_variables_and_modules(tmp_path):
+    cases = []
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "own.py").write_text(f"NAME = {name!r}")
+        (tmp_path / name / "where.py").write_text(WHERE)
+        environment = Environment(tmp_path / name, variables={"COLOUR": name}, packages=tmp_path / name)
+        cases.append(Case(name, Call("where:subject"), environment=environment))
+    with Harness(CONFIG.timing, CONFIG.budget, 0, 2) as harness:
+        [result] = harness.measure(Group("test", "places", "first", Call("builtins:int"), tuple(cases)))
+    for name in ("first", "second"):
+        assert result.case(name).parameters["place"] == [name] * 3
+        assert {path.parent.name for path, _ in harness.seen(tmp_path / name) if path.stem == "own"} == {name}
+
+
+def test_a_worker_needs_only_the_standard_library(tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    (tmp_path / "own.py").write_text("import importlib.util\nNAME = bool(importlib.util.find_spec('numpy'))")
+    (tmp_path / "where.py").write_text(WHERE)
+    environment = Environment(tmp_path, tmp_path / "bare/bin/python", {"COLOUR": ""}, tmp_path)
+    cases = (Case("bare", Call("where:subject"), environment=environment),)
+    with Harness(CONFIG.timing, CONFIG.budget, 0, 2) as harness:
+        [result] = harness.measure(Group("test", "places", "bare", Call("builtins:int"), cases))
+    assert result.case("bare").parameters["place"][0] is False

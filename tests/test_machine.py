@@ -94,7 +94,7 @@ def test_rounds_are_split_by_a_cgroups_memory_limit(files, tmp_path, monkeypatch
     monkeypatch.setattr(linux, "OWN_CGROUPS", tmp_path / "own")
     assert (describe().memory_bytes, available_memory()) == (90 * MB, 60 * MB)
     config = load_config(local=False)
-    with Harness(config.timing, config.budget, 0, [], 1) as harness:
+    with Harness(config.timing, config.budget, 0, 1) as harness:
         assert harness._room == 30 * MB
 
 

@@ -21,8 +21,8 @@ from convlab_lab.convolution.cases import GEMM, library_cases
 from convlab_lab.experiments import load_config, open_run
 from convlab_lab.experiments.peers import avx2, cases, figures, targets, variants
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import modules_of
 from convlab_lab.measure.subject import Context
+from convlab_lab.measure.timed import rows_of
 from convlab_lab.stats import Interval
 from convlab_lab.toolchain.build import artifact_path, run_build
 from convlab_lab.toolchain.own_builds import tuned_for
@@ -103,7 +103,7 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
     held = [job for name, job in jobs.items() if name.startswith("peers-avx2-")]
     assert len(held) == len(targets.FAMILY_TARGETS)
     every = [case for job in held for group in job.groups for case in group.cases]
-    assert all(case.env == avx2.ENVIRONMENT for case in every)
+    assert all(case.environment.late_variables == avx2.ENVIRONMENT for case in every)
     assert {case.build.flags for case in every if case.build} == {avx2.FLAGS}
     assert {case.refusal for case in every if "onnx" in case.id} == {("skipped", avx2.ONNX_REFUSAL)}
     with_gradients = {name for name, job in jobs.items() if any("gradients" in b.parts for b in job.builds)}
@@ -115,9 +115,9 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
 def test_every_look_up_gets_as_many_samples_as_ours():
     [job] = [job for job in plan_for(load_config(local=False)).jobs(["peers"]) if job.name == "peers-gather"]
     for group in job.groups:
-        [samples] = {case.least_samples for case in group.cases}
+        [samples] = {case.sampling.least for case in group.cases}
         assert samples >= load_config(local=False).timing.samples  # or a quick case would take more
-    assert {case.id for case in job.groups[0].cases if case.malloc == "fixed"} == set(
+    assert {case.id for case in job.groups[0].cases if case.environment.keeps_memory} == set(
         cases.KEPT_HEAP.values()
     )
 
@@ -133,12 +133,10 @@ def test_every_peer_computes_the_same_convolution(tmp_path):
         im2col = [library_cases(workload)[GEMM]] if name in ("grouped", "signal") else []
         built = (case.built(record, cache) if case.build else case for case in group.cases)
         groups.append(replace(group, cases=(*built, *im2col), twin=False))
-    with Harness(
-        config.timing.model_copy(update={"rounds": 1}), config.budget, 0, modules_of(groups), 2
-    ) as harness:
-        rows = harness.measure(*groups).cases
+    with Harness(config.timing.model_copy(update={"rounds": 1}), config.budget, 0, 2) as harness:
+        rows = rows_of(harness.measure(*groups))[0]
     assert set(cache.rglob("*")) == libraries  # no worker compiled
-    unchecked = [row for row in rows if row["error"] is None or row["status"] in ("wrong", "failed")]
+    unchecked = [row for row in rows if math.isnan(row["error"]) or row["status"] in ("wrong", "failed")]
     assert [
         (row["group"], row["variant"], row["reason"])
         for row in unchecked
@@ -156,8 +154,8 @@ def test_the_peers_heed_the_hold_to_avx2():
     group = cases.shape_group(setting, cases.AVX2, "family", "shape", workload, 1)
     chosen = [c for c in group.cases if c.id in ("torch", "openvino", "opencv") and not c.refusal]
     group = replace(group, cases=tuple(replace(case, race=None) for case in chosen))
-    with Harness(config.timing, config.budget, 0, modules_of([group]), 2) as harness:
-        rows = {row["variant_id"]: row for row in harness.measure(group).cases}
+    with Harness(config.timing, config.budget, 0, 2) as harness:
+        rows = {row["variant_id"]: row for row in rows_of(harness.measure(group))[0]}
     assert [row["reason"] for row in rows.values() if row["status"] != "ok"] == []
     assert json.loads(rows["torch"]["parameters"])["capability"] == "AVX2"
     assert "openvino" not in rows or "avx2" in json.loads(rows["openvino"]["parameters"])["kernels"][0]

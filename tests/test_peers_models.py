@@ -15,7 +15,7 @@ from convlab_lab.experiments.peers import model_cases, model_data, model_figures
 from convlab_lab.experiments.peers.config import FIRST_FAMILIES, ModelName
 from convlab_lab.experiments.peers.models import MODELS
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import modules_of
+from convlab_lab.measure.timed import rows_of
 
 
 def only_models(models, threads=1):
@@ -78,8 +78,8 @@ def test_forked_workers_run_a_model_that_was_compiled_for_two_threads():
     group = model_cases.inference_group(plan_for(config).setting, "unet-3d", 2)
     timing = config.timing.model_copy(update={"threaded_rounds": 1})
     budget = config.budget.model_copy(update={"call_seconds": 300, "compile_seconds": 900})
-    with Harness(timing, budget, 0, modules_of([group]), 2) as harness:
-        rows = harness.measure(group).cases
+    with Harness(timing, budget, 0, 2) as harness:
+        rows = rows_of(harness.measure(group))[0]
     assert [
         row["reason"] for row in rows if row["status"] != "ok" and "not installed" not in row["reason"]
     ] == []

@@ -5,7 +5,8 @@ import pytest
 
 from convlab_lab import stats
 from convlab_lab.experiments import load_config
-from convlab_lab.measure.stopping import allowance
+from convlab_lab.measure.model import Need
+from convlab_lab.measure.stopping import Stopping
 
 
 def alternated(generator, slowdown, drift=0.0, outliers=0.0, rounds=6, samples=8):
@@ -56,7 +57,11 @@ def test_one_round_decides_nothing():
 @pytest.mark.parametrize("decides", [False, True])
 def test_stopping_at_the_first_look_that_shows_a_difference_keeps_false_alarms_under_five_percent(decides):
     config = load_config(local=False)
-    looks = allowance(12, 0.01, decides, True, config.timing, config.budget).looks
+    looks = (
+        Stopping.of(config.timing, config.budget)
+        .allowance(12, 0.01, Need.VERDICT if decides else Need.REPORT)
+        .looks
+    )
     assert looks == ((3, 6, 12, 24, 48) if decides else (3, 6, 12))
     runs = np.random.default_rng(4).normal(0, 0.1, (2000, looks[-1]))
 
@@ -70,5 +75,5 @@ def test_stopping_at_the_first_look_that_shows_a_difference_keeps_false_alarms_u
 
 def test_a_slow_case_has_one_look_unless_a_verdict_rests_on_it():
     config = load_config(local=False)
-    assert allowance(6, 5, False, True, config.timing, config.budget).looks == (3,)
-    assert allowance(6, 5, True, True, config.timing, config.budget).looks == (3, 6, 12)
+    assert Stopping.of(config.timing, config.budget).allowance(6, 5, Need.REPORT).looks == (3,)
+    assert Stopping.of(config.timing, config.budget).allowance(6, 5, Need.VERDICT).looks == (3, 6, 12)

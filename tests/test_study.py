@@ -12,9 +12,10 @@ from support import QUICK, ROOT, jobs_in, plan_for, snakemake, write_config
 from convlab_base.errors import UserError
 from convlab_lab import store
 from convlab_lab.experiments import load_config, open_run, registry
-from convlab_lab.experiments.study.values import default_tolerance, error_of, flattened, refilled
+from convlab_lab.experiments.study.arguments import refilled
+from convlab_lab.measure.checking import default_tolerance, error_of
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import modules_of
+from convlab_lab.measure.leaves import flattened
 from convlab_lab.measure.subject import CaseWrong
 
 BUDGET = {"budget": {"call_seconds": 2}}
@@ -37,9 +38,10 @@ def measure(tmp_path, monkeypatch):
         (tmp_path / "mine.py").write_text(code)
         config = load_config([], QUICK | BUDGET | {"studies": {"mine": {"file": "mine.py", **keys}}})
         groups = plan_for(config).job("study-mine").groups
-        with Harness(config.timing, config.budget, 0, modules_of(groups), 2) as harness:
-            result = harness.measure(*registry(config)["mine"].complete(groups, harness))
-        return {case["variant"]: case for case in result.cases}
+        with Harness(config.timing, config.budget, 0, 2) as harness:
+            study = registry(config)["mine"]
+            result = study.time(study.complete(groups, harness), harness)
+        return {case.variant: vars(case) | {"seconds": case.seconds} for case in result[0].cases.values()}
 
     return run
 
@@ -118,6 +120,90 @@ variants = {"exits": lambda x: os._exit(3), "first": lambda x: x + 1, "near": la
     assert measure(code, tolerance=0.001)["near"]["status"] == "ok"
 
 
+SMALL_VALUES = """
+import numpy as np
+def inputs(): return (np.random.randn(4, 1000) * 10).astype(TYPE)
+def softmax(x):
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+def reference(x): return softmax(x.astype(float))
+variants = {
+    "plain": softmax,
+    "cut": lambda x: np.where(softmax(x) > CUT, softmax(x), 0),
+    "small ones doubled": lambda x: softmax(x) * np.where(softmax(x) > CUT, 1, 2),
+}
+"""
+SUMS = """
+import numpy as np
+def inputs():
+    x = np.random.randn(20, 4000) * 10.0 ** np.arange(-10, 10)[:, None]
+    return (x - x.mean(1, keepdims=True) * CANCELS).astype(np.float32)
+def reference(x): return x.astype(float).sum(1), x[-1].astype(float).sum()
+def by(total): return lambda x: (total(x), total(x)[-1])
+variants = {
+    "pairwise": by(lambda x: x.sum(1)),
+    "in turn": by(lambda x: x.cumsum(1)[:, -1]),
+    "backwards": by(lambda x: x[:, ::-1].cumsum(1)[:, -1]),
+    "one short": by(lambda x: x[:, 1:].sum(1)),
+}
+"""
+
+
+def statuses(cases):
+    return {name: case["status"] for name, case in cases.items() if not name.endswith("(again)")}
+
+
+@pytest.mark.parametrize(("dtype", "cut"), [("float32", 1e-5), ("float64", 1e-10)])
+def test_a_result_that_is_wrong_in_its_small_values_is_wrong(measure, dtype, cut):
+    found = statuses(measure(SMALL_VALUES.replace("TYPE", repr(dtype)).replace("CUT", str(cut))))
+    assert found == {"plain": "ok", "cut": "wrong", "small ones doubled": "wrong"}
+
+
+@pytest.mark.parametrize("cancels", ["0", "1"])
+def test_sums_in_another_order_are_right_even_where_they_cancel(measure, cancels):
+    found = statuses(measure(SUMS.replace("CANCELS", cancels)))
+    assert found == {"pairwise": "ok", "in turn": "ok", "backwards": "ok", "one short": "wrong"}
+
+
+def test_tables_are_compared_and_a_type_that_cannot_be_is_named(measure):
+    code = """
+import numpy as np, pandas as pd
+def inputs(): return pd.DataFrame({"key": list("abab"), "x": np.random.rand(4), "note": ["n", None] * 2})
+def by_key(table): return table.groupby(["key", "note"], dropna=False).sum(), table.x, table
+variants = {
+    "first": by_key,
+    "rounded": lambda table: by_key(table.assign(x=table.x * (1 + 1e-13))),
+    "other values": lambda table: by_key(table.assign(x=table.x * 2)),
+    "other labels": lambda table: by_key(table.assign(key=list("cdcd"))),
+}
+"""
+    assert list(statuses(measure(code)).values()) == ["ok", "ok", "wrong", "wrong"]
+    code = (
+        "class Box: ...\ndef inputs(): return 1\ndef reference(x): return Box()\nvariants = {'a': reference}"
+    )
+    assert "of the type Box, which cannot be compared" in measure(code)["a"]["reason"]
+
+
+def test_generators_and_coroutines_do_their_work_on_the_clock(measure):
+    code = """
+import asyncio, random, time
+def inputs(): return random.random()
+def generator(x):
+    time.sleep(0.002)
+    yield from (x, 2 * x)
+async def coroutine(x):
+    await asyncio.sleep(0.002)
+    return [x, 2 * x]
+async def both(x):
+    for item in await coroutine(x):
+        yield item
+variants = {"generator": generator, "coroutine": coroutine, "both": both}
+"""
+    cases = measure(code)
+    assert set(statuses(cases).values()) == {"ok"}
+    assert min(case["seconds"] for case in cases.values()) >= 0.002 * 0.5  # a sleep is never shorter
+
+
 def test_threads_reach_torch(measure):
     code = """
 import torch
@@ -174,7 +260,7 @@ def test_an_axis_has_the_values_that_were_meant(tmp_path):
 
 def test_results_of_every_kind_are_compared():
     def error(result, answer):
-        return error_of(flattened(result), flattened(answer), whole_numbers_exact=True)
+        return error_of(flattened(result), flattened(answer), {})
 
     assert error((torch.ones(2), 1.5), [np.ones(2), torch.tensor(1.5)]) == 0
     assert error(torch.tensor([1 + 1j, 2]), np.array([1, 2 + 0j])) == 0.5

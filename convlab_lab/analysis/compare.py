@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,16 @@ class Change:
     key: Key
 
 
+class Untimed(Enum):
+    """Why a case has no ratio."""
+
+    BROKEN = auto()  # it is wrong, or it fails and did not before
+    GONE = auto()
+    NEW = auto()
+    UNMEASURED = auto()  # the earlier revision's did not run, so it may have got any amount slower
+    UNLIKE = auto()  # the two did different work, or two stored runs both lack its time
+
+
 @dataclass
 class Changes:
     settings: list[tuple[str, Any, Any]]
@@ -40,35 +51,34 @@ class Changes:
     outdated: list[str] = field(default_factory=list)
     timed: list[Change] = field(default_factory=list)
     untimed: list[tuple[Key, str]] = field(default_factory=list)  # the other cases, each with a note
-    # Among those:
-    broken: list[Key] = field(default_factory=list)
-    gone: list[Key] = field(default_factory=list)
-    incomparable: list[Key] = field(default_factory=list)
+    kinds: dict[Key, Untimed] = field(default_factory=dict)  # of those among them that a gate cares about
 
-    def add_untimed(
-        self, key: Key, before: TimedCase | None, after: TimedCase | None, is_alike: bool
-    ) -> None:
-        """`is_alike` says whether both sides did the same work."""
+    def add_untimed(self, key: Key, before: TimedCase | None, after: TimedCase | None) -> None:
+        """If both have samples, they did different work."""
         sides = ("first run", "second run") if self.drift else ("earlier revision", "working tree")
         if not before or not after:
-            note = f"only in the {sides[0] if before else sides[1]}"
-        elif not is_alike and (self.drift or (before.ok and after.ok)):
+            case, side = (before, sides[0]) if before else (after, sides[1])
+            note = f"only in the {side}" + (f", where it is {_state(case)}" if case and not case.ok else "")
+        elif before.ok and after.ok:
             note = "the workloads differ"
-            self.incomparable.append(key)
         elif before.status != after.status:
-            note = f"{before.status}, now {after.status} {after.reason}".strip()
-            if before.ok and after.status in ("failed", "wrong"):
-                self.broken.append(key)
-        elif self.drift:
-            return
+            note = f"{_state(before)}, now {_state(after)}"
         else:
             note = f"{after.status} on both sides: {after.reason}"
-        if before and before.ok and (not after or after.status == "skipped"):
-            self.gone.append(key)
-        # Nothing shows that such a case has got worse, and nothing that it works.
-        if not self.drift and after and after.status in ("failed", "wrong") and not (before and before.ok):
-            self.incomparable.append(key)
-        self.untimed.append((key, note))
+        kind = self._kind(before.status if before else None, after.status if after else None)
+        if kind:
+            self.kinds[key] = kind
+        if kind or not (self.drift and before and after and before.status == after.status):
+            self.untimed.append((key, note))
+
+    def _kind(self, before: str | None, after: str | None) -> Untimed | None:
+        if after in (None, "skipped"):
+            return Untimed.GONE if before == "ok" else None
+        if after == "wrong" or (after == "failed" and before != "failed"):
+            return Untimed.BROKEN
+        if before == "failed":
+            return Untimed.UNLIKE if self.drift else Untimed.UNMEASURED
+        return Untimed.UNLIKE if before == "ok" else Untimed.NEW
 
     @property
     def judged(self) -> list[Change]:
@@ -77,6 +87,14 @@ class Changes:
 
     def slower_than(self, percent: float) -> list[Change]:
         return [change for change in self.judged if change.ratio.low > 1 + percent / 100]
+
+
+def _state(case: TimedCase) -> str:
+    return f"{case.status} ({case.reason})" if case.reason else case.status
+
+
+def no_match(patterns: Sequence[str]) -> UserError:
+    return UserError(f"--only: no case matches {' or '.join(patterns)}. A case is EXPERIMENT/GROUP/VARIANT.")
 
 
 def is_picked(key: Key, patterns: Sequence[str]) -> bool:
@@ -156,7 +174,7 @@ def compare(first: Run, second: Run, only: Sequence[str] = ()) -> Changes:
     changes = Changes(settings, _changed_sources(first, second), drift, yardsticks, outdated)
     cases = {ids: case for ids, case in (before | after).items() if is_picked(key_of(case), only)}
     if not cases:
-        raise UserError(f"--only: no case matches {' or '.join(only)}. A case is EXPERIMENT/GROUP/VARIANT.")
+        raise no_match(only)
     for ids, case in cases.items():
         a, b = before.get(ids), after.get(ids)
         is_alike = (
@@ -166,6 +184,6 @@ def compare(first: Run, second: Run, only: Sequence[str] = ()) -> Changes:
             ratio = stats.unpaired_ratio(b.series(), a.series(), max(drift, _wander(a), _wander(b)))
             changes.timed.append(Change(a, b, ratio.holding(b.seconds / a.seconds), key_of(b)))
         else:
-            changes.add_untimed(key_of(case), a, b, is_alike)
+            changes.add_untimed(key_of(case), a, b)
     changes.timed.sort(key=lambda change: -change.ratio.value)
     return changes

@@ -4,18 +4,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from convlab_lab.analysis.claims import Answer, Claim, Post
 from convlab_lab.analysis.run import Run, TimedCase, TimedGroup
 from convlab_lab.config.loading import SectionRules
 from convlab_lab.config.schema import Config
+from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Group, Search
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.stopping import Stopping
 from convlab_lab.stats import Interval
-
-if TYPE_CHECKING:
-    from convlab_lab.measure.harness import Harness
 
 Jobs = Mapping[str, list[Group] | Search]
 Number = Interval | TimedCase | str  # a ratio, a time, or text
@@ -32,6 +31,18 @@ class Role(Enum):
 
 class UnknownId(LookupError):
     """Code asked for a group or a variant that the experiment never defined."""
+
+
+def _measure(harness: Harness, groups: list[Group], stopping: Stopping) -> list[TimedGroup]:
+    return harness.measure(*groups, stopping=stopping)
+
+
+def _has_one_workload(harness: Harness, pair: Group) -> bool:
+    """A tensor that is read from a file has another path in a revision's copy, so its content counts."""
+    earlier, later = pair.cases
+    return earlier.data == later.data or earlier.parameters.get("content", "") == later.parameters.get(
+        "content"
+    )
 
 
 @dataclass(frozen=True)
@@ -61,8 +72,13 @@ class Experiment:
     numbers: Numbers = field(default_factory=dict)
     headlines: Mapping[str, str] = field(default_factory=dict)  # names for the keys that `compare` draws
     # In the job, once the builds have run: the groups to time, and then the one that a search explains.
-    complete: Callable[[list[Group], "Harness"], list[Group]] = lambda groups, harness: groups
+    complete: Callable[[list[Group], Harness], list[Group]] = lambda groups, harness: groups
     choose: Callable[[list[Group], Callable[[], Run]], Group] = lambda groups, open_run: groups[0]
+    # For an experiment that stops its cases by a policy of its own, which it can derive from the one given.
+    measure: Callable[[Harness, list[Group], Stopping], list[TimedGroup]] = _measure
+    # For a group of one case at two revisions: whether both do the same work. It may give them the same data.
+    align: Callable[[Harness, Group], bool] = _has_one_workload
+    setup: Callable[[Any], str | None] = lambda section: None  # the command that prepares such a revision
     # A family's section is a mapping, and this makes an experiment of each of its names.
     member: Callable[[str], "Experiment"] | None = None
     family: str | None = None  # of a member
@@ -92,6 +108,13 @@ class Experiment:
         """The cases whose further rounds could settle something."""
         found = [case for claim in self.claims for case in claim.on(run)[0].undecided]
         return [*found, *self.open_cases(run)]
+
+    def time(self, groups: list[Group], harness: Harness) -> list[TimedGroup]:
+        """The samples so far are judged with the very code that will judge them in the report."""
+        stopping = replace(
+            harness.stopping, undecided=lambda timed: self.undecided(Run(timed, {self.name: self}))
+        )
+        return self.measure(harness, groups, stopping)
 
 
 def named_with(role: Role, experiments: Mapping[str, Experiment]) -> list[str]:

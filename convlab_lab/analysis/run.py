@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from convlab_lab.measure.timed import NotMeasured, TimedCase, TimedGroup
 from convlab_lab.store import KEY, SAMPLE_COLUMNS, Record
-
-if TYPE_CHECKING:
-    from convlab_lab.analysis.experiment import Experiment
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -22,26 +19,48 @@ def where_measured(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U
             continue
 
 
-class Run:
-    def __init__(self, record: Record, experiments: Mapping[str, "Experiment"]) -> None:
-        self.config, self.jobs, self.outdated = record.config, record.jobs, record.outdated
+class Naming(Protocol):
+    """What a run needs of an experiment."""
+
+    def label(self, id: str) -> str: ...
+    @property
+    def group_name(self) -> Callable[[TimedGroup], str | None]: ...
+    @property
+    def case_name(self) -> Callable[["Run", TimedCase], str | None]: ...
+
+
+E = TypeVar("E", bound=Naming)
+
+
+def _groups_in(record: Record) -> list[TimedGroup]:
+    columns = {name: record.samples[name].to_numpy() for name in SAMPLE_COLUMNS if name not in KEY}
+    positions: dict[Any, Any] = record.samples.groupby(KEY, sort=False).indices
+    groups: dict[tuple[str, str], TimedGroup] = {}
+    row: Any
+    for row in record.cases.to_dict("records"):
+        where = positions.get(tuple(row[column] for column in KEY))
+        row["samples"] = {} if where is None else {name: values[where] for name, values in columns.items()}
+        row["parameters"] = json.loads(row["parameters"])
+        key, is_outdated = (row["experiment"], row["group_id"]), row["job"] in record.outdated
+        group = groups.setdefault(key, TimedGroup(row["group_id"], row["group"], str))
+        case = TimedCase(id=row.pop("variant_id"), is_outdated=is_outdated, timed_in=group, **row)
+        group.cases[case.id, case.threads] = case
+    return list(groups.values())
+
+
+class Run(Generic[E]):
+    def __init__(self, record: Record | list[TimedGroup], experiments: Mapping[str, E]) -> None:
+        """While a job is being timed, it has groups but no record yet."""
         self.experiments = experiments
-        columns = {name: record.samples[name].to_numpy() for name in SAMPLE_COLUMNS if name not in KEY}
-        positions: dict[Any, Any] = record.samples.groupby(KEY, sort=False).indices
-        self.all_groups: dict[tuple[str, str], TimedGroup] = {}
-        row: Any
-        for row in record.cases.to_dict("records"):
-            where = positions.get(tuple(row[column] for column in KEY))
-            row["samples"] = (
-                {} if where is None else {name: values[where] for name, values in columns.items()}
-            )
-            row["parameters"] = json.loads(row["parameters"])
-            key = row["experiment"], row["group_id"]
-            if key not in self.all_groups:
-                self.all_groups[key] = TimedGroup(row["group_id"], row["group"], self._labels(key[0]))
-            group, is_outdated = self.all_groups[key], row["job"] in self.outdated
-            case = TimedCase(id=row.pop("variant_id"), is_outdated=is_outdated, timed_in=group, **row)
-            group.cases[case.id, case.threads] = case
+        self.config: dict[str, Any] = {}
+        self.jobs: dict[str, dict[str, Any]] = {}
+        self.outdated: set[str] = set()
+        if isinstance(record, Record):
+            self.config, self.jobs, self.outdated = record.config, record.jobs, record.outdated
+        groups = _groups_in(record) if isinstance(record, Record) else record
+        self.all_groups = {(group.experiment, group.id): group for group in groups}
+        for (name, _), group in self.all_groups.items():
+            group.label_of = self._labels(name)
         for (name, _), group in self.all_groups.items():
             experiment = experiments.get(name)
             group.name = (experiment and experiment.group_name(group)) or group.name

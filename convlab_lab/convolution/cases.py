@@ -10,7 +10,7 @@ from convlab_lab.config.schema import Config, Kernel
 from convlab_lab.config.types import enabled
 from convlab_lab.config.workload import ITEM_BYTES, Workload
 from convlab_lab.files import content_fingerprint
-from convlab_lab.imports import users_code
+from convlab_lab.measure.environment import STEADY
 from convlab_lab.measure.model import Case, Group, calls_in
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.subject import Call
@@ -34,20 +34,16 @@ subject = calls_in(__package__)
 FFT_EXTENSION = Build("FFT extension", "library", COMPILER, ("-O1",), (CSRC / "bindings/fft_extension.cpp",))
 
 
-def on_workload(index: int, setup: Call) -> Call:
-    return subject("conv_data:on_workload", index=index, setup=setup)
-
-
 def loops(name: str, flags: str, *defines: str) -> Build:
     return Build(name, "library", COMPILER, tuple(flags.split()), (STUDY / "loops.cpp",), defines=defines)
 
 
 def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]) -> Case:
     build = Build(name, "library", compiler, flags, kernel.sources, kernel.include)
-    if not kernel.driver:
-        return Case(name, subject("native:kernel"), build=build, sources=kernel.sources)
-    sources = (*kernel.sources, *users_code(kernel.driver).files)
-    return Case(name, subject("torch_conv:driven", driver=kernel.driver), build=build, sources=sources)
+    setup = subject("torch_conv:driven", driver=kernel.driver) if kernel.driver else subject("native:kernel")
+    sources = (*kernel.sources, *filter(None, [kernel.driver]))
+    # What it allocates costs what it does in the user's program.
+    return Case(name, setup, build=build, sources=sources, environment=replace(STEADY, keeps_memory=False))
 
 
 def user_cases(config: Config) -> list[Case]:

@@ -14,7 +14,7 @@ from convlab_base.errors import UserError
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution import reference
 from convlab_lab.measure import checking
-from convlab_lab.measure.subject import Call, Context, Subject
+from convlab_lab.measure.subject import Context, Subject
 
 
 def placed(array: np.ndarray, context: Context) -> np.ndarray:
@@ -85,13 +85,3 @@ def make(workload: Workload, seed: int) -> ConvData:
         data.upstream = _values(None, workload.output_shape, dtype, generator)
         data.gradients = reference.gradients(input, weight, data.upstream, workload)
     return data
-
-
-def make_several(workloads: tuple[Workload, ...], seed: int) -> list[ConvData]:
-    """For a group whose cases differ in their workload; `on_workload` gives each case its own."""
-    return [make(workload, seed) for workload in workloads]
-
-
-def on_workload(data: list[ConvData], context: Context, index: int, setup: Call) -> Subject:
-    made: Subject = setup(data[index], context)
-    return made

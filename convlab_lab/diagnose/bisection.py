@@ -17,19 +17,21 @@ from convlab_lab.diagnose.variants import APPENDED, FAST, REVERTED, SLOW, label,
 from convlab_lab.files import sha256
 from convlab_lab.machine.host import Host
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Group
-from convlab_lab.measure.trial import Result
+from convlab_lab.measure.model import Group, Need
+from convlab_lab.measure.stopping import Stopping
+from convlab_lab.measure.timed import TimedGroup
 from convlab_lab.toolchain import flags
 from convlab_lab.toolchain.build import cached_build
 from convlab_lab.toolchain.spec import Built, Line, Recipe
 
 LEAST_PROBES, MOST_PROBES = 2, 8  # one alone may have been disturbed
+PROBE_SECONDS = 0.05  # a case that takes much of this is not paced before its probes
 CLEAR_MARGIN = 1.25  # of a probe from the threshold. It narrows as there are more probes
 
 
 @dataclass
 class Outcome:
-    result: Result  # the final comparison, at the harness's full settings
+    result: TimedGroup  # the final comparison, at the harness's full settings
     builds: dict[str, dict[str, Any]]
     same_code: bool = False
     causes: list[list[Change]] = field(default_factory=list)
@@ -98,8 +100,10 @@ class Bisection:
         host: Host,
         say: Callable[[str], object],
         ends: Ends | None = None,
+        stopping: Stopping | None = None,
     ) -> None:
         self._harness, self._group, self._host, self._say = harness, group, host, say
+        self._stopping = stopping or replace(harness.stopping, refining=None)
         ends = ends or self._ends_of_cases()
         self._fast, self._slow, self._builder = ends.fast, ends.slow, ends.build
         same_compiler = all(
@@ -131,7 +135,7 @@ class Bisection:
 
     def run(self) -> Outcome:
         ends = {FAST: self._fast, SLOW: self._slow}
-        outcome = self._compare(ends, twin=False)
+        outcome = self._compare(ends, self._stopping)
         gap = outcome.result.ratio(SLOW, FAST)
         outcome.same_code = bool(gap) and self._code(self._fast) == self._code(self._slow)
         if not gap or not outcome.has_gap:
@@ -148,7 +152,7 @@ class Bisection:
         fixes = self._fixes([change for cause in causes for change in cause], gap)
         alone = {with_cause(index): self._differences.recipe(cause) for index, cause in enumerate(causes)}
         recipes = {FAST: self._fast, SLOW: self._slow} | {name: fix.recipe for name, fix in fixes.items()}
-        outcome = self._compare(recipes | alone, twin=self._group.twin)
+        outcome = self._compare(recipes | alone, self._stopping, self._group.twin)
         outcome.steps = self._steps
         least = min(LEAST_GAP, gap**0.25)  # a harmless flag can move code about, and so cost a few percent
         shown = [
@@ -225,17 +229,21 @@ class Bisection:
 
     def _probe(self, recipe: Recipe, threshold: float, least: int) -> float | None:
         """One round at a time, until the side of the threshold is clear."""
+
+        def is_clear(ratios: list[float]) -> bool:
+            return len(ratios) >= MOST_PROBES or (
+                len(ratios) >= least and _is_clear(ratios, math.log(threshold))
+            )
+
         ratios = self._probes.setdefault(self._code(recipe), [])
-        timing = self._harness.timing.model_copy(update={"rounds": 1, "threaded_rounds": 1})
-        budget = self._harness.budget.model_copy(update={"case_seconds": 0.05})
-        while len(ratios) < MOST_PROBES:
-            if len(ratios) >= least and _is_clear(ratios, math.log(threshold)):
-                break
-            with self._harness.using(timing, budget):
-                ratio = self._compare({FAST: self._fast, SLOW: recipe}, twin=False).result.ratio(SLOW, FAST)
-            if not ratio:
+        if not is_clear(ratios):
+            looks = range(max(1, least - len(ratios)), MOST_PROBES - len(ratios) + 1)
+            stopping = replace(self._stopping, case_seconds=PROBE_SECONDS)
+            stopping = stopping.until(lambda group: is_clear(ratios + _log_ratios(group)), looks)
+            result = self._compare({FAST: self._fast, SLOW: recipe}, stopping).result
+            if not result.ratio(SLOW, FAST):
                 return None
-            ratios.append(math.log(ratio.value))
+            ratios += _log_ratios(result)
         return math.exp(np.median(ratios))
 
     def _code(self, recipe: Recipe) -> str:
@@ -246,20 +254,21 @@ class Bisection:
         new = [recipe for recipe in dict.fromkeys(recipes) if recipe not in self._built]
         self._built |= zip(new, self._builder(new), strict=True)
 
-    def _compare(self, recipes: Mapping[str, Recipe], twin: bool) -> Outcome:
+    def _compare(self, recipes: Mapping[str, Recipe], stopping: Stopping, twin: bool = False) -> Outcome:
         self._build(list(recipes.values()))
-        template = replace(self._group.cases[0], essential=True, decides=False)
+        template = replace(self._group.cases[0], need=Need.REPORT)
         cases = tuple(
             replace(template, id=name, label=label(name), parameters=asdict(recipe[0])).built(
                 *self._built[recipe]
             )
             for name, recipe in recipes.items()
         )
-        with self._harness.using(
-            self._harness.timing, self._harness.budget.model_copy(update={"refining": None})
-        ):
-            result = self._harness.measure(replace(self._group, cases=cases, twin=twin))
+        [result] = self._harness.measure(replace(self._group, cases=cases, twin=twin), stopping=stopping)
         return Outcome(result, {label(name): self._built[recipe][0] for name, recipe in recipes.items()})
+
+
+def _log_ratios(group: TimedGroup) -> list[float]:
+    return list(stats.log_ratios(group.case(SLOW).series(), group.case(FAST).series()))
 
 
 def _is_clear(ratios: list[float], threshold: float) -> bool:
@@ -275,7 +284,7 @@ def _told(slowdown: float) -> str:
     return f"{slowdown:.2f}×" if math.isfinite(slowdown) else "does not run"
 
 
-def _verified(result: Result, fixes: Collection[str]) -> str | None:
+def _verified(result: TimedGroup, fixes: Collection[str]) -> str | None:
     """Appending is preferred, as a build route's own flags cannot be taken out."""
     gains = {name: gain for name in fixes if (gain := result.ratio(SLOW, name)) and gain.above_one}
     if APPENDED in gains and not (

@@ -1,33 +1,31 @@
 """Which flag made this code slow? The pipeline's bisection, on any C or C++ code."""
 
-import json
 import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
+from typing import Literal
 
 from convlab_base.errors import UserError
 from convlab_lab.config.schema import Config
 from convlab_lab.diagnose.bisection import Bisection, Ends, Fix, Outcome
+from convlab_lab.diagnose.program import difference
 from convlab_lab.diagnose.remedies import appended, usual_flags
 from convlab_lab.diagnose.variants import APPENDED, FAST, SLOW, fixed_by
 from convlab_lab.files import scratch_folder
 from convlab_lab.machine.host import Host, describe
 from convlab_lab.machine.lock import machine_lock
+from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, calls_in, modules_of
+from convlab_lab.measure.model import Case, Group, calls_in
+from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain import flags, recipes
 from convlab_lab.toolchain.command_lines import PIC, is_cpp_driver
 from convlab_lab.toolchain.dependencies import files_of
 from convlab_lab.toolchain.recipes import Reading
 from convlab_lab.toolchain.spec import Build, Line, Recipe
 from convlab_lab.toolchain.stepwise import Stepwise
-
-ROUNDING = 1e-4  # of a returned value: what another order of summation may change
 
 subject = calls_in(__package__)
 
@@ -104,37 +102,6 @@ def _hint(reason: str) -> str:
     return ""
 
 
-def _compare_outputs(first: Any, second: Any, first_name: str = FAST) -> str:
-    if all(isinstance(output, bytes | None) and not output for output in (first, second)):
-        return "not compared: there is none"
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray) and first.shape == second.shape:
-        if np.array_equal(first, second, equal_nan=True):
-            return "same"
-        return (
-            f"differs by {np.abs(first - second).max() / (np.abs(first).max() or 1):.2g} of the largest value"
-        )
-    if isinstance(first, bytes) and isinstance(second, bytes) and first != second:
-        pairs = zip([*first.split(b"\n"), b"<end>"], [*second.split(b"\n"), b"<end>"], strict=False)
-        before, after = next(
-            ([line.decode(errors="replace")[:80] for line in pair] for pair in pairs if pair[0] != pair[1]),
-            ["", ""],
-        )
-        return f"differs: {after!r} where the {first_name} build prints {before!r}"
-    return "same" if repr(first) == repr(second) else "differs"
-
-
-def _is_same_answer(first: Any, second: Any) -> bool:
-    """Text and whole numbers must be equal. Other numbers that a call returns may differ by rounding."""
-    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
-        return repr(first) == repr(second)
-    if first.shape != second.shape:
-        return False
-    sizes = np.abs(first[np.isfinite(first)])
-    if np.array_equal(sizes, sizes.round()):
-        return np.array_equal(first, second, equal_nan=True)
-    return np.allclose(second, first, ROUNDING, ROUNDING * float(np.median(sizes)), equal_nan=True)
-
-
 def blame(
     sources: list[Path],
     fast: str | Path | None,
@@ -162,40 +129,31 @@ def blame(
     include = _include_folders(fast_recipe, slow_recipe)
     template = Build("blame", kind, slow_recipe[0].compiler, (), tuple(sources), include)
     setup = subject("program:driven", driver=driver.absolute()) if driver else subject("program:main")
-    cases = tuple(Case(name, setup, host.usable_cores) for name in given)
     needs_torch = files_of(template).needs_torch
+    uses_torch = driver and (needs_torch or b"torch" in driver.read_bytes())
+    environment = Environment(
+        preloads=(Call("importlib:import_module", {"name": "torch"}),) if uses_torch else ()
+    )
+    cases = tuple(Case(name, setup, host.usable_cores, environment=environment) for name in given)
     with scratch_folder() as folder, machine_lock(timing=True):
-        group = Group(
-            "blame",
-            "blame",
-            FAST,
-            subject("program:make", folder=Path(folder)),
-            cases,
-            twin=False,
-            stops_early=False,
-        )
-        modules = modules_of([group])
-        if driver and (needs_torch or b"torch" in driver.read_bytes()):
-            modules.append("torch")
+        group = Group("blame", "blame", FAST, subject("program:make", folder=Path(folder)), cases, twin=False)
         builder = Stepwise(template, host, Path(folder), config.budget.compile_seconds)
         ends = Ends(fast_recipe, slow_recipe, builder, is_costly=needs_torch)
-        with Harness(config.timing, config.budget, config.seed, modules, host.usable_cores) as harness:
-            outcome = Bisection(harness, group, host, say, ends).run()
+        with Harness(config.timing, config.budget, config.seed, host.usable_cores) as harness:
+            harness.prepare([group])
+            outcome = Bisection(harness, group, host, say, ends, harness.stopping.fixed()).run()
         for name in (SLOW, FAST):
-            if (case := outcome.result.case(name))["status"] != "ok":
+            if (case := outcome.result.variant(name)).status != "ok":
                 notes = "".join(f"\nNote on its log: {note}." for note in readings[name].notes)
-                raise UserError(f"the {name} build: {case['reason']}.{_hint(case['reason'])}{notes}")
+                raise UserError(f"the {name} build: {case.reason}.{_hint(case.reason)}{notes}")
         kept = {
-            case["variant_id"]: pickle.loads(Path(json.loads(case["parameters"])["output"]).read_bytes())
-            for case in outcome.result.cases
-            if case["status"] == "ok"
+            c.id: pickle.loads(Path(c.parameters["output"]).read_bytes()) for c in outcome.result.ranked()
         }
-    outputs = {name: _compare_outputs(kept[FAST], output) for name, output in kept.items()}
+    outputs = {name: difference(kept[FAST], output, FAST).text for name, output in kept.items()}
     is_extension = any(word.startswith("-DTORCH_EXTENSION_NAME") for word in slow_recipe[0].flags)
     fixed_as = fixed_by(outcome.fix) if outcome.fix else None
     if tried and not outcome.fix and outcome.has_gap:  # whichever of them gains, together they do
         outcome.take(Fix(fast_recipe, tried), APPENDED)
         fixed_as = FAST
-    fix_output = _compare_outputs(kept[SLOW], kept[fixed_as], SLOW) if fixed_as else None
-    keeps_output = not fixed_as or _is_same_answer(kept[SLOW], kept[fixed_as])
+    fix_output, keeps_output = difference(kept[SLOW], kept[fixed_as], SLOW) if fixed_as else (None, True)
     return Blame(outcome, sources, readings, tried, is_extension, outputs, fixed_as, fix_output, keeps_output)

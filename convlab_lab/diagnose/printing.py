@@ -11,23 +11,17 @@ from convlab_lab.diagnose.fix_wording import SYSTEMS, fix_lines
 from convlab_lab.diagnose.remedies import caveats
 from convlab_lab.diagnose.search import LEAST_GAP
 from convlab_lab.diagnose.variants import FAST, SLOW
-from convlab_lab.measure.fit import fitted_times
 from convlab_lab.report.evidence import differing_remarks, vector_width
 from convlab_lab.stats import Interval
 from convlab_lab.toolchain import flags
 
 
-def _seconds(blame: Blame) -> dict[str, float]:
-    """One time for each build, fitted so that they divide to the ratios of neighbouring samples."""
-    result = blame.outcome.result
-    names = [case["variant_id"] for case in result.cases if case["status"] == "ok"]
-    return dict(zip(names, map(float, fitted_times([result.series(name) for name in names])), strict=True))
+def _seconds(blame: Blame, variant: str) -> float:
+    return blame.outcome.result.case(variant).seconds
 
 
 def _ratio(blame: Blame, first: str, second: str) -> Interval:
-    ratio, seconds = blame.outcome.result.ratio(first, second), _seconds(blame)
-    assert ratio
-    return ratio.holding(seconds[first] / seconds[second])
+    return blame.outcome.result.case(first).over(blame.outcome.result.case(second))
 
 
 def _conclusion(blame: Blame) -> str:
@@ -71,8 +65,8 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "conclusion": _conclusion(blame),
         "slowdown": gap.value,
         "slowdown_interval": [bound if math.isfinite(bound) else None for bound in (gap.low, gap.high)],
-        "fast_seconds": _seconds(blame)[FAST],
-        "slow_seconds": _seconds(blame)[SLOW],
+        "fast_seconds": _seconds(blame, FAST),
+        "slow_seconds": _seconds(blame, SLOW),
         "culprits": [change.culprit for cause in outcome.causes for change in cause],
         "causes": [list(map(str, cause)) for cause in outcome.causes],
         **(fix if blame.keeps_output else dict.fromkeys(fix)),
@@ -116,7 +110,7 @@ def _fix(blame: Blame, fixed: str) -> list[str]:
     beside_fast = "" if fixed == FAST else f", and {_ratio(blame, fixed, FAST)} the fast build's time"
     return [
         "",
-        f"Fix, verified at {units.duration(_seconds(blame)[fixed])}: {_ratio(blame, SLOW, fixed)} faster"
+        f"Fix, verified at {units.duration(_seconds(blame, fixed))}: {_ratio(blame, SLOW, fixed)} faster"
         f"{beside_fast}. Its output against the slow build's: {blame.fix_output}.",
         *(f"  {line}" for line in fix_lines(blame)),
         *(f"Mind that {caveat}." for caveat in caveats(blame.outcome.advised)),
@@ -125,7 +119,7 @@ def _fix(blame: Blame, fixed: str) -> list[str]:
 
 def blame_text(blame: Blame) -> str:
     outcome = blame.outcome
-    fast, slow = (units.duration(_seconds(blame)[variant]) for variant in (FAST, SLOW))
+    fast, slow = (units.duration(_seconds(blame, variant)) for variant in (FAST, SLOW))
     lines = [f"Note: {note}" for note in _notes(blame)]
     if blame.tried is not None:
         lines.append(

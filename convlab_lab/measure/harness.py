@@ -4,20 +4,25 @@ import itertools
 import logging
 import math
 import random
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 from convlab_base import linux
 from convlab_lab import units
 from convlab_lab.config.schema import Budget, Timing
 from convlab_lab.machine.host import available_memory
+from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.model import Case, Group
-from convlab_lab.measure.processes import Ended, Nursery, Server, TimedOut, Worker
-from convlab_lab.measure.stopping import LEAST_ROUNDS, Allowance, allowance
+from convlab_lab.measure.processes import Ended, TimedOut, Worker
+from convlab_lab.measure.servers import Seen, Servers
+from convlab_lab.measure.stopping import LEAST_ROUNDS, Allowance, Stopping
 from convlab_lab.measure.subject import Call, Context
-from convlab_lab.measure.trial import CaseKey, Entry, Result, Trial, going_on, result_of
+from convlab_lab.measure.timed import TimedGroup
+from convlab_lab.measure.trial import Entry, Trial, going_on
 
 logger = logging.getLogger(__name__)
 
@@ -27,26 +32,20 @@ RACE_MARGIN = 3.0
 SLOW_FLOPS = 1e9  # a second, of plain loops
 MAX_WORKERS = 64
 WORKER_BYTES, WORKER_SECONDS = 50e6, 0.05  # what a worker costs before it does anything
-Undecided = Callable[[Result], Collection[CaseKey]]  # the cases behind a verdict that is still open
 
 
 class Harness:
     """The caller holds the machine's timing lock."""
 
     def __init__(
-        self,
-        timing: Timing,
-        budget: Budget,
-        seed: int,
-        modules: Iterable[str],
-        cores: int,
-        probes: str | None = None,
-        thread_cache: bool = False,
+        self, timing: Timing, budget: Budget, seed: int, cores: int, probes: str | None = None
     ) -> None:
         self.timing, self.budget, self._cores, self._probes = timing, budget, cores, probes
+        self.stopping = Stopping.of(timing, budget)  # the config's policy
         self._random = random.Random(seed)
-        self._server = Server(modules, thread_cache)
-        self._nursery: Nursery | None = None
+        self._servers = Servers(budget.compile_seconds)
+        self._watched: list[Servers] = []
+        self._observed: set[str] = set()
         self._screeners: dict[Entry, Worker] = {}  # each serves its case's first round too
         self._room = available_memory() / 2
         self.peak_bytes = 0  # of the processes that it has started, together
@@ -57,51 +56,98 @@ class Harness:
     def __exit__(self, *exception: object) -> None:
         for worker in self._screeners.values():
             worker.kill()
-        if self._nursery and not exception[0]:
-            self._nursery.close()  # waited for, so that the workers' CPU time counts as this job's
-        self._server.close()
+        for servers in (self._servers, *self._watched):
+            servers.close(is_orderly=not exception[0])
 
-    @contextmanager
-    def using(self, timing: Timing, budget: Budget) -> Iterator[None]:
-        before = self.timing, self.budget
-        self.timing, self.budget = timing, budget
+    def prepare(self, groups: Iterable[Group]) -> None:
+        """Starts the groups' servers, which import while the caller goes on."""
+        groups = list(groups)
+        self._servers.start(groups)
+        if unobserved := self._unobserved(groups):
+            if not self._watched or self._watched[-1].is_closed:
+                self._watched.append(Servers(self.budget.compile_seconds, is_watched=True))
+            self._watched[-1].start(unobserved)
+
+    def ask_server(self, environment: Environment, call: Call) -> Any:
+        """Makes the call in the environment's server, on what its last preload gave."""
+        return self._servers.server(environment).ask("ask", call)
+
+    def ask_data(self, group: Group, case: Case, call: Call) -> Any:
+        """Makes the call on the case's data, before its workers inherit that."""
+        self._servers.start([group])
+        return self._servers.holder(group, case).ask("ask", call)
+
+    def make_data(self, group: Group) -> None:
+        self.observe([group])
+        for case in group.cases:
+            if not case.refusal:
+                self._servers.holder(group, case)
+
+    def seen(self, folder: Path | None = None) -> Seen:
+        """The files that the environments with that folder have read. It stays valid after the end."""
+        return [
+            file for servers in (self._servers, *self._watched) for file in servers.seen().get(folder, ())
+        ]
+
+    def _unobserved(self, groups: list[Group]) -> list[Group]:
+        found = []
+        for group in groups:
+            cases = [case for case in group.cases if case.sources and not case.refusal]
+            if cases := [case for case in cases if _code_of(group, case) not in self._observed]:
+                found.append(replace(group, cases=tuple(cases)))
+        return found
+
+    def observe(self, groups: list[Group]) -> None:
+        """Calls each of the user's cases once in a watched server, to learn which files it reads."""
+        self.prepare(groups)
+        if not (unobserved := self._unobserved(groups)):
+            return
         try:
-            yield
+            for group in unobserved:
+                for case in group.cases:
+                    if _code_of(group, case) not in self._observed:
+                        self._observed.add(_code_of(group, case))
+                        self._observe(group, case)
         finally:
-            self.timing, self.budget = before
+            self._watched[-1].close()
 
-    def measure(self, *groups: Group, undecided: Undecided = lambda result: ()) -> Result:
+    def _observe(self, group: Group, case: Case) -> None:
+        """A failure is left for the screening to report."""
+        with suppress(Ended), ExitStack() as stack:
+            worker = self._new_worker(self._watched[-1], group, Entry(case), stack, 0, screening=True)
+            worker.ask("observed_call", timeout=self.budget.call_seconds)
+
+    def measure(self, *groups: Group, stopping: Stopping | None = None) -> list[TimedGroup]:
         """Takes every group to its first look, then those cases further that need it, a look at a time."""
-        trials = []
+        stopping, trials = stopping or self.stopping, []
+        self.observe(list(groups))
         for group in groups:
             logger.info("Screening %s.", group.label or group.id)
-            trials.append(self._screened(group))
+            trials.append(self._screened(group, stopping))
             self._advance(trials[-1], trials[-1].healthy)
             self._dismiss(self._screeners.values())
             self._screeners.clear()
         first_look = sum(entry.round_cost * entry.rounds for trial in trials for entry in trial.healthy)
-        spare = math.inf if self.budget.refining is None else self.budget.refining * first_look
+        spare = math.inf if stopping.refining is None else stopping.refining * first_look
         while True:
-            chosen, spare = going_on(trials, undecided(result_of(trials)), self.timing.precision, spare)
+            chosen, spare = going_on(trials, stopping, spare)
             if not chosen:
-                return result_of(trials)
-            for trial in sorted(
-                trials, key=lambda trial: not self._holds(trial.group.data)
-            ):  # its data is at hand
+                return [trial.timed() for trial in trials]
+            for trial in sorted(trials, key=lambda trial: not self._servers.holds(trial.group)):
                 self._advance(trial, [entry for entry in trial.entries if entry in chosen])
 
-    def _screened(self, group: Group) -> Trial:
+    def _screened(self, group: Group, stopping: Stopping) -> Trial:
         trial = Trial(group, [Entry(case) for case in group.cases])
         for entry in trial.entries:
             with entry.contained():
-                self._screen(group, entry)
+                self._screen(group, entry, stopping.case_seconds)
         self._drop_stragglers(trial.healthy)
         is_threaded = any(case.threads > 1 for case in group.cases)
-        rounds = self.timing.threaded_rounds if is_threaded else self.timing.rounds
+        rounds = stopping.threaded_rounds if is_threaded else stopping.rounds
         baselines = trial.baselines.values()
         for entry in trial.healthy:
             with entry.contained():
-                entry.allowance = self._allowance(group, entry, rounds, entry in baselines)
+                entry.allowance = self._allowance(stopping, entry, rounds, entry in baselines)
         if group.twin:
             trial.add_twins()
         return trial
@@ -122,32 +168,24 @@ class Harness:
             for entry in due:
                 entry.rounds += 1
 
-    def summary_of(self, data: Call) -> Any:
-        """The `summary` of what the call makes, for cases that only the user's code can name."""
-        return self._nursery_for(data).summary
-
-    def _holds(self, data: Call) -> bool:
-        return bool(self._nursery and self._nursery.make_data == data)
-
-    def _nursery_for(self, data: Call) -> Nursery:
-        if self._nursery and not self._holds(data):
-            self._nursery.close()
-            self._nursery = None
-        self._nursery = self._nursery or Nursery(self._server, data, self.budget.compile_seconds)
-        return self._nursery
-
-    def _new_worker(self, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool) -> Worker:
-        case, worker = entry.case, Worker(self._nursery_for(group.data), self.budget.memory_bytes)
+    def _new_worker(
+        self, servers: Servers, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool
+    ) -> Worker:
+        case, memory = entry.case, self.budget.memory_bytes
+        worker = Worker(servers.holder(group, case), memory)
         stack.callback(worker.close)
-        context = Context(
-            case.threads, seed, case.artifact, self._probes, self.budget.memory_bytes, screening, entry.notes
-        )
-        worker.ask("setup", case, context, timeout=self._patience(case))
+        context = Context(case.threads, seed, case.artifact, self._probes, memory, screening, entry.notes)
+        variables = dict(case.environment.late_variables)
+        if case.build and case.build.kind == "tuned" and case.artifact:
+            variables["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled there
+        # A set-up that loads built code runs the user's; the others may compile or search.
+        timeout = self.budget.call_seconds if case.artifact else self.budget.compile_seconds
+        worker.ask("setup", case.setup, context, variables, case.environment.keeps_memory, timeout=timeout)
         return worker
 
     def _warm(self, entry: Entry, worker: Worker, is_new: bool) -> None:
         """After this, the worker has made a call, got it right, and is past its first page faults."""
-        if entry.case.cold:
+        if entry.is_cold:
             return
         if is_new:
             entry.judge(worker.ask("first_call", timeout=self.budget.call_seconds))
@@ -161,11 +199,7 @@ class Harness:
         for worker in workers:
             worker.close()
 
-    def _patience(self, case: Case) -> float:
-        """A set-up that loads built code runs the user's; the others may compile or search."""
-        return self.budget.call_seconds if case.artifact else self.budget.compile_seconds
-
-    def _screen(self, group: Group, entry: Entry) -> None:
+    def _screen(self, group: Group, entry: Entry, limit: float) -> None:
         case = entry.case
         if case.refusal:
             raise Ended(*case.refusal)
@@ -173,28 +207,29 @@ class Harness:
             needed = f"{case.memory:,} bytes ({units.size(case.memory)})"
             raise Ended("skipped", f"needs {needed}, over the memory budget of {self.budget.memory_gb:g} GB")
         with ExitStack() as stack:
-            worker = self._new_worker(group, entry, stack, self._random.getrandbits(32), screening=True)
-            entry.facts = self._first_call(group, case, worker)
+            seed = self._random.getrandbits(32)
+            worker = self._new_worker(self._servers, group, entry, stack, seed, screening=True)
+            entry.facts = self._first_call(group, case, worker, limit)
+            worker.ask("note_loaded", timeout=self.budget.call_seconds)
             entry.judge(entry.facts)
             entry.seconds = entry.facts["first_call_s"]
             # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
-            share = 8 if case.is_needed and not case.race else 1
-            if entry.seconds < self.budget.case_seconds / share and not case.cold:
+            share = 8 if case.need and not case.race else 1
+            if entry.seconds < limit / share and not entry.is_cold:
                 entry.seconds = worker.ask(
-                    "pace", self.timing.sample_seconds, timeout=self.budget.call_seconds * 2
+                    "pace", self._sample_seconds(entry), timeout=self.budget.call_seconds * 2
                 )
             entry.facts |= worker.ask("describe", timeout=self.budget.call_seconds)
             entry.notes = entry.facts.pop("notes")
             worker.enforce_budget()
             entry.own_bytes = worker.own_bytes()
-            if not case.cold and _fit([*self._screeners, entry], self._room / 2):
+            if not entry.is_cold and _fit([*self._screeners, entry], self._room / 2):
                 self._screeners[entry] = worker
                 stack.pop_all()
 
-    def _first_call(self, group: Group, case: Case, worker: Worker) -> dict[str, Any]:
+    def _first_call(self, group: Group, case: Case, worker: Worker, limit: float) -> dict[str, Any]:
         """A case of ours with much to compute is not waited for, once it is sure to be skipped."""
-        limit = self.budget.case_seconds
-        is_wanted = case.is_needed or case.sources or case.race or case.id == group.baseline
+        is_wanted = case.need or case.sources or case.race or case.id == group.baseline
         if is_wanted or (case.flops or 0) < SLOW_FLOPS * limit or limit >= self.budget.call_seconds:
             return dict(worker.ask("first_call", timeout=self.budget.call_seconds))
         try:
@@ -209,7 +244,7 @@ class Harness:
                 e for e in racing if (e.case.race, e.case.threads) == (entry.case.race, entry.case.threads)
             ]
             best = min(rivals, key=lambda rival: rival.seconds)
-            if entry.seconds > RACE_MARGIN * best.seconds and not entry.case.is_needed:
+            if entry.seconds > RACE_MARGIN * best.seconds and not entry.case.need:
                 entry.status = "skipped"
                 entry.reason = (
                     f"screened at {units.duration(entry.seconds)}, "
@@ -218,27 +253,31 @@ class Harness:
                     "cannot be the fastest peer"
                 )
 
+    def _sample_seconds(self, entry: Entry) -> float:
+        return entry.case.sampling.seconds or self.timing.sample_seconds
+
     def _sample_cost(self, entry: Entry) -> float:
         rewarming = 0 if _is_long(entry) else entry.seconds
-        return max(self.timing.sample_seconds, entry.seconds) + rewarming
+        return max(self._sample_seconds(entry), entry.seconds) + rewarming
 
     def _sample_count(self, entry: Entry) -> int:
         affordable = int(self.budget.round_seconds / self._sample_cost(entry))
-        return 1 if entry.case.cold else max(entry.case.least_samples, min(self.timing.samples, affordable))
+        sampling = entry.case.sampling
+        return (
+            1 if entry.is_cold else max(sampling.least, min(sampling.most or self.timing.samples, affordable))
+        )
 
-    def _allowance(self, group: Group, entry: Entry, rounds: int, is_baseline: bool) -> Allowance:
+    def _allowance(self, stopping: Stopping, entry: Entry, rounds: int, is_baseline: bool) -> Allowance:
         least = min(rounds, LEAST_ROUNDS)
-        if entry.seconds * least > self.budget.case_seconds and not (entry.case.is_needed or is_baseline):
+        if entry.seconds * least > stopping.case_seconds and not (entry.case.need or is_baseline):
             raise Ended(
                 "skipped",
                 f"one call took {units.duration(entry.seconds)}, so the {least} that an interval needs would "
-                f"take longer than budget.case_seconds, {self.budget.case_seconds:g} s",
+                f"take longer than budget.case_seconds, {stopping.case_seconds:g} s",
             )
-        first_call = 0 if entry.case.cold else entry.seconds
+        first_call = 0 if entry.is_cold else entry.seconds
         entry.round_cost = WORKER_SECONDS + first_call + self._sample_count(entry) * self._sample_cost(entry)
-        return allowance(
-            rounds, entry.round_cost, entry.case.decides, group.stops_early, self.timing, self.budget
-        )
+        return stopping.allowance(rounds, entry.round_cost, entry.case.need)
 
     def _parts(self, entries: list[Entry], baselines: list[Entry]) -> Iterator[list[Entry]]:
         """Splits a round whose workers would not fit in memory together. Every part has the baselines."""
@@ -258,7 +297,9 @@ class Harness:
         seed, cores = self._random.getrandbits(32), linux.rotation()
         timeout = self.budget.call_seconds
         workers: dict[int, Worker] = {}
-        nursery, screened = self._nursery_for(group.data), set(self._screeners)
+        screened = set(self._screeners)
+        for entry in entries:  # here, as the threads below must not make data
+            self._servers.holder(group, entry.case)
         with ExitStack() as stack:
 
             def start(slot: int) -> None:
@@ -268,7 +309,9 @@ class Harness:
                         workers[slot] = self._screeners.pop(entry)
                         stack.callback(workers[slot].close)
                     else:
-                        workers[slot] = self._new_worker(group, entry, stack, seed + slot, screening=False)
+                        workers[slot] = self._new_worker(
+                            self._servers, group, entry, stack, seed + slot, screening=False
+                        )
                     if entry.case.threads == 1:
                         self._warm(entry, workers[slot], entry not in screened)
                         workers[slot].ask("pin", cores[index % len(cores)], timeout=timeout)
@@ -292,8 +335,8 @@ class Harness:
 
             if index == 0:
                 held = sum(w.private_bytes() for slot, w in workers.items() if entries[slot].status == "ok")
-                passing = max(entry.facts["peak_bytes"] or 0 for entry in entries)
-                self.peak_bytes = max(self.peak_bytes, nursery.shared_bytes + held + passing)
+                passing = int(max(0, *(entry.facts["peak_bytes"] for entry in entries)))
+                self.peak_bytes = max(self.peak_bytes, self._servers.shared_bytes + held + passing)
             for slot, worker in workers.items():
                 if entries[slot].status != "ok":
                     continue
@@ -315,7 +358,7 @@ class Harness:
 
     def _take_sample(self, entry: Entry, worker: Worker, is_last: bool) -> dict[str, Any]:
         is_long = _is_long(entry)
-        calls = 1 if is_long else max(1, round(self.timing.sample_seconds / entry.seconds))
+        calls = 1 if is_long else max(1, round(self._sample_seconds(entry) / entry.seconds))
         sample = worker.ask(
             "sample", calls, not is_long, is_long and is_last, timeout=self.budget.call_seconds
         )
@@ -324,8 +367,12 @@ class Harness:
         return dict(sample)
 
 
+def _code_of(group: Group, case: Case) -> str:
+    return repr((case.environment, group.data_of(case), case.setup))
+
+
 def _is_long(entry: Entry) -> bool:
-    return entry.case.cold or (entry.seconds >= LONG_CALL and not entry.case.rewarms)
+    return entry.is_cold or (entry.seconds >= LONG_CALL and entry.case.sampling.warming != "always")
 
 
 def _fit(entries: list[Entry], room: float) -> bool:

@@ -1,10 +1,12 @@
 """What experiments hand to the harness. It is plain data."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, Literal
 
+from convlab_lab.measure.environment import STEADY, Environment
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.spec import Build
 
@@ -16,32 +18,44 @@ def calls_in(package: str | None) -> Callable[..., Call]:
     return lambda function, /, **arguments: Call(f"{package}.{function}", arguments)
 
 
+class Need(IntEnum):
+    """What a case is timed for, which tells the stopping policy how much time it may have."""
+
+    OPTIONAL = 0  # it is skipped if it is too slow
+    REPORT = 1  # it is never skipped for time
+    VERDICT = 2  # and it goes on while a verdict that rests on it is open
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a case's samples are taken in each round. What is None follows the config's `timing`."""
+
+    least: int = 1  # samples, however slow the case: where a claim needs precision or the distribution
+    most: int | None = None
+    seconds: float | None = None  # of one sample
+    # When an untimed call comes before a sample. With "never", a sample is a fresh worker's first call.
+    warming: Literal["if short", "always", "never"] = "if short"
+
+
 @dataclass(frozen=True)
 class Case:
     id: str  # of its variant. Code finds a case by this, and never by its label
-    setup: Call  # (the group's data, a Context) -> Subject
+    setup: Call  # (the data, a Context) -> Subject
     threads: int = 1
     flops: float | None = None
     bytes: float | None = None
     memory: int = 0  # bytes that a call is known to need
+    data: Call | None = None  # in place of the group's
     build: Build | None = None
-    sources: tuple[Path, ...] = ()  # the user's own files, which make it the user's case
+    sources: tuple[Path, ...] = ()  # the files that the user named, which make it the user's case
     artifact: str | None = None  # the built file, filled in once the build has run
     refusal: tuple[Literal["skipped", "failed"], str] | None = None
-    essential: bool = False  # the report needs it, so it is never skipped for time
-    decides: bool = False  # a verdict rests on it, so it is essential and goes on while that is open
-    least_samples: int = 1  # a round, however slow: where a claim needs precision or the distribution
-    cold: bool = False  # each sample is a fresh worker's first call
-    rewarms: bool = False  # an untimed call comes before each sample, however long a call takes
+    environment: Environment = STEADY
+    sampling: Sampling = field(default_factory=Sampling)
+    need: Need = Need.OPTIONAL
     race: str | None = None  # of the cases that share a race, only those near the fastest get rounds
-    malloc: Literal["fixed", "default"] = "fixed"
-    env: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, Any] = field(default_factory=dict)
     label: str = field(default="", repr=False)  # by default, what the experiment calls the id
-
-    @property
-    def is_needed(self) -> bool:
-        return self.essential or self.decides
 
     def built(self, record: Mapping[str, Any], artifact: Path | None) -> "Case":
         """This case, once its build has run."""
@@ -50,6 +64,9 @@ class Case:
         warnings = {"ineffective": record["ineffective"]} if record.get("ineffective") else {}
         path = str(artifact) if artifact and artifact.exists() else None
         return replace(self, artifact=path, parameters={**self.parameters, **warnings})
+
+    def deciding(self, decides: bool = True) -> "Case":
+        return replace(self, need=Need.VERDICT) if decides else self
 
 
 @dataclass(frozen=True)
@@ -62,12 +79,11 @@ class Group:
     data: Call  # () -> inputs and the right answer, made once and inherited by every worker
     cases: tuple[Case, ...]
     twin: bool = True
-    stops_early: bool = True
-    gate: float | None = None  # a percentage: the group is a pair to pass or fail by it (gate.py)
-    packages: Mapping[str, str] = field(default_factory=dict)  # that the user's code imports, with versions
-    thread_cache: bool = False  # keep malloc's, for the whole job: where small allocations are the subject
     parameters: Mapping[str, Any] = field(default_factory=dict)
     label: str = field(default="", repr=False)
+
+    def data_of(self, case: Case) -> Call:
+        return case.data or self.data
 
 
 @dataclass(frozen=True)
@@ -78,8 +94,8 @@ class Search:
     after: str  # the job whose gap it explains
 
 
-def modules_of(groups: Collection[Group]) -> list[str]:
-    """What a server must import for these groups."""
-    calls = [call for g in groups for call in (g.data, *(case.setup for case in g.cases if not case.refusal))]
-    modules = {module for call in calls for module in call.modules}
-    return sorted(modules.union(*(group.packages for group in groups)))
+def modules_of(groups: Iterable[Group]) -> list[str]:
+    """The modules of ours that these groups' workers run."""
+    cases = [(group, case) for group in groups for case in group.cases if not case.refusal]
+    calls = [call for group, case in cases for call in (group.data_of(case), case.setup)]
+    return sorted({module for call in calls for module in call.modules})

@@ -1,4 +1,4 @@
-"""The harness's handles on the server, a nursery and a worker."""
+"""The harness's handles on the processes of server.py, and on a worker."""
 
 import os
 import signal
@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import sendfds
@@ -18,12 +18,20 @@ import psutil
 
 from convlab_base import linux
 from convlab_base.errors import UserError
+from convlab_base.paths import ROOT
 from convlab_lab import units
 from convlab_lab.files import scratch_folder
-from convlab_lab.measure.subject import Call
 
 MAX_PROCESSES = 256
 WATCH_SECONDS = 0.2
+# Another interpreter need not have convlab, and gets none of our packages but those of the core.
+_LAUNCH = """import sys
+others = [folder for folder in sys.path if folder]
+sys.path[:] = [sys.argv[1]]
+import convlab_base, convlab_lab
+sys.path[:] = others if sys.argv[1] in others or sys.argv[3:] else [sys.argv[1], *others]
+from convlab_lab.measure.server import main
+main(sys.argv[2])"""
 
 
 class Ended(Exception):
@@ -45,81 +53,112 @@ class HarnessError(Exception):
 class Parent:
     """A process that forks on request."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Connection, timeout: float | None, what: str) -> None:
+        self._connection, self._timeout, self._what = connection, timeout, what
         self._lock = threading.Lock()
+        self._unanswered = 0
+        self._failure: Exception | None = None
 
-    def fork(self, **arguments: Any) -> tuple[int, Connection]:
-        ours, theirs = socket.socketpair()
-        with self._lock, theirs, socket.socket(fileno=os.dup(self.connection.fileno())) as channel:
-            self.connection.send(("fork", arguments))
-            sendfds(channel, [theirs.fileno()])
-            return self.connection.recv(), Connection(ours.detach())
+    def send(self, request: str, *arguments: Any) -> None:
+        """Without waiting. If it fails, the next request that waits raises its error."""
+        self._unanswered += 1
+        with suppress(OSError):  # then its answer is missing too
+            self._connection.send((request, arguments))
 
-    def reap(self, pid: int) -> int:
+    def _last_answer(self) -> Any:
+        value = None
+        while self._unanswered and not self._failure:
+            outcome, value = "refused", f"{self._what} had not finished after {self._timeout or 0:g} s."
+            try:
+                if self._connection.poll(self._timeout):
+                    outcome, value = self._connection.recv()
+                    self._unanswered -= 1
+            except (EOFError, ConnectionError):
+                value = f"{self._what} crashed."
+            if outcome != "ok":
+                self._failure = UserError(value) if outcome == "refused" else HarnessError(value)
+                self.close()
+        if self._failure:
+            raise self._failure
+        return value
+
+    def ask(self, request: str, *arguments: Any) -> Any:
         with self._lock:
-            self.connection.send(("reap", pid))
-            return int(self.connection.recv())
+            self.send(request, *arguments)
+            return self._last_answer()
+
+    def fork(self, output: Path | None = None) -> tuple[int, Connection]:
+        with self._lock:
+            self._last_answer()
+            ours, theirs = socket.socketpair()
+            with theirs, socket.socket(fileno=os.dup(self._connection.fileno())) as channel:
+                self.send("fork", output and str(output))
+                sendfds(channel, [theirs.fileno()])
+            return self._last_answer(), Connection(ours.detach())
+
+    def close(self) -> None:
+        self._connection.close()
 
 
-class Server(Parent):
-    def __init__(self, modules: Iterable[str], thread_cache: bool) -> None:
+class Launcher(Parent):
+    def __init__(self, python: Path | None, variables: Mapping[str, str], thread_cache: bool) -> None:
         # Snakemake sets these to the job's threads. Here each worker sets its own.
         env = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
+        env |= {"OPENBLAS_NUM_THREADS": "1", **variables}
         if not thread_cache:
             env["GLIBC_TUNABLES"] = ":".join(filter(None, [env.get("GLIBC_TUNABLES"), linux.NO_THREAD_CACHE]))
         ours, theirs = socket.socketpair()
         with theirs:
             # In a session of its own, it outlives a kill of the job for long enough to end the workers.
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "convlab_lab.measure.server", str(theirs.fileno()), *modules],
-                env=env | {"OPENBLAS_NUM_THREADS": "1"},
+                [
+                    python or sys.executable,
+                    "-c",
+                    _LAUNCH,
+                    str(ROOT),
+                    str(theirs.fileno()),
+                    *(["other"] if python else []),
+                ],
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        super().__init__(Connection(ours.detach()))
+        super().__init__(Connection(ours.detach()), None, str(python or sys.executable))
 
     def close(self) -> None:
-        self.connection.close()
+        super().close()
         self._process.wait()
 
 
-class Nursery(Parent):
-    def __init__(self, server: Server, make_data: Call, timeout: float) -> None:
-        self.make_data, self._server = make_data, server
-        self._pid, connection = server.fork(make_data=make_data)
-        super().__init__(connection)
-        what = make_data.arguments.get("file", "a workload")
-        outcome, self.summary = (
-            "refused",
-            f"{what}: its inputs and reference were not ready within {timeout:g} s.",
-        )
-        try:
-            if connection.poll(timeout):
-                outcome, self.summary = connection.recv()
-        except EOFError:
-            self.summary = f"{what}: the process that made its inputs and reference crashed."
-        if outcome != "ok":
-            with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
-            self.close()
-            raise UserError(self.summary) if outcome == "refused" else HarnessError(self.summary)
+class Fork(Parent):
+    """A server, or a process that holds a workload's data. `what` names it in errors."""
+
+    def __init__(self, parent: Parent, timeout: float, what: str) -> None:
+        self._parent = parent
+        self._pid, connection = parent.fork()
+        self.shared_bytes = 0  # what its workers inherit
+        super().__init__(connection, timeout, what)
+
+    def measure_memory(self) -> None:
         self.shared_bytes = psutil.Process(self._pid).memory_info().rss
 
     def close(self) -> None:
-        self.connection.close()
-        self._server.reap(self._pid)
+        if not self._connection.closed:
+            super().close()
+            if self._unanswered:  # it is busy, and would not notice
+                os.kill(self._pid, signal.SIGKILL)
+            self._parent.ask("reap", self._pid)
 
 
 class Worker:
-    def __init__(self, nursery: Nursery, memory_budget: int) -> None:
-        self._nursery, self._memory_budget = nursery, memory_budget
+    def __init__(self, holder: Fork, memory_budget: int) -> None:
+        self._holder, self._memory_budget = holder, memory_budget
         self._scratch = scratch_folder()
         self._log = Path(self._scratch.name) / "output"
         self._log.touch()
-        self._pid, self._connection = nursery.fork(log=str(self._log))
+        self._pid, self._connection = holder.fork(self._log)
         self._process = psutil.Process(self._pid)
         self._exit_status: int | None = None
 
@@ -149,7 +188,7 @@ class Worker:
         return value
 
     def own_bytes(self) -> int:
-        return max(0, self._process.memory_info().rss - self._nursery.shared_bytes)
+        return max(0, self._process.memory_info().rss - self._holder.shared_bytes)
 
     def private_bytes(self) -> int:
         """More exact than `own_bytes`, and slower to read."""
@@ -187,6 +226,6 @@ class Worker:
     def close(self) -> int:
         if self._exit_status is None:
             self._connection.close()
-            self._exit_status = self._nursery.reap(self._pid)
+            self._exit_status = self._holder.ask("reap", self._pid)
             self._scratch.cleanup()
         return self._exit_status

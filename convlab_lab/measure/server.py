@@ -1,10 +1,13 @@
-"""The processes that workers are forked from.
+"""The processes that workers are forked from. This needs only the standard library.
 
-The server only imports. For each workload it forks a nursery, which makes the data once and forks the
-workers. A worker so starts in milliseconds, with torch's thread pools and oneDNN still untouched.
+A launcher imports nothing, and forks a server for each environment. These so have the same addresses and hash
+seed, either of which can move a time by a few percent. A server only imports. For each workload it forks a
+process that makes the data once and forks the workers. A worker so starts in milliseconds, with torch's
+thread pools and oneDNN still untouched.
 """
 
-import gc
+from __future__ import annotations
+
 import os
 import signal
 import socket
@@ -13,28 +16,16 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recvfds
 from typing import Any, NoReturn
 
-import psutil
-
 from convlab_base import linux
 from convlab_base.errors import UserError
 from convlab_lab.measure import worker
+from convlab_lab.measure.environment import use_one_thread
+from convlab_lab.measure.observing import Observer
 from convlab_lab.measure.subject import Call
-
-
-def _fork(parent: Connection, life: Callable[[Connection], None]) -> int:
-    """Starts a child that talks over the socket that the harness has just sent."""
-    with socket.socket(fileno=os.dup(parent.fileno())) as channel:
-        [descriptor] = recvfds(channel, 1)
-    if pid := os.fork():
-        os.close(descriptor)
-        return pid
-    parent.close()
-    _live(Connection(descriptor), life)
 
 
 def _live(connection: Connection, life: Callable[[Connection], None]) -> NoReturn:
@@ -50,70 +41,95 @@ def _live(connection: Connection, life: Callable[[Connection], None]) -> NoRetur
 
 
 def _end_descendants() -> None:
-    while children := psutil.Process().children():
-        for child in children:
-            with suppress(psutil.Error, ChildProcessError):
-                child.kill()
-                os.waitpid(child.pid, 0)
+    with suppress(ChildProcessError):  # there is none left
+        os.waitpid(-1, os.WNOHANG)
+        while children := linux.children():
+            for child in children:
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
 
 
-def _work(connection: Connection, data: Any, log: str) -> None:
-    os.setsid()  # so that one signal stops or ends whatever the kernel forks
-    linux.die_with_parent()
-    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    worker.serve(connection, data)
-
-
-def _serve(connection: Connection, life: Callable[..., None]) -> None:
-    linux.adopt_orphans()
-    living: set[int] = set()
-    while True:
-        request, argument = connection.recv()
-        if request == "fork":
-            pid = _fork(connection, partial(life, **argument))
-            living.add(pid)
-            connection.send(pid)
-            continue
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(argument, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1])
-        living.remove(argument)
-        if not living:
-            _end_descendants()  # those that left their worker's process group
-        connection.send(status)
-
-
-def _nurse(connection: Connection, make_data: Call) -> None:
-    os.environ["OMP_NUM_THREADS"] = "1"  # an OpenMP pool would not survive a fork
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)
+def _answer(function: Callable[[], Any]) -> tuple[str, Any]:
     try:
-        data = make_data()
+        return "ok", function()
     except UserError as error:
-        connection.send(("refused", str(error)))
-        return
+        return "refused", str(error)
     except Exception:
-        connection.send(("bug", traceback.format_exc()))
-        return
-    connection.send(("ok", getattr(data, "summary", None)))
-    _serve(connection, partial(_work, data=data))
+        return "bug", traceback.format_exc()
 
 
-def main(descriptor: str, *modules: str) -> None:
+class Parent:
+    """Each public method but `serve` is a request that the harness can send. A fork inherits the state."""
+
+    def __init__(self) -> None:
+        self._state: Any = None
+        self._observer: Observer | None = None
+
+    def serve(self, connection: Connection) -> None:
+        linux.adopt_orphans()
+        self._connection, self._living, self._has_workers = connection, set[int](), False
+        try:
+            while True:
+                request, arguments = connection.recv()
+                connection.send(_answer(partial(getattr(self, request), *arguments)))
+        finally:
+            for pid in self._living:
+                os.kill(pid, signal.SIGKILL)
+
+    def observe(self, log: str, is_watched: bool) -> None:
+        self._observer = Observer(log)
+        if is_watched:
+            self._observer.watch()
+
+    def enter(self, call: Call) -> None:
+        assert self._observer
+        try:
+            self._state = call()
+        finally:
+            self._observer.note_loaded()
+
+    def make(self, call: Call) -> None:
+        use_one_thread()
+        self.enter(call)
+
+    def ask(self, call: Call) -> Any:
+        return call(self._state)
+
+    def fork(self, output: str | None) -> int:
+        """Starts a worker that prints to `output`, or else a parent. Its socket comes with the request."""
+        with socket.socket(fileno=os.dup(self._connection.fileno())) as channel:
+            [descriptor] = recvfds(channel, 1)
+        if not (pid := os.fork()):
+            self._connection.close()
+            _live(Connection(descriptor), partial(self._work, output) if output else self.serve)
+        os.close(descriptor)
+        self._living.add(pid)
+        self._has_workers = bool(output)
+        return pid
+
+    def reap(self, pid: int) -> int:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        self._living.remove(pid)
+        if self._has_workers and not self._living:
+            _end_descendants()  # those that left their worker's process group
+        return status
+
+    def _work(self, output: str, connection: Connection) -> None:
+        assert self._observer
+        os.setsid()  # so that one signal stops or ends whatever the kernel forks
+        linux.die_with_parent()
+        descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(descriptor, 1)
+        os.dup2(descriptor, 2)
+        worker.serve(connection, self._state, self._observer)
+
+
+def main(descriptor: str) -> None:
     if tunables := os.environ.get("GLIBC_TUNABLES"):  # a program that a worker starts gets the user's own
         os.environ["GLIBC_TUNABLES"] = tunables.removesuffix(linux.NO_THREAD_CACHE).rstrip(":")
-    gc.disable()  # importing makes little garbage, and looking for it takes a fifth of the time
-    for module in modules:
-        if module.startswith("convlab_lab."):
-            import_module(module)
-        else:
-            with suppress(Exception):  # the user's own import of it will fail, with its line
-                import_module(module)
-    gc.freeze()  # a collection in a worker would copy every page that holds an object
-    gc.enable()
-    _live(Connection(int(descriptor)), partial(_serve, life=_nurse))
+    _live(Connection(int(descriptor)), Parent().serve)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """What an experiment plans for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from convlab_lab.config.schema import Config
 from convlab_lab.machine.host import Host
@@ -13,7 +12,6 @@ class Setting:
     config: Config
     host: Host
     cores: int  # what "all" threads means
-    relocate: Callable[[Path], Path] = Path  # to the same place in the revision that is being planned
 
     def thread_counts(self, counts: Iterable[int | str]) -> list[int]:
         words = {"all": self.cores, "half": max(1, self.cores // 2)}

@@ -1,7 +1,8 @@
 """The one type of result: a group of cases with their samples, fresh from the harness or from a run."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,8 +13,10 @@ from convlab_lab import stats
 from convlab_lab.measure.fit import fitted_times
 from convlab_lab.measure.model import TWIN
 from convlab_lab.stats import Interval
+from convlab_lab.store import CASE_COLUMNS, KEY
 
 EMPTY_MARGIN = 1.15
+Rows = list[dict[str, Any]]
 
 
 class NotMeasured(Exception):
@@ -96,12 +99,12 @@ class TimedCase:
         """No slower than an empty call, so probably not doing what it appears to."""
         return self.median <= EMPTY_MARGIN * self.empty_call_s
 
-    def over(self, other: "TimedCase", column: str = "seconds") -> Interval:
-        """How many times as long as `other` this case takes."""
+    def over(self, other: "TimedCase", column: str = "seconds", among: int = 1) -> Interval:
+        """How many times as long as `other` this case takes. It holds if picked from `among` such ratios."""
         if not np.intersect1d(self.samples["round"], other.samples["round"]).size:
             raise NotMeasured(f"{self.name} and {other.name} share no round")
-        fitted = self.fitted(column) / other.fitted(column)
-        return stats.ratio(self.series(column), other.series(column)).holding(fitted).of(self, other)
+        ratio = stats.ratio(self.series(column), other.series(column), among)
+        return ratio.holding(self.fitted(column) / other.fitted(column)).of(self, other)
 
     def minus(self, other: "TimedCase") -> Interval:
         return (
@@ -119,6 +122,10 @@ class TimedGroup:
     name: str  # for readers
     label_of: Callable[[str], str]
     cases: dict[tuple[str, int], TimedCase] = field(default_factory=dict)
+
+    @property
+    def experiment(self) -> str:
+        return next(iter(self.cases.values())).experiment
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -153,6 +160,15 @@ class TimedGroup:
             raise NotMeasured(f"{case.name}: {case.status}: {case.reason}")
         return case
 
+    def variant(self, id: str) -> TimedCase:
+        """The variant's first case, whatever its status."""
+        return next(case for case in self.cases.values() if case.id == id)
+
+    def ratio(self, first: str, second: str) -> Interval | None:
+        """None if either variant has no samples."""
+        cases = self.variant(first), self.variant(second)
+        return cases[0].over(cases[1]) if all(case.ok for case in cases) else None
+
     def baseline(self, case: TimedCase) -> TimedCase:
         found = next((other for other in self.cases.values() if other.variant == case.baseline), case)
         return self.case(found.id, case.threads)
@@ -162,3 +178,18 @@ class TimedGroup:
 
     def noise_floor(self, threads: int) -> Interval:
         return self.speedup(self.case(TWIN + self.baseline(self.listed(threads)[0]).id, threads))
+
+
+def rows_of(groups: Iterable[TimedGroup]) -> tuple[Rows, Rows]:
+    """For a run's tables of cases and of samples."""
+    cases, samples = [], []
+    for case in (case for group in groups for case in group.cases.values()):
+        fields = vars(case) | {
+            "variant_id": case.id,
+            "parameters": json.dumps(case.parameters, ensure_ascii=False),
+        }
+        cases.append({column: fields[column] for column in CASE_COLUMNS})
+        key = {column: fields[column] for column in KEY}
+        for values in zip(*(values.tolist() for values in case.samples.values()), strict=True):
+            samples.append(key | dict(zip(case.samples, values, strict=True)))
+    return cases, samples

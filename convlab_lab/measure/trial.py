@@ -1,8 +1,8 @@
-"""A group while it is being timed, and the rows that it leaves."""
+"""A group while it is being timed, and which of its cases go on."""
 
 import json
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,39 +12,8 @@ import numpy as np
 from convlab_lab import stats
 from convlab_lab.measure.model import TWIN, Case, Group
 from convlab_lab.measure.processes import Ended
-from convlab_lab.measure.stopping import Allowance, excess_width
-
-CaseKey = tuple[str, str, int]  # the group's id, the variant's id, and the threads
-
-
-def series_of(samples: list[dict[str, Any]], looks: int) -> stats.Series:
-    rounds, order, seconds = np.array([(s["round"], s["order"], s["seconds"]) for s in samples]).T
-    return stats.Series(rounds, order, seconds, looks)
-
-
-@dataclass
-class Result:
-    """Rows for the run's `cases` and `samples` tables."""
-
-    cases: list[dict[str, Any]] = field(default_factory=list)
-    samples: list[dict[str, Any]] = field(default_factory=list)
-
-    def extend(self, other: "Result") -> None:
-        self.cases += other.cases
-        self.samples += other.samples
-
-    def case(self, id: str) -> dict[str, Any]:
-        return next(case for case in self.cases if case["variant_id"] == id)
-
-    def series(self, id: str) -> stats.Series:
-        return series_of(
-            [sample for sample in self.samples if sample["variant_id"] == id], self.case(id)["looks"]
-        )
-
-    def ratio(self, first: str, second: str) -> stats.Interval | None:
-        if any(self.case(id)["status"] != "ok" for id in (first, second)):
-            return None
-        return stats.ratio(self.series(first), self.series(second))
+from convlab_lab.measure.stopping import Allowance, Stopping, excess_width
+from convlab_lab.measure.timed import TimedCase, TimedGroup
 
 
 @dataclass(eq=False)
@@ -54,7 +23,7 @@ class Entry:
     case: Case
     status: str = "ok"
     reason: str = ""
-    error: float | None = None
+    error: float = math.nan
     seconds: float = math.nan  # a call, as screened
     own_bytes: int = 0
     round_cost: float = 0  # in seconds, roughly
@@ -65,18 +34,27 @@ class Entry:
     samples: list[dict[str, Any]] = field(default_factory=list)
 
     @property
+    def is_cold(self) -> bool:
+        return self.case.sampling.warming == "never"
+
+    @property
     def next_look(self) -> int | None:
         return next((look for look in self.allowance.looks if look > self.rounds), None)
 
     def series(self) -> stats.Series:
-        return series_of(self.samples, len(self.allowance.looks))
+        columns = self.columns()
+        return stats.Series(columns["round"], columns["order"], columns["seconds"], len(self.allowance.looks))
+
+    def columns(self) -> dict[str, np.ndarray]:
+        names = self.samples[0] if self.samples else ()
+        return {name: np.array([sample[name] for sample in self.samples]) for name in names}
 
     def judge(self, checked: dict[str, Any]) -> None:
         error, tolerance = checked.pop("error"), checked.pop("tolerance")
         if not error <= tolerance:
             self.error = error
             raise Ended("wrong", f"error {error:.2g} against the reference; the tolerance is {tolerance:.2g}")
-        self.error = max(error, self.error or 0.0)
+        self.error = float(np.fmax(error, self.error))
 
     @contextmanager
     def contained(self) -> Iterator[None]:
@@ -125,54 +103,53 @@ class Trial:
                 if excess > 1:
                     yield excess, entry, baseline
 
-    def add_rows_to(self, result: Result) -> None:
+    def timed(self) -> TimedGroup:
         group, baselines = self.group, self.baselines
         named = next((case for case in group.cases if case.id == group.baseline), None)
+        timed = TimedGroup(group.id, _label(group), str)
         for entry in self.entries:
-            case = entry.case
-            key = {
-                "experiment": group.experiment,
-                "group": _label(group),
-                "variant": _label(case),
-                "threads": case.threads,
-                "group_id": group.id,
-                "variant_id": case.id,
-            }
-            baseline = baselines[case.threads].case if case.threads in baselines else named or case
-            parameters = {**group.parameters, **case.parameters, **entry.notes, "malloc": case.malloc}
-            if case.env:
-                parameters["env"] = dict(case.env)
-            outcome = {
-                "baseline": _label(baseline),
-                "status": entry.status,
-                "reason": entry.reason,
-                "error": entry.error,
-                "flops": parameters.pop("flops", case.flops),
-                "bytes": case.bytes,
-                "parameters": json.dumps(parameters, ensure_ascii=False, default=str),
-                "looks": max(1, len(entry.allowance.looks)),
-            }
-            result.cases.append(key | entry.facts | outcome)
-            result.samples += [key | sample for sample in entry.samples]
+            case, environment = entry.case, entry.case.environment
+            parameters = {**group.parameters, **case.parameters, **entry.notes}
+            parameters["malloc"] = "fixed" if environment.keeps_memory else "default"
+            if environment.late_variables:
+                parameters["env"] = dict(environment.late_variables)
+            timed.cases[case.id, case.threads] = TimedCase(
+                experiment=group.experiment,
+                group=_label(group),
+                group_id=group.id,
+                id=case.id,
+                variant=_label(case),
+                name=_label(case),
+                threads=case.threads,
+                baseline=_label(baselines[case.threads].case if case.threads in baselines else named or case),
+                status=entry.status,
+                reason=entry.reason,
+                error=entry.error,
+                flops=parameters.pop("flops", case.flops) or math.nan,
+                bytes=case.bytes or math.nan,
+                first_call_s=entry.facts.get("first_call_s", math.nan),
+                empty_call_s=entry.facts.get("empty_call_s", math.nan),
+                peak_bytes=entry.facts.get("peak_bytes", math.nan),
+                parameters=json.loads(json.dumps(parameters, default=str)),  # as a stored run has them
+                looks=max(1, len(entry.allowance.looks)),
+                job="",
+                is_outdated=False,
+                samples=entry.columns(),
+                timed_in=timed,
+            )
+        return timed
 
 
 def _label(named: Case | Group) -> str:
     return named.label or named.id
 
 
-def result_of(trials: list[Trial]) -> Result:
-    result = Result()
-    for trial in trials:
-        trial.add_rows_to(result)
-    return result
-
-
-def going_on(
-    trials: list[Trial], undecided: Collection[CaseKey], precision: float | None, spare: float
-) -> tuple[set[Entry], float]:
+def going_on(trials: list[Trial], stopping: Stopping, spare: float) -> tuple[set[Entry], float]:
     """The cases that take their next look, and what is then left of the `spare` seconds for precision."""
-    able = [(trial.group.id, entry) for trial in trials for entry in trial.able]
-    chosen = {entry for group, entry in able if (group, entry.case.id, entry.case.threads) in undecided}
+    able = {(trial.group.id, e.case.id, e.case.threads): e for trial in trials for e in trial.able}
+    undecided = stopping.undecided([trial.timed() for trial in trials]) if able else ()
+    chosen = {able[key] for case in undecided if (key := (case.group_id, case.id, case.threads)) in able}
+    precision = stopping.precision
     wide = [found for trial in trials for found in trial.imprecise(precision)] if precision else []
     for _, *pair in sorted(wide, key=lambda found: -found[0]):
         cost = sum(e.round_cost * ((e.next_look or 0) - e.rounds) for e in pair if e not in chosen)

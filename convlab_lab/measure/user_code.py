@@ -1,5 +1,7 @@
 """Loads built code and Python files into a worker. Whatever they raise is their failure, not convlab's."""
 
+from __future__ import annotations
+
 import ctypes
 import re
 import sys
@@ -15,7 +17,7 @@ from convlab_lab.measure.subject import CaseFailed, CaseSkipped
 
 
 def _failure(what: str, error: BaseException) -> Exception:
-    if isinstance(error, CaseFailed | CaseSkipped):
+    if isinstance(error, (CaseFailed, CaseSkipped)):
         return error  # it has its place already
     if cause := linux.old_runtime(error):
         return CaseFailed(f"{Path(what).name}: {cause}")
@@ -43,6 +45,12 @@ def import_file(name: str, path: str) -> Any:
     return module
 
 
+def import_beside(name: str, file: Path) -> Any:
+    """A user's file, which imports from beside itself and from the working directory."""
+    sys.path[:0] = [str(file.parent), str(Path.cwd())]
+    return import_file(name, str(file))
+
+
 def load_built(path: str | None) -> Any:
     """An extension module if the library is one, or else a ctypes library."""
     assert path
@@ -54,9 +62,8 @@ def load_built(path: str | None) -> Any:
 
 def driver_call(driver: Path, *arguments: Any) -> Callable[[], Any]:
     """The call to time, from the driver's `make_call`."""
-    sys.path.insert(0, str(driver.parent))
     with blamed_on(str(driver)):
-        call = import_file("convlab_driver", str(driver)).make_call(*arguments)
+        call = import_beside("convlab_driver", driver).make_call(*arguments)
         if not callable(call):
             raise TypeError("make_call must return the function to time")
 

@@ -1,4 +1,6 @@
-"""Inside a worker: sets one case up, then makes calls as the harness asks."""
+"""Inside a worker: sets one case up, then makes calls as the harness asks. Standard library only."""
+
+from __future__ import annotations
 
 import ctypes
 import gc
@@ -14,8 +16,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from convlab_base import linux
-from convlab_lab.measure.model import Case
-from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+from convlab_lab.measure.observing import Observer
+from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 
 QUIET_CALLS = 4
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it
@@ -38,20 +40,18 @@ def _page_faults() -> int:
 class Session:
     """Each public method is a request that the harness can send."""
 
-    def __init__(self, data: Any) -> None:
-        self._data = data
+    def __init__(self, data: Any, observer: Observer) -> None:
+        self._data, self._observer = data, observer
 
-    def setup(self, case: Case, context: Context) -> None:
-        os.environ.update(case.env, OMP_NUM_THREADS=str(case.threads))
-        if case.build and case.build.kind == "tuned" and case.artifact:
-            os.environ["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled here
-        if case.malloc == "fixed":
+    def setup(self, setup: Call, context: Context, variables: dict[str, str], keeps_memory: bool) -> None:
+        os.environ.update(variables, OMP_NUM_THREADS=str(context.threads))
+        if keeps_memory:
             linux.fix_malloc()
         if torch := sys.modules.get("torch"):
-            torch.set_num_threads(case.threads)
-            torch.set_num_interop_threads(case.threads)
+            torch.set_num_threads(context.threads)
+            torch.set_num_interop_threads(context.threads)
         self._context = context
-        self._subject: Subject = case.setup(self._data, context)
+        self._subject: Subject = setup(self._data, context)
         self._loop = self._subject.loop or timeit.Timer(self._subject.call).timeit
         gc.disable()
 
@@ -67,10 +67,19 @@ class Session:
             raise
         seconds = time.perf_counter() - start
         after = linux.memory_status()
-        peak = None
+        peak = math.nan
         if can_measure_peak:  # less the library code that the call paged in
             peak = max(0, after["VmHWM"] - before["VmRSS"] - (after["RssFile"] - before["RssFile"]))
         return {"first_call_s": seconds, "peak_bytes": peak, **self._judge(result)}
+
+    def observed_call(self) -> None:
+        try:
+            self._subject.call()
+        finally:
+            self.note_loaded()
+
+    def note_loaded(self) -> None:
+        self._observer.note_loaded()
 
     def describe(self) -> dict[str, Any]:
         """Ends the screening."""
@@ -117,7 +126,7 @@ class Session:
             "calls": calls,
             "cpu_seconds": cpu / calls,
             "page_faults": faults / calls,
-            "inside_seconds": (subject.inside() - inside) / calls if subject.inside else None,
+            "inside_seconds": (subject.inside() - inside) / calls if subject.inside else math.nan,
         }
         if check:
             verdict = self.check() if subject.loop else self._judge(result)
@@ -135,8 +144,8 @@ class Session:
         return {"error": self._subject.error(result), "tolerance": self._subject.tolerance}
 
 
-def serve(connection: Connection, data: Any) -> None:
-    session = Session(data)
+def serve(connection: Connection, data: Any, observer: Observer) -> None:
+    session = Session(data, observer)
     while True:
         request, arguments = connection.recv()
         try:
@@ -146,7 +155,7 @@ def serve(connection: Connection, data: Any) -> None:
         except CaseSkipped as reason:
             reply = "skipped", str(reason)
         except Exception as error:
-            if isinstance(error, CaseFailed | MemoryError) or _NO_MEMORY.search(str(error)):
+            if isinstance(error, (CaseFailed, MemoryError)) or _NO_MEMORY.search(str(error)):
                 reply = "failed", (str(error).strip().partition("\n")[0] or type(error).__name__)[:400]
             else:
                 reply = "bug", traceback.format_exc()

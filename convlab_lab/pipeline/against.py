@@ -8,9 +8,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from convlab_base.errors import UserError
-from convlab_lab import store
-from convlab_lab.analysis.compare import Change, Changes, Key, differing_sources, is_picked
-from convlab_lab.analysis.run import Run, TimedCase
+from convlab_lab import reads
+from convlab_lab.analysis.compare import Change, Changes, Key, differing_sources, is_picked, no_match
 from convlab_lab.config.schema import Config
 from convlab_lab.config.types import enabled, suggestion
 from convlab_lab.files import scratch_folder
@@ -18,70 +17,120 @@ from convlab_lab.machine.host import describe
 from convlab_lab.machine.lock import machine_lock
 from convlab_lab.measure import gate
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, calls_in, modules_of
-from convlab_lab.measure.trial import Result
-from convlab_lab.pipeline.earlier import Copy, Side, earlier_side, side_of
-from convlab_lab.pipeline.revisions import check_out
+from convlab_lab.measure.model import Case, Group, Need
+from convlab_lab.measure.timed import TimedCase
+from convlab_lab.pipeline import revisions
+from convlab_lab.pipeline.copies import Copy
+from convlab_lab.pipeline.sides import Side, earlier_side, todays_side
+from convlab_lab.pipeline.working_tree import HEADERS, SOURCES, WorkingTree, is_compiled, is_convlabs
 
 Placed = tuple[Group, Case]
 EARLIER, LATER = "earlier", "later"
-
-pairs = calls_in("convlab_lab.measure")
-
-
-def _cases(side: Side, harness: Harness, refused: Callable[[UserError], object]) -> dict[Key, Placed]:
-    """By their ids."""
-    found: dict[Key, Placed] = {}
-    for name, groups in side.groups.items():
-        try:
-            for group in side.experiments[name].complete(groups, harness) if groups else ():
-                found |= {(name, group.id, case.id, case.threads): (group, case) for case in group.cases}
-        except UserError as error:
-            refused(error)
-    return found
+ADD_SETUP = (
+    "Give the study a `setup` command that builds or installs it, such as `setup: pip install .`, and each "
+    "side will run its own."
+)
 
 
 def _key(group: Group, case: Case) -> Key:
     return group.experiment, group.label, case.label, case.threads
 
 
-def _timed(result: Result) -> list[TimedCase]:
-    cases, samples = store.tables(result.cases, result.samples)
-    return Run(store.Record({}, {}, cases.assign(job=""), samples), {}).cases
+def _cases(side: Side, harness: Harness, only: Sequence[str]) -> dict[Key, Placed]:
+    """By their ids. Each has been called once, so the harness knows which files they read."""
+    groups = [g for name, own in side.groups.items() for g in side.experiments[name].complete(own, harness)]
+    groups = [replace(g, cases=tuple(c for c in g.cases if is_picked(_key(g, c), only))) for g in groups]
+    harness.observe(groups)
+    return {(g.experiment, g.id, case.id, case.threads): (g, case) for g in groups for case in g.cases}
+
+
+def _files_of(side: Side, harness: Harness) -> set[Path]:
+    read = {path for path, stamp in harness.seen(side.here) if stamp} | side.sources
+    return {path.resolve() for path in read if path.is_file()}
+
+
+def _check_own_code(side: Side, harness: Harness, tree: WorkingTree, scratch: Path) -> None:
+    """Refuses a side that runs code of the repository's which the other side would run too, or would lack."""
+    tracked, remedy = (
+        set(tree.tracked),
+        "Its `setup` must build or install that." if side.has_setup else ADD_SETUP,
+    )
+    for path in sorted(_files_of(side, harness)):
+        if path.is_relative_to(scratch) or is_convlabs(path):
+            continue
+        if not tree.has(path):
+            if tree.is_installed_copy(path):
+                raise UserError(
+                    f"{path}: both sides would run this installed copy of the repository's code. {remedy}"
+                )
+        elif path not in tracked and is_compiled(path):
+            raise UserError(
+                f"{path}: is compiled, and no revision has it, so both sides would run one copy. {remedy}"
+            )
+        elif side.root != tree.root and (path.suffix in (*SOURCES, *HEADERS) or is_compiled(path)):
+            raise UserError(
+                f"{path}: both sides would run this file of the working tree's. Reach it by a path that "
+                "starts at the study's `__file__`, or give the study a `setup` command."
+            )
+
+
+def _differing_sources(sides: list[Side], harness: Harness, tree: WorkingTree) -> list[str]:
+    """What a `setup` read cannot be seen, so then every tracked file counts."""
+    names = {
+        path.relative_to(side.root)
+        for side in sides
+        for path in _files_of(side, harness)
+        if path.is_relative_to(side.root) and not is_convlabs(path)
+    }
+    if any(side.has_setup for side in sides):
+        names = {path.relative_to(tree.root) for path in tree.tracked} | {
+            n for n in names if n.suffix in SOURCES
+        }
+    names = {name for name in names if tree.has(tree.root / name)}
+    digests = ({os.path.relpath(tree.root / n): reads.digest(side.root / n) for n in names} for side in sides)
+    return differing_sources(*({name: sha for name, sha in found.items() if sha} for found in digests))
 
 
 def _alone(harness: Harness, group: Group, case: Case) -> TimedCase:
     """One round, to learn whether a case that only one side has works."""
-    once = harness.timing.model_copy(update={"rounds": 1, "threaded_rounds": 1})
-    with harness.using(once, harness.budget):
-        return _timed(harness.measure(replace(group, cases=(replace(case, essential=True),), twin=False)))[0]
+    alone = replace(group, cases=(replace(case, need=Need.REPORT),), twin=False)
+    return harness.measure(alone, stopping=harness.stopping.fixed(1))[0].variant(case.id)
+
+
+def _pair(earlier: Placed, later: Placed) -> Group:
+    cases = (
+        replace(
+            case,
+            id=id,
+            label=id,
+            data=group.data_of(case),
+            parameters={**group.parameters, **case.parameters},
+        )
+        for id, (group, case) in {EARLIER: earlier, LATER: later}.items()
+    )
+    return replace(later[0], baseline=EARLIER, cases=tuple(cases))
 
 
 def _compare(
-    harness: Harness, earlier: Placed | None, later: Placed | None, percent: float, changes: Changes
+    harness: Harness,
+    now: Side,
+    earlier: Placed | None,
+    later: Placed | None,
+    percent: float,
+    changes: Changes,
 ) -> None:
     if not earlier or not later:
         [placed] = filter(None, (earlier, later))
         case = _alone(harness, *placed)
-        changes.add_untimed(_key(*placed), earlier and case, later and case, is_alike=True)
+        changes.add_untimed(_key(*placed), earlier and case, later and case)
         return
-    sides = tuple(
-        replace(case, id=id, label=id, setup=pairs("pairs:on_side", index=index, setup=case.setup))
-        for index, (id, case) in enumerate({EARLIER: earlier[1], LATER: later[1]}.items())
-    )
-    # A tensor that is read from a file has another path in the revision's copy.
-    is_same_work = later[0].parameters.get("content", "") == earlier[0].parameters.get("content")
-    data = pairs("pairs:make", earlier=earlier[0].data, later=later[0].data)
-    is_alike = harness.summary_of(data) or is_same_work
-    before, after = _timed(
-        gate.measure_pair(harness, replace(later[0], baseline=EARLIER, data=data, cases=sides, gate=percent))
-    )
+    pair = _pair(earlier, later)
+    is_alike = now.experiments[pair.experiment].align(harness, pair)
+    before, after = gate.measure_pair(harness, pair, percent).cases.values()
     if before.ok and after.ok and is_alike:
-        ratio = gate.slowdown(before.series(), after.series())
-        after.timed_in.times[after] = before.seconds * ratio.value  # so that the two times divide to it
-        changes.timed.append(Change(before, after, ratio, _key(*later)))
+        changes.timed.append(Change(before, after, gate.slowdown(before, after), _key(*later)))
     else:
-        changes.add_untimed(_key(*later), before, after, is_alike)
+        changes.add_untimed(_key(*later), before, after)
 
 
 def _check_targets(targets: Sequence[str], config: Config, sides: list[Side]) -> None:
@@ -89,10 +138,8 @@ def _check_targets(targets: Sequence[str], config: Config, sides: list[Side]) ->
     for target in targets:
         if target not in known:
             raise UserError(f'"{target}" is no study, kernel or experiment. {suggestion(target, known)}')
-
-
-def _raise(error: UserError) -> None:
-    raise error
+    if not any(side.groups for side in sides):
+        raise UserError("there is no study or kernel to compare. Name the --configfile that lists yours.")
 
 
 def against(
@@ -104,39 +151,30 @@ def against(
     percent: float,
     say: Callable[[str], object],
 ) -> Changes:
-    with scratch_folder() as scratch:
-        root, folder, commit = check_out(revision, Path(scratch).resolve())
-        say(f"Comparing the working tree with {revision} ({commit}).")
+    root, commit = revisions.find(revision)
+    say(f"Comparing the working tree with {revision} ({commit}).")
+    with scratch_folder() as name:
+        scratch, tree = Path(name).resolve(), WorkingTree(root)
         with machine_lock(timing=False):
-            then, now = (
-                earlier_side(config, files, targets, Copy(root, folder), say),
-                side_of(config, targets),
-            )
+            now = todays_side(config, targets, tree, scratch / "today")
+            then = earlier_side(config, files, targets, Copy(tree, scratch / "prior"), commit, say)
         _check_targets(targets, config, [then, now])
-        hashes = (
-            {
-                os.path.relpath(path): sha
-                for path, sha in side.sources.items()
-                if path.resolve().is_relative_to(root)
-            }
-            for side in (then, now)
-        )
-        changes = Changes([("revision", commit, "the working tree")], differing_sources(*hashes))
-        groups = [group for side in (then, now) for own in side.groups.values() for group in own]
-        options = modules_of(groups), describe().usable_cores, now.probes or then.probes
-        with (
-            machine_lock(timing=True),
-            Harness(config.timing, config.budget, config.seed, *options) as harness,
-        ):
-            earlier = _cases(then, harness, lambda error: say(f"In {revision}: {error}"))
-            later = _cases(now, harness, _raise)
-            picked = [ids for ids, placed in (later | earlier).items() if is_picked(_key(*placed), only)]
-            if not set(picked) & set(earlier):
-                raise UserError(
-                    f"{revision} has none of these cases. Name studies or kernels whose files are committed, "
-                    "and the --configfile that lists them."
-                )
-            for ids in tqdm(picked, unit="case", leave=False, disable=None):
-                _compare(harness, earlier.get(ids), later.get(ids), percent, changes)
+        options = config.seed, describe().usable_cores, now.probes or then.probes
+        with machine_lock(timing=True), Harness(config.timing, config.budget, *options) as harness:
+            harness.prepare(group for side in (now, then) for own in side.groups.values() for group in own)
+            later = _cases(now, harness, only)
+            _check_own_code(now, harness, tree, scratch)
+            try:
+                earlier = _cases(then, harness, only)
+            except UserError as error:
+                raise UserError(f"in {revision}: {str(error).replace(f'{then.root}/', '')}") from error
+            _check_own_code(then, harness, tree, scratch)
+            if not (earlier or later):
+                raise no_match(only)
+            sources = _differing_sources([then, now], harness, tree)
+            changes = Changes([("revision", commit, "the working tree")], sources)
+            for ids in tqdm(later | earlier, unit="case", leave=False, disable=None):
+                _compare(harness, now, earlier.get(ids), later.get(ids), percent, changes)
+    changes.untimed = [(key, note.replace(f"{then.root}/", "")) for key, note in changes.untimed]
     changes.timed.sort(key=lambda change: -change.ratio.value)
     return changes

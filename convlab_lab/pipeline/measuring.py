@@ -15,8 +15,6 @@ from typing import Any
 from convlab_base.errors import UserError
 from convlab_base.paths import WORKFLOW
 from convlab_lab import store
-from convlab_lab.analysis.experiment import Experiment
-from convlab_lab.analysis.run import Run
 from convlab_lab.config.schema import Budget, Timing
 from convlab_lab.diagnose.bisection import Bisection
 from convlab_lab.experiments import open_run, registry
@@ -24,10 +22,9 @@ from convlab_lab.files import read_json, write_text
 from convlab_lab.machine.conditions import Conditions
 from convlab_lab.machine.host import Host
 from convlab_lab.machine.lock import machine_lock
-from convlab_lab.measure.gate import measure_pair
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Group, modules_of
-from convlab_lab.measure.trial import CaseKey, Result
+from convlab_lab.measure.model import Group
+from convlab_lab.measure.timed import rows_of
 from convlab_lab.pipeline.building import check_cpu, check_threads
 from convlab_lab.pipeline.plan import MEASURED_FILES, Job
 from convlab_lab.pipeline.revisions import revision_of
@@ -76,13 +73,6 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def _undecided(experiment: Experiment, job: str, result: Result) -> Collection[CaseKey]:
-    """Judges the samples so far with the very code that will judge them in the report."""
-    cases, samples = store.tables(result.cases, result.samples)
-    run = Run(store.Record({}, {}, cases.assign(job=job), samples), {experiment.name: experiment})
-    return {(case.group_id, case.id, case.threads) for case in experiment.undecided(run)}
-
-
 def with_builds(
     groups: list[Group], built: dict[Build, tuple[dict[str, Any], Path]]
 ) -> tuple[list[Group], str | None]:
@@ -116,21 +106,17 @@ def _time(task: Measurement, usage: Usage) -> list[str]:
     info: dict[str, Any] = {"builds": {build.name: record for build, (record, _) in built.items()}}
     with machine_lock(timing=True):
         started, conditions = datetime.now(UTC), Conditions()
-        options = modules_of(groups), task.cores, probes, any(group.thread_cache for group in groups)
-        with Harness(timing, budget, task.config["seed"], *options) as harness:
+        with Harness(timing, budget, task.config["seed"], task.cores, probes) as harness:
+            harness.prepare(groups)
             for module in ("scipy.special", "pandas"):  # now, while the workers' server imports its own
                 import_module(module)
             groups = experiment.complete(groups, harness)
             if job.after:
                 group = experiment.choose(groups, partial(open_run, task.run))
                 outcome = Bisection(harness, group, task.host, logger.info).run()
-                result, info = outcome.result, {"builds": outcome.builds, "bisection": outcome.as_json()}
-            elif groups[0].gate is not None:
-                result = Result()
-                for group in groups:
-                    result.extend(measure_pair(harness, group))
+                timed, info = [outcome.result], {"builds": outcome.builds, "bisection": outcome.as_json()}
             else:
-                result = harness.measure(*groups, undecided=partial(_undecided, experiment, job.name))
+                timed = experiment.time(groups, harness)
         info |= {
             "started": started.isoformat(),
             "finished": datetime.now(UTC).isoformat(),
@@ -150,7 +136,8 @@ def _time(task: Measurement, usage: Usage) -> list[str]:
         "timing": timing.model_dump(),
         "environment": {key: value for key, value in environment.items() if not key.endswith("_NUM_THREADS")},
     }
-    return store.job_texts(_portable(info), _portable(result.cases), result.samples)
+    cases, samples = rows_of(timed)
+    return store.job_texts(_portable(info), _portable(cases), samples)
 
 
 def _texts(paths: Collection[Path]) -> list[str]:

@@ -15,7 +15,7 @@ from convlab_lab.analysis.experiment import Experiment
 from convlab_lab.config.schema import Config
 from convlab_lab.config.types import enabled
 from convlab_lab.files import fingerprint, read_json, sha256, slug
-from convlab_lab.imports import own_code
+from convlab_lab.imports import own_code, users_code
 from convlab_lab.machine.host import CONDA_ENVIRONMENT, PACKAGES, Host
 from convlab_lab.measure.model import Group, Search, modules_of
 from convlab_lab.measure.setting import Setting
@@ -142,6 +142,7 @@ class Plan:
         users = [case for group in groups for case in group.cases if case.sources]
         files = {path for case in users for path in case.sources}
         files |= {path for case in users if case.build for path in self._builds[case.build].files}
+        files |= {path for file in files if file.suffix == ".py" for path in users_code(file).files}
         sources = {str(path): sha256(path) for path in sorted(files) if not path.is_relative_to(CSRC)}
         digest = fingerprint(
             groups,

@@ -17,7 +17,9 @@ def _tally(decision: Decision) -> str:
     counts = ", ".join(f"{len(decision.having(outcome))} {outcome}" for outcome in OUTCOMES)
     if decision.percent is None:
         return f"No limit on slowing down was given. Of the other checks: {counts}."
-    return f"A case fails if it is surely over {decision.percent:g}% slower, or newly broken: {counts}."
+    return (
+        f"A case fails if it is surely over {decision.percent:g}% slower, wrong, or newly broken: {counts}."
+    )
 
 
 def _table(changes: Changes, decision: Decision, with_passed: bool) -> Table:

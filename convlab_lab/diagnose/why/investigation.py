@@ -1,14 +1,11 @@
 """Where a model's time goes, which changes help it, and then the winners again on fresh samples."""
 
-import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from convlab_base.errors import UserError
-from convlab_lab import stats, units
+from convlab_lab import units
 from convlab_lab.analysis.trust import SPOILERS
 from convlab_lab.config.schema import Config
 from convlab_lab.diagnose.why.account import Account, Row
@@ -25,11 +22,12 @@ from convlab_lab.diagnose.why.remedies import (
 from convlab_lab.machine.conditions import Conditions
 from convlab_lab.machine.host import Host, describe
 from convlab_lab.machine.lock import machine_lock
+from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, calls_in
+from convlab_lab.measure.model import Case, Group, Need, Sampling, calls_in
 from convlab_lab.measure.stopping import LEAST_ROUNDS
 from convlab_lab.measure.subject import Call
-from convlab_lab.measure.trial import Result
+from convlab_lab.measure.timed import TimedGroup
 from convlab_lab.toolchain.build import cached_build
 from convlab_lab.toolchain.own_builds import COMPILER, PROBES
 
@@ -75,27 +73,16 @@ class Diagnosis:
         return choose(self.fresh.trials if self.fresh else [], self.was_busy)
 
 
-def _median(result: Result, variant: str) -> float:
-    return float(np.median(result.series(variant).value))
-
-
-def _notes(result: Result, variant: str) -> dict[str, Any]:
-    return dict(json.loads(result.case(variant)["parameters"]))
-
-
 def _ranked(seconds: float, trials: list[Trial]) -> Comparison:
     timed = [replace(trial, seconds=seconds / trial.speed) if trial.gain else trial for trial in trials]
     return Comparison(seconds, sorted(timed, key=lambda trial: -trial.speed))
 
 
-def _trial(result: Result, name: str, among: int = 1) -> Trial:
+def _trial(result: TimedGroup, name: str, among: int = 1) -> Trial:
     """The interval holds even if this trial is chosen as the best `among` several."""
-    if result.case(name)["status"] != "ok":
-        return Trial(name, None, None, result.case(name)["reason"])
-    before, after = (
-        series._replace(looks=series.looks * among) for series in map(result.series, (AS_IS, name))
-    )
-    return Trial(name, None, stats.ratio(before, after))
+    if not (case := result.variant(name)).ok:
+        return Trial(name, None, None, case.reason)
+    return Trial(name, None, result.variant(AS_IS).over(case, among=among))
 
 
 def layer_changes(facts: dict[str, Any], threads: int, skipped: Collection[str] = ()) -> dict[str, int]:
@@ -132,28 +119,31 @@ def costliest(convolutions: list[dict[str, Any]], account: Account, top: int) ->
 
 
 class _Investigation:
-    def __init__(self, harness: Harness, target: str, train: bool, threads: int) -> None:
+    def __init__(
+        self, harness: Harness, target: str, train: bool, threads: int, environment: Environment
+    ) -> None:
+        self._environment = environment
         self._harness, self._target, self._train, self._threads = harness, target, train, threads
         self._model = subject("model:load", target=target, train=train)
 
-    def _measure(self, data: Call, cases: Sequence[Case], rounds: int, **budget: float) -> Result:
-        harness = self._harness
-        timing = harness.timing.model_copy(update={"rounds": rounds, "threaded_rounds": rounds})
-        with harness.using(timing, harness.budget.model_copy(update=budget)):
-            needed = tuple(replace(case, essential=True) for case in cases)
-            return harness.measure(Group("why", "why", AS_IS, data, needed, twin=False, stops_early=False))
+    def _measure(self, data: Call, cases: Sequence[Case], rounds: int, seconds: float = 0) -> TimedGroup:
+        stopping = self._harness.stopping.fixed(rounds)
+        stopping = replace(stopping, case_seconds=seconds or stopping.case_seconds)
+        needed = tuple(replace(case, environment=self._environment, need=Need.REPORT) for case in cases)
+        return self._harness.measure(Group("why", "why", AS_IS, data, needed, twin=False), stopping=stopping)[
+            0
+        ]
 
-    def _require(self, result: Result, what: str) -> None:
-        case = result.case(AS_IS)
-        if case["status"] != "ok":
-            cause = "two calls of the unchanged model disagree: " * (case["status"] == "wrong")
-            place = "" if case["reason"].startswith(what.rpartition("/")[2]) else f"{what}: "
-            raise UserError(f"{place}{cause}{case['reason']}.")
+    def _require(self, result: TimedGroup, what: str) -> None:
+        if not (case := result.variant(AS_IS)).ok:
+            cause = "two calls of the unchanged model disagree: " * (case.status == "wrong")
+            place = "" if case.reason.startswith(what.rpartition("/")[2]) else f"{what}: "
+            raise UserError(f"{place}{cause}{case.reason}.")
 
     def survey(self) -> dict[str, Any]:
         result = self._measure(self._model, [Case(AS_IS, subject("survey:survey"), self._threads)], rounds=1)
         self._require(result, self._target)
-        return _notes(result, AS_IS)
+        return result.variant(AS_IS).parameters
 
     def remedies(self, recipes: list[Recipe], traits: Traits, confirming: bool) -> Comparison:
         timing, budget = self._harness.timing, self._harness.budget
@@ -174,9 +164,9 @@ class _Investigation:
         else:
             rounds = min(timing.rounds, LEAST_ROUNDS if compiles else FIRST_ROUNDS)
         samples = timing.samples if compiles else min(timing.samples, LEAST_SAMPLES)
-        cases = [replace(case, least_samples=samples) for case in cases]
+        cases = [replace(case, sampling=Sampling(samples)) for case in cases]
         seconds = budget.verdict_seconds if confirming else budget.case_seconds
-        result = self._measure(self._model, cases, rounds, case_seconds=seconds)
+        result = self._measure(self._model, cases, rounds, seconds)
         self._require(result, self._target)
 
         trials = []
@@ -184,10 +174,10 @@ class _Investigation:
             trial = _trial(result, case.id, among=len(recipes) if confirming else 1)
             trial.recipe, trial.lines = recipe, case.setup.arguments["lines"]
             if trial.gain:
-                output, gradient = _notes(result, case.id)["difference"]
+                output, gradient = result.variant(case.id).parameters["difference"]
                 trial.output_difference, trial.gradient_difference = output, gradient if self._train else None
             trials.append(trial)
-        return _ranked(_median(result, AS_IS), trials)
+        return _ranked(result.variant(AS_IS).seconds, trials)
 
     def layer(self, facts: dict[str, Any], skipped: Collection[str]) -> Comparison:
         changes = layer_changes(facts, self._threads, skipped)
@@ -197,17 +187,17 @@ class _Investigation:
         ]
         data = subject("layers:load_layer", target=self._target, train=self._train, index=facts["index"])
         result = self._measure(data, cases, min(self._harness.timing.rounds, FIRST_ROUNDS))
-        if (case := result.case(AS_IS))["status"] != "ok":
-            return Comparison(facts["seconds"], [Trial(AS_IS, None, None, case["reason"])])
-        return _ranked(_median(result, AS_IS), [_trial(result, change) for change in changes])
+        if not (case := result.variant(AS_IS)).ok:
+            return Comparison(facts["seconds"], [Trial(AS_IS, None, None, case.reason)])
+        return _ranked(result.variant(AS_IS).seconds, [_trial(result, change) for change in changes])
 
     def peak(self, host: Host) -> float | None:
         built = cached_build(PROBES, host, self._harness.budget.compile_seconds)
         case = Case(AS_IS, probe("probes:fma"), self._threads).built(*built)
         rounds = min(self._harness.timing.rounds, FIRST_ROUNDS)
         result = self._measure(probe("probes:make", copied_bytes=0), [case], rounds)
-        row = result.case(AS_IS)
-        return row["flops"] / _median(result, AS_IS) if row["status"] == "ok" else None
+        timed = result.variant(AS_IS)
+        return timed.flops / timed.seconds if timed.ok else None
 
 
 def _try_remedies(
@@ -248,13 +238,12 @@ def why(
         raise UserError(f'--skip "{unknown[0]}": the remedies are {units.listing(KINDS)}.')
     host = describe([COMPILER])
     threads = min(config.timing.threads or host.usable_cores, host.usable_cores)
-    modules = sorted(subject("survey:survey").modules | probe("probes:make").modules)
-    if not train and "compile" not in skipped:
-        modules.append(f"{__package__}.preloading")
+    preloading = Call("importlib:import_module", {"name": f"{__package__}.preloading"})
+    environment = Environment(preloads=(preloading,) if not train and "compile" not in skipped else ())
     with machine_lock(timing=True):
         conditions = Conditions()
-        with Harness(config.timing, config.budget, config.seed, modules, threads) as harness:
-            investigation = _Investigation(harness, target, train, threads)
+        with Harness(config.timing, config.budget, config.seed, threads) as harness:
+            investigation = _Investigation(harness, target, train, threads, environment)
             say("Profiling the model.")
             found = investigation.survey()
             account = Account(**found["account"] | {"rows": [Row(**row) for row in found["account"]["rows"]]})

@@ -148,11 +148,6 @@ def _changed(tensor: Tensor, change: str) -> Tensor:
     return tensor.float() if change == "float32" else tensor
 
 
-def _error(result: Any, answer: np.ndarray) -> float:
-    largest = float(np.abs(answer).max(initial=0))
-    return checking.relative_error(result, answer) * min(1.0, largest / NEGLIGIBLE)
-
-
 def one_layer(data: tuple[Layer, np.ndarray], context: Context, change: str) -> Subject:
     layer, answer = data
     set_onednn_enabled(change != "oneDNN off")
@@ -169,4 +164,9 @@ def one_layer(data: tuple[Layer, np.ndarray], context: Context, change: str) -> 
             call()  # here, where the time limit is that for compiling
     dtype = "float32" if change == "float32" and workload.dtype == "float64" else workload.dtype
     tolerance = max(checking.tolerance(dtype, workload.terms), 1e-4 * (dtype == "float32"))
-    return Subject(call, partial(_error, answer=answer), tolerance, foreign=change != "convlab")
+    return Subject(
+        call,
+        partial(checking.relative_error, reference=answer, least_scale=NEGLIGIBLE),
+        tolerance,
+        foreign=change != "convlab",
+    )

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from convlab_base.errors import UserError
+from convlab_lab.measure.checking import norm, norm_error, relative_error
+from convlab_lab.measure.leaves import as_array
 from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import blamed_on, import_file
 
@@ -95,16 +97,11 @@ class Model:
         outputs, gradients = (list(map(_array, tensors)) for tensors in step)
         if _shapes([*outputs, *gradients]) != _shapes([*self.answer.outputs, *self.answer.gradients]):
             return Difference(math.inf, math.inf)
-        floor = max([NEGLIGIBLE, *(SMALL_GRADIENT * _norm(answer) for answer in self.answer.gradients)])
-        output_errors = [
-            _largest(found - answer) / max(_largest(answer), NEGLIGIBLE)
-            for found, answer in zip(outputs, self.answer.outputs, strict=True)
-        ]
-        gradient_errors = [
-            _norm(found - answer) / max(_norm(answer), floor)
-            for found, answer in zip(gradients, self.answer.gradients, strict=True)
-        ]
-        return Difference(_largest(output_errors), _largest(gradient_errors))
+        floor = max([NEGLIGIBLE, *(SMALL_GRADIENT * norm([answer]) for answer in self.answer.gradients)])
+        pairs = zip(outputs, self.answer.outputs, strict=True)
+        output = max((relative_error(found, answer, NEGLIGIBLE) for found, answer in pairs), default=0)
+        pairs = zip(gradients, self.answer.gradients, strict=True)
+        return Difference(output, max((norm_error([a], [b], floor) for a, b in pairs), default=0))
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -121,12 +118,8 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def _array(value: Any) -> np.ndarray:
-    """In at least 32 bits. A gradient that is missing becomes NaN."""
-    if isinstance(value, Tensor):
-        value = value.detach().to_dense().resolve_conj()
-        value = value.to(torch.promote_types(value.dtype, torch.float32)).numpy()
-    array = np.asarray(math.nan if value is None else value)
-    return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
+    """A gradient that is missing becomes NaN."""
+    return as_array(math.nan if value is None else value)
 
 
 def _copied(step: Step) -> Step:
@@ -135,15 +128,6 @@ def _copied(step: Step) -> Step:
 
 def _shapes(arrays: list[np.ndarray]) -> list[tuple[int, ...]]:
     return [array.shape for array in arrays]
-
-
-def _largest(values: Any) -> float:
-    largest = float(np.abs(values).max(initial=0))
-    return math.inf if math.isnan(largest) else largest
-
-
-def _norm(array: np.ndarray) -> float:
-    return math.sqrt(np.square(np.abs(array), dtype=np.float64).sum())
 
 
 def _differentiable(outputs: list[Any]) -> list[Tensor]:

@@ -12,13 +12,13 @@ from convlab_lab.convolution.cases import (
     conv_group,
     library_cases,
     loops,
-    on_workload,
     subject,
     user_cases,
+    workload_data,
 )
 from convlab_lab.convolution.cases import LABELS as CONVOLUTION_LABELS
 from convlab_lab.experiments.algorithms.config import AlgorithmsSection
-from convlab_lab.measure.model import Case, Group
+from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.setting import Setting
 from convlab_lab.toolchain.own_builds import tuned_for
 
@@ -55,8 +55,11 @@ def _variants(workload: Workload) -> dict[str, Case]:
     variants = {case.id: case for case in cases}
     if workload == POSTS_CASE:
         # The post timed one cold call, and at these lengths a call to warm up would double the cost.
-        variants |= {id: replace(variants[id], decides=True, cold=True) for id in (TORCH, REORDERED)}
-        variants[OURS] = replace(variants[OURS], essential=True)
+        variants |= {
+            id: replace(variants[id], need=Need.VERDICT, sampling=Sampling(warming="never"))
+            for id in (TORCH, REORDERED)
+        }
+        variants[OURS] = replace(variants[OURS], need=Need.REPORT)
     return variants
 
 
@@ -67,12 +70,11 @@ def _filters(setting: Setting, workload: Workload) -> Group:
     many = one.model_copy(update={"weight": (filters * FILTER_COUNT, *rest)})
     torch, reordered = (_variants(one)[variant] for variant in (TORCH, REORDERED))
     cases = (
-        replace(torch, setup=on_workload(0, torch.setup), flops=one.flops),
-        replace(reordered, setup=on_workload(0, reordered.setup), flops=one.flops),
-        Case(MANY_FILTERS, on_workload(1, torch.setup), flops=many.flops),
+        replace(torch, flops=one.flops),
+        replace(reordered, flops=one.flops),
+        Case(MANY_FILTERS, torch.setup, flops=many.flops, data=workload_data(many, setting.config.seed)),
     )
-    data = subject("conv_data:make_several", workloads=(one, many), seed=setting.config.seed)
-    return Group("algorithms", FILTERS, TORCH, data, cases)
+    return Group("algorithms", FILTERS, TORCH, workload_data(one, setting.config.seed), cases)
 
 
 def jobs(section: AlgorithmsSection, setting: Setting) -> dict[str, list[Group]]:

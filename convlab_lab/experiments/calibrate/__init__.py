@@ -11,6 +11,7 @@ EXPERIMENT = Experiment(
     role=Role.SELF_TEST,
     section=SectionRules(CalibrateSection),
     jobs=cases.jobs,
+    measure=cases.measure,
     labels=cases.LABELS,
     needs=("limits",),
     parts=f"{__name__}.figures:PARTS",

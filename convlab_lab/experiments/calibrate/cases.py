@@ -1,11 +1,15 @@
 """The harness under test: a kernel against itself, and against itself on 10% more rows."""
 
 from convlab_lab.config.workload import Workload
-from convlab_lab.convolution.cases import loops, on_workload, subject
+from convlab_lab.convolution.cases import loops, subject, workload_data
 from convlab_lab.experiments.calibrate.config import CalibrateSection
-from convlab_lab.measure.model import Case, Group
+from convlab_lab.measure import gate
+from convlab_lab.measure.harness import Harness
+from convlab_lab.measure.model import Case, Group, Need
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.stopping import Stopping
 from convlab_lab.measure.subject import Call
+from convlab_lab.measure.timed import TimedGroup
 
 KERNEL, MORE_WORK = "kernel", "more-work"
 LATER = "later"
@@ -28,15 +32,16 @@ def _pair(setting: Setting, threads: int, more_rows: int, second: str) -> tuple[
     cases = tuple(
         Case(
             id,
-            on_workload(index, subject("native:kernel")),
+            subject("native:kernel"),
             threads,
             workloads[index].flops,
             build=BUILD,
-            decides=True,
+            data=workload_data(workloads[index], setting.config.seed),
+            need=Need.VERDICT,
         )
         for index, id in enumerate((KERNEL, second))
     )
-    return subject("conv_data:make_several", workloads=workloads, seed=setting.config.seed), cases
+    return workload_data(workloads[0], setting.config.seed), cases
 
 
 def jobs(section: CalibrateSection, setting: Setting) -> dict[str, list[Group]]:
@@ -51,10 +56,15 @@ def jobs(section: CalibrateSection, setting: Setting) -> dict[str, list[Group]]:
             f"gate:{number}, {kind}",
             KERNEL,
             *_pair(setting, 1, rows, LATER),
-            gate=0,
             parameters={"gate": kind},
         )
         for number in range(1, section.gate + 1)
         for kind, rows in GATE_ROWS.items()
     ]
     return {"calibrate": comparisons, "calibrate-gate": gates}
+
+
+def measure(harness: Harness, groups: list[Group], stopping: Stopping) -> list[TimedGroup]:
+    if "gate" not in groups[0].parameters:
+        return harness.measure(*groups, stopping=stopping)
+    return [gate.measure_pair(harness, group, 0) for group in groups]

@@ -11,7 +11,7 @@ MOST_FALSE_FAILURES, LEAST_CAUGHT, LEAST_COMPARISONS = 0.02, 0.90, 100
 
 
 def _outcome(group: TimedGroup) -> str:
-    return gate.outcome(gate.slowdown(group.case(KERNEL).series(), group.case(LATER).series()), 0)
+    return gate.outcome(gate.slowdown(group.case(KERNEL), group.case(LATER)), 0)
 
 
 def gate_rates(run: Run) -> Parts:

@@ -26,7 +26,7 @@ from convlab_lab.experiments.flags.config import (
     build_id,
 )
 from convlab_lab.experiments.flags.matrix import cells
-from convlab_lab.measure.model import Case, Group, Search
+from convlab_lab.measure.model import Case, Group, Need, Sampling, Search
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.training import trained_on
 from convlab_lab.toolchain.flags import portable
@@ -90,8 +90,8 @@ def cell_case(section: FlagsSection, config: Config, cell: Cell, is_x86: bool = 
         trained_on([workload_data(section.workload, config.seed)], case),
         id=cell.id,
         label=cell.label,
-        decides=cell.id in (*POST.values(), *WITHOUT_PRAGMA.values()),
-        least_samples=8 if cell.id in POST.values() else 1,  # a claim of equality needs a narrow interval
+        need=Need.VERDICT if cell.id in (*POST.values(), *WITHOUT_PRAGMA.values()) else Need.OPTIONAL,
+        sampling=Sampling(least=8 if cell.id in POST.values() else 1),  # an equality needs a narrow interval
         parameters={**case.parameters, **cell.model_dump(), **axes},
     )
 
@@ -104,8 +104,7 @@ def _route_case(name: str, route: Route) -> Case:
         build=_study_build(
             LABELS["route"].format(name), route.tool, COMPILER, route.flags, route.source, route.binding
         ),
-        essential=True,
-        decides=id == SETUPTOOLS,
+        need=Need.VERDICT if id == SETUPTOOLS else Need.REPORT,
         parameters={"route": name, "tool": route.tool, "source": route.source},
     )
 
@@ -117,7 +116,10 @@ def jobs(section: FlagsSection, setting: Setting) -> dict[str, list[Group] | Sea
     cases += [_route_case(name, route) for name, route in enabled(section.routes).items()]
     baseline = section.baseline.id if section.baseline else cases[0].id
     groups = [conv_group(setting, "flags", MATRIX, workload, cases, baseline)]
-    cases = [replace(case, essential=case.is_needed, decides=False, least_samples=1) for case in cases]
+    cases = [
+        replace(case, need=min(case.need, Need.REPORT), sampling=replace(case.sampling, least=1))
+        for case in cases
+    ]
     for name, shape in enabled(section.workloads).items():
         described = {"part": "workload", "name_given": name}
         groups.append(conv_group(setting, "flags", f"workload:{name}", shape, cases, baseline, **described))

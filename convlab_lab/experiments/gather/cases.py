@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from convlab_lab.experiments.gather.config import GatherSection, Table
-from convlab_lab.measure.model import Case, Group, calls_in
+from convlab_lab.measure.environment import STEADY
+from convlab_lab.measure.model import Case, Group, Need, Sampling, calls_in
 from convlab_lab.measure.setting import Setting
 from convlab_lab.toolchain.own_builds import TUNED
 
@@ -48,26 +49,30 @@ LABELS = WAY_LABELS | {
 subject = calls_in(__package__)
 
 
+def _with_default_malloc(case: Case) -> Case:
+    """What malloc does with a large fresh result is the subject here, so it keeps its own settings."""
+    return replace(case, environment=replace(case.environment, keeps_memory=False))
+
+
 def ways() -> list[Case]:
     cases = [Case(way, subject("subjects:look_up", way=way)) for way in (*ALLOCATING, SELECT_OUT)]
     cases += [Case(way, subject("subjects:look_up", way=way), build=TUNED) for way in (OURS, OURS_OUT)]
     cases.append(Case(COPY, subject("subjects:contiguous_copy")))
-    # What malloc does with a large fresh result is the subject here, so it keeps its own settings.
-    return [replace(case, malloc="default") for case in cases]
+    return list(map(_with_default_malloc, cases))
 
 
 def _interventions(setting: Setting) -> list[Case]:
     select = subject("subjects:look_up", way=SELECT)
-    cases = [Case(HUGE_OUTPUT, select, env={"THP_MEM_ALLOC_ENABLE": "1"})]
+    cases = [Case(HUGE_OUTPUT, select, environment=STEADY.with_late(THP_MEM_ALLOC_ENABLE="1"))]
     cases += [Case(change, subject("subjects:look_up", way=SELECT_OUT, change=change)) for change in CHANGES]
     for index, case in enumerate(cases):
         if case.id in (HUGE_OUTPUT, HUGE_TABLE) and setting.host.huge_pages in (None, "never"):
             cases[index] = replace(case, refusal=("skipped", "transparent huge pages are off"))
     cases += [Case(name, subject("subjects:stage", name=name)) for name in (COPY_IDS, STAGE_ROWS)]
-    cases.append(Case(WHOLE, subject("subjects:stage", name=WHOLE), least_samples=8))
+    cases.append(Case(WHOLE, subject("subjects:stage", name=WHOLE), sampling=Sampling(least=8)))
     for name in (UNSYNCHRONISED, SYNCHRONISED):
         cases.append(Case(name, subject("subjects:device_to_host", synchronise=name == SYNCHRONISED)))
-    return [Case(KEPT_HEAP, select), *(replace(case, malloc="default") for case in cases)]
+    return [Case(KEPT_HEAP, select), *map(_with_default_malloc, cases)]
 
 
 def table_group(
@@ -90,7 +95,10 @@ def table_group(
     )
     result_bytes = table.ids * width * 4
     memory = table.rows * width * 4 + result_bytes
-    sized = tuple(replace(case, bytes=2 * result_bytes, memory=memory, essential=True) for case in cases)
+    sized = tuple(
+        replace(case, bytes=2 * result_bytes, memory=memory, need=max(case.need, Need.REPORT))
+        for case in cases
+    )
     described = {"rows": table.rows, "ids": table.ids, "width": width, **parameters}
     return Group(experiment, name, INDEXING, data, sized, parameters=described)
 
@@ -102,11 +110,13 @@ def jobs(section: GatherSection, setting: Setting) -> dict[str, list[Group]]:
         cases = ways()
         if has_causes:
             cases = [
-                replace(case, decides=case.id in (*JUDGED, COPY, OURS_OUT))
+                case.deciding(case.id in (*JUDGED, COPY, OURS_OUT))
                 for case in cases + _interventions(setting)
             ]
         cases = [
-            replace(c, threads=setting.cores, least_samples=max(c.least_samples, 2 if has_causes else 1))
+            replace(
+                c, threads=setting.cores, sampling=Sampling(max(c.sampling.least, 2 if has_causes else 1))
+            )
             for c in cases
         ]
         groups.append(

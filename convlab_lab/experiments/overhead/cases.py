@@ -1,7 +1,10 @@
 """NumPy against torch on tiny arrays: the gap, where the microseconds go, and the remedies."""
 
+from dataclasses import replace
+
 from convlab_lab.experiments.overhead.config import OverheadSection
-from convlab_lab.measure.model import Case, Group, calls_in
+from convlab_lab.measure.environment import STEADY
+from convlab_lab.measure.model import Case, Group, Need, calls_in
 from convlab_lab.measure.setting import Setting
 
 POSTS_CASE, REMEDIES = "post", "remedies"
@@ -64,14 +67,16 @@ def _statement(id: str, library: str, text: str, side: int, meaning: str = "", m
         mode=mode,
     )
     decides = id in STEPS or (library in (NUMPY, TORCH) and "x + 1" in text)
-    return Case(id, setup, essential=True, decides=decides, parameters={"statement": text})
+    return Case(id, setup, need=Need.REPORT, parameters={"statement": text}).deciding(decides)
 
 
 def jobs(section: OverheadSection, setting: Setting) -> dict[str, list[Group]]:
     data = subject("subjects:make", seed=setting.config.seed)
 
     def group(name: str, baseline: str, cases: list[Case], **parameters: object) -> Group:
-        return Group("overhead", name, baseline, data, tuple(cases), thread_cache=True, parameters=parameters)
+        environment = replace(STEADY, thread_cache=True)  # small allocations are the subject here
+        placed = tuple(replace(case, environment=environment) for case in cases)
+        return Group("overhead", name, baseline, data, placed, parameters=parameters)
 
     cases = []
     for library in (NUMPY, TORCH):
@@ -85,7 +90,7 @@ def jobs(section: OverheadSection, setting: Setting) -> dict[str, list[Group]]:
         for name, (text, meaning, mode, side) in STEPS.items()
     ]
     remedies = [
-        Case(way, subject("subjects:chain", remedy=way, items=section.items), essential=True)
+        Case(way, subject("subjects:chain", remedy=way, items=section.items), need=Need.REPORT)
         for way in ((*WAYS, COMPILED) if section.compile else WAYS)
     ]
     sizes = [

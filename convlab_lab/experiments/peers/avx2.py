@@ -7,7 +7,8 @@ from dataclasses import replace
 from convlab_lab.convolution.cases import OURS
 from convlab_lab.experiments.peers import variants
 from convlab_lab.experiments.peers.variants import LAYOUTS, PREPARED, own
-from convlab_lab.measure.model import Case
+from convlab_lab.measure.environment import STEADY
+from convlab_lab.measure.model import Case, Need
 
 FLAGS = ("-mavx2", "-mfma")
 # Each is read when its library is first used, which is in the worker.
@@ -38,8 +39,8 @@ def why_not(architecture: str, features: Collection[str]) -> str | None:
 
 
 def _held(case: Case) -> Case:
-    is_ours = case.parameters["side"] == "ours"
-    case = replace(case, env=ENVIRONMENT, race=case.race and PREPARED, essential=is_ours)
+    need = Need.REPORT if case.parameters["side"] == "ours" else Need.OPTIONAL
+    case = replace(case, environment=STEADY.with_late(**ENVIRONMENT), race=case.race and PREPARED, need=need)
     if case.build:
         return replace(case, build=replace(case.build, name=f"{case.build.name} for AVX2", flags=FLAGS))
     if case.id == variants.ONNX_PREPARED:

@@ -11,7 +11,8 @@ from convlab_lab.experiments.gather.config import Table
 from convlab_lab.experiments.peers import avx2, model_cases, variants
 from convlab_lab.experiments.peers.config import PeersSection
 from convlab_lab.files import fingerprint, slug
-from convlab_lab.measure.model import Case, Group
+from convlab_lab.measure.environment import STEADY
+from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.setting import Setting
 
 NATIVE, AVX2, GATHER, TAILS = "shape", "avx2", "gather", "tails"  # each starts the ids of its groups
@@ -62,15 +63,25 @@ def _gather_groups(setting: Setting, table: Table, width: int, threads: int) -> 
     """The race, and our spread against a copy's. Within each, every case gets as many samples a round."""
     ways = {case.id: case for case in gather.ways()}
     steady = [ways[gather.OURS], ways.pop(gather.COPY)]
-    racing = [*ways.values(), *(replace(ways[way], id=id, malloc="fixed") for way, id in KEPT_HEAP.items())]
+    racing = [
+        *ways.values(),
+        *(replace(ways[way], id=id, environment=STEADY) for way, id in KEPT_HEAP.items()),
+    ]
     usual = setting.config.timing.samples
     for kind, cases, samples in ((GATHER, racing, usual), (TAILS, steady, max(usual, TAIL_SAMPLES))):
         group = gather.table_group(setting, "peers", f"{kind}:{width}", table, width, cases)
         entered = []
         for case in group.cases:
-            race = case.malloc if case.id in (*gather.ALLOCATING, *KEPT_HEAP.values()) else None
+            malloc = "fixed" if case.environment.keeps_memory else "default"
+            race = malloc if case.id in (*gather.ALLOCATING, *KEPT_HEAP.values()) else None
             entered.append(
-                replace(case, threads=threads, least_samples=samples, race=race, essential=not race)
+                replace(
+                    case,
+                    threads=threads,
+                    sampling=Sampling(samples),
+                    race=race,
+                    need=Need.OPTIONAL if race else Need.REPORT,
+                )
             )
         yield replace(group, baseline=gather.OURS, cases=tuple(entered), twin=kind == GATHER)
 

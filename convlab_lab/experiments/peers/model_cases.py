@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from convlab_lab.convolution.cases import TORCH
 from convlab_lab.experiments.peers.variants import LAYOUTS, ONNX, OPENVINO, if_installed, own
-from convlab_lab.measure.model import Case, Group
+from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.own_builds import tuned_for
@@ -39,8 +39,9 @@ def _eager(function: str, ways: Sequence[str], training: bool) -> list[Case]:
 
 def _group(kind: str, name: str, data: Call, cases: list[Case], counts: Sequence[int]) -> Group:
     # A model's time is near the harness's limit for rewarming, which would favour the cases below it.
+    sampling = Sampling(SAMPLES, warming="always" if kind == INFERENCE else "if short")
     entered = tuple(
-        replace(case, threads=threads, decides=True, least_samples=SAMPLES, rewarms=kind == INFERENCE)
+        replace(case, threads=threads, need=Need.VERDICT, sampling=sampling)
         for threads in counts
         for case in cases
     )

@@ -17,7 +17,7 @@ import convlab
 from convlab.ops.torch_private import freezing
 from convlab_lab.experiments.peers.model_cases import COMPILED, INDUCTOR
 from convlab_lab.experiments.peers.models import MODELS
-from convlab_lab.measure.checking import relative_error
+from convlab_lab.measure.checking import norm_error, relative_error
 from convlab_lab.measure.subject import CaseFailed, Subject
 
 TOLERANCE = 1e-3
@@ -59,8 +59,7 @@ class ModelData:
         if not self.gradients:
             return relative_error(result, self.answer)
         output, *gradients = result
-        apart = [found - right for found, right in zip(gradients, self.gradients, strict=True)]
-        share = float(nn.utils.get_total_norm(apart) / nn.utils.get_total_norm(list(self.gradients)))
+        share = norm_error(gradients, self.gradients)
         return float(np.max([relative_error(output, self.answer), share * TOLERANCE / GRADIENT_TOLERANCE]))
 
 

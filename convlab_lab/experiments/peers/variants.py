@@ -7,7 +7,7 @@ from dataclasses import replace
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.cases import OURS, TORCH, fft_bytes, subject
 from convlab_lab.machine.host import Host
-from convlab_lab.measure.model import Case, calls_in
+from convlab_lab.measure.model import Case, Need, calls_in
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.own_builds import tuned_for
 
@@ -68,12 +68,12 @@ def _same_tensors(workload: Workload, layout: str) -> Iterator[Case]:
     torch = _peer(TORCH + suffix, theirs)
     yield replace(
         torch,
-        essential=workload.training or workload.flops < ALWAYS_TIMED_FLOPS,
+        need=Need.REPORT if workload.training or workload.flops < ALWAYS_TIMED_FLOPS else Need.OPTIONAL,
         parameters={**torch.parameters, "layout": layout},
     )
     for id, weights, setup in ours:
         parameters = {"side": "ours", "weights": weights, "layout": layout}
-        yield Case(id + suffix, setup, build=build, essential=True, parameters=parameters)
+        yield Case(id + suffix, setup, build=build, need=Need.REPORT, parameters=parameters)
 
 
 def _engines(workload: Workload, host: Host) -> Iterator[Case]:
@@ -118,6 +118,6 @@ def variants(workload: Workload, host: Host) -> list[Case]:
     if not workload.training:
         cases += _engines(workload, host)
         if math.prod(workload.kernel) >= HUGE_KERNEL_TAPS:
-            cases = [replace(c, race=None, essential=False) if c.race else c for c in cases]
+            cases = [replace(c, race=None, need=Need.OPTIONAL) if c.race else c for c in cases]
         cases += _filter_libraries(workload)
     return [if_installed(case, host) for case in cases]

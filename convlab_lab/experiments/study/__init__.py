@@ -33,6 +33,9 @@ EXPERIMENT = Experiment(
     parts=f"{__name__}.figures:parts_of",
     compilers=lambda section: enabled(section.compilers or {}).values(),
     complete=cases.complete,
+    measure=cases.measure,
+    align=cases.align,
+    setup=lambda section: section.setup,
     choose=cases.widest_gap,
     member=_study,
 )

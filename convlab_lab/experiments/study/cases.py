@@ -2,35 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from convlab_lab.analysis.experiment import Jobs
 from convlab_lab.analysis.run import Run
 from convlab_lab.config.types import enabled
 from convlab_lab.diagnose import variants
 from convlab_lab.experiments.study.config import Study
-from convlab_lab.imports import users_code
-from convlab_lab.measure.model import Case, Group, Search, calls_in
+from convlab_lab.measure.environment import Environment
+from convlab_lab.measure.harness import Harness
+from convlab_lab.measure.model import Case, Group, Need, Search, calls_in
 from convlab_lab.measure.setting import Setting
+from convlab_lab.measure.stopping import Stopping
 from convlab_lab.measure.subject import Call
+from convlab_lab.measure.timed import TimedGroup
 from convlab_lab.measure.training import trained_on
 from convlab_lab.toolchain.own_builds import COMPILER
 from convlab_lab.toolchain.spec import Build
-
-if TYPE_CHECKING:
-    from convlab_lab.measure.harness import Harness
 
 LABELS = variants.LABELS | {"cell": "{}", "cause": "cause at {}", "variant": "{}", "build": "{}"}
 EVERY_VARIANT = "variant:"  # stands for the file's variants, whose names are known only once it has run
 
 subject = calls_in(__package__)
-_distributions = cache(metadata.packages_distributions)
-
-
-def _version(package: str) -> str:
-    return " ".join(map(metadata.version, _distributions().get(package, ())))
 
 
 def _builds(name: str, study: Study, setting: Setting) -> dict[str, Build]:
@@ -59,25 +52,27 @@ def _with(call: Call, **arguments: Any) -> Call:
 
 
 def jobs(name: str, study: Study, setting: Setting) -> Jobs:
-    code = users_code(study.file, setting.relocate)
-    files = (study.file, *(path for path in code.files if path != study.file))
     options = {"seed": setting.config.seed, "in_place": study.in_place, "tolerance": study.tolerance}
     data = {
         ", ".join(f"{axis}={value}" for axis, value in cell.items()) or "no axes": subject(
-            "subjects:make", file=study.file, roots=code.roots, values=cell, **options
+            "cell:make", file=study.file, values=cell, **options
         )
         for cell in study.cells()
     }
-    cases = [Case(EVERY_VARIANT, subject("subjects:variant"), sources=files)]
+    cases = [Case(EVERY_VARIANT, subject("subjects:variant"), sources=(study.file,))]
     for label, build in _builds(name, study, setting).items():
         case = Case(
-            f"build:{label}", subject("subjects:built"), build=build, sources=(*study.sources, *files)
+            f"build:{label}", subject("subjects:built"), build=build, sources=(*study.sources, study.file)
         )
         cases.append(trained_on([_with(call, is_checked=False) for call in data.values()], case))
     # The user asked for each of them, so none is skipped for time.
     counts = setting.thread_counts(study.threads)
-    every = tuple(replace(case, threads=count, essential=True) for count in counts for case in cases)
-    packages = {package: _version(package) for package in sorted(code.packages)}
+    environment = Environment(preloads=(subject("study_file:load", file=study.file),))
+    every = tuple(
+        replace(case, threads=count, environment=environment, need=Need.REPORT)
+        for count in counts
+        for case in cases
+    )
     groups = [
         Group(
             name,
@@ -85,8 +80,6 @@ def jobs(name: str, study: Study, setting: Setting) -> Jobs:
             EVERY_VARIANT,
             call,
             every,
-            stops_early=False,
-            packages=packages,
             parameters={"part": "cell", "cell": call.arguments["values"]},
         )
         for label, call in data.items()
@@ -96,19 +89,13 @@ def jobs(name: str, study: Study, setting: Setting) -> Jobs:
     return {f"study-{name}": groups, f"bisect-{name}": Search(groups, f"study-{name}")}
 
 
-def complete(groups: list[Group], harness: "Harness") -> list[Group]:
+def complete(groups: list[Group], harness: Harness) -> list[Group]:
     """Asks the file for its variants."""
     given, planned = groups[0].data.arguments, groups[0].cases
     has_builds = any(case.build for case in planned)
-    names = harness.summary_of(
-        subject(
-            "study_file:check",
-            file=given["file"],
-            roots=given["roots"],
-            axes=list(given["values"]),
-            has_builds=has_builds,
-        )
-    )
+    harness.prepare(groups)
+    check = subject("study_file:check", axes=list(given["values"]), has_builds=has_builds)
+    names = harness.ask_server(planned[0].environment, check)
     cases: list[Case] = []
     for case in planned:
         if case.id == EVERY_VARIANT:
@@ -124,6 +111,24 @@ def complete(groups: list[Group], harness: "Harness") -> list[Group]:
     return [
         replace(g, cases=tuple(cases), baseline=cases[0].id, data=_with(g.data, **extras)) for g in groups
     ]
+
+
+def measure(harness: Harness, groups: list[Group], stopping: Stopping) -> list[TimedGroup]:
+    return harness.measure(*groups, stopping=stopping.fixed())
+
+
+def align(harness: Harness, pair: Group) -> bool:
+    """Gives two revisions of a cell the same inputs and answer, if their own inputs are of the same kind."""
+    earlier, later = (harness.ask_data(pair, case, subject("sharing:outline")) for case in pair.cases)
+    if earlier.is_settled or later.is_settled:
+        return True
+    if earlier.shapes != later.shapes:
+        return False
+    # Without a reference the earlier answer counts, so that a lone variant which has changed it is wrong.
+    giver, taker = reversed(pair.cases) if later.has_reference or not earlier.has_answers else pair.cases
+    inputs, answers = harness.ask_data(pair, giver, subject("sharing:offer"))
+    harness.ask_data(pair, taker, subject("sharing:adopt", inputs=inputs, answers=answers))
+    return True
 
 
 def widest_gap(groups: list[Group], open_run: Callable[[], Run]) -> Group:

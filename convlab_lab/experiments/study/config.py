@@ -92,6 +92,7 @@ class Study(Section):
     threads: ThreadCounts = (1,)
     tolerance: Annotated[float, Field(ge=0)] | None = None
     in_place: bool = False
+    setup: Annotated[str, Field(min_length=1)] | None = None
     sources: OneOrMany[File] = ()
     include: OneOrMany[Folder] = ()
     compilers: dict[Name, Program | None] | None = None

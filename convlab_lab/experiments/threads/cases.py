@@ -19,7 +19,8 @@ from convlab_lab.convolution.cases import (
 )
 from convlab_lab.convolution.cases import LABELS as CONVOLUTION_LABELS
 from convlab_lab.experiments.threads.config import ThreadsSection
-from convlab_lab.measure.model import Case, Group
+from convlab_lab.measure.environment import STEADY
+from convlab_lab.measure.model import Case, Group, Need
 from convlab_lab.measure.setting import Setting
 
 ASKERS = (TORCH, GEMM, FFT_PYTHON, FFT_CPP)
@@ -46,7 +47,7 @@ def _scaling(
     section: ThreadsSection, setting: Setting, name: str, workload: Workload, part: str, **parameters: object
 ) -> Group:
     library = library_cases(workload)
-    variants = [replace(library[id], essential=True, decides=part == "scaling") for id in ASKERS]
+    variants = [replace(library[id], need=Need.REPORT).deciding(part == "scaling") for id in ASKERS]
     variants += [library[OURS], *user_cases(setting.config)]
     counts = setting.thread_counts(section.counts)
     cases = [replace(case, threads=count) for count in counts for case in variants]
@@ -57,14 +58,20 @@ def _ladder(setting: Setting, workload: Workload) -> list[Case]:
     library = library_cases(workload)
     cases = [library[TORCH], library[NO_ONEDNN], library[FFT_PYTHON]]
     for name, isa, feature in ((AVX2, "AVX2", "avx2"), (SSE41, "SSE41", "sse4_1")):
-        case = replace(library[TORCH], id=name, env={"ONEDNN_MAX_CPU_ISA": isa})
+        case = replace(library[TORCH], id=name, environment=STEADY.with_late(ONEDNN_MAX_CPU_ISA=isa))
         has_it = feature in setting.host.features
         cases.append(case if has_it else replace(case, refusal=("skipped", f"this CPU has no {isa}")))
-    cases.append(replace(library[NO_ONEDNN], id=NO_ATEN_VECTORS, env={"ATEN_CPU_CAPABILITY": "default"}))
+    cases.append(
+        replace(
+            library[NO_ONEDNN],
+            id=NO_ATEN_VECTORS,
+            environment=STEADY.with_late(ATEN_CPU_CAPABILITY="default"),
+        )
+    )
     for name, flags in ((VECTORISED, ""), (UNVECTORISED, "-fno-tree-vectorize")):
         build = loops(LABELS[name], f"-O3 -march=native {flags}", "-DREORDERED", "-DSTUDY_INDEX=int64_t")
         cases.append(Case(name, subject("native:kernel"), build=build))
-    return [replace(case, decides=case.id in (TORCH, SSE41, FFT_PYTHON)) for case in cases]
+    return [case.deciding(case.id in (TORCH, SSE41, FFT_PYTHON)) for case in cases]
 
 
 def _crowded(section: ThreadsSection, setting: Setting, workload: Workload) -> list[Group]:

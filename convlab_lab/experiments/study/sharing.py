@@ -1,0 +1,58 @@
+"""Gives a cell at two revisions the same inputs and the same answer. Each is in a process of its own."""
+
+import io
+import pickle
+import sys
+import sysconfig
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from convlab_lab.experiments.study.cell import Cell
+from convlab_lab.experiments.study.study_file import load
+from convlab_lab.measure.leaves import flattened
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+class Outline(NamedTuple):
+    shapes: dict[str, Any]  # what the arguments are, apart from their values
+    has_reference: bool
+    has_answers: bool
+    is_settled: bool  # there is nothing to share, or nothing more
+
+
+class _LibraryTypesOnly(pickle.Unpickler):
+    """An object of the user's own class may have other fields in another revision."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        file = getattr(sys.modules[module], "__file__", None)
+        if file and not file.startswith(_LIBRARIES):
+            raise pickle.UnpicklingError(name)
+        return found
+
+
+def _pickled(value: Any) -> bytes:
+    with suppress(Exception):  # any class can refuse, in its own way
+        return pickle.dumps(value)
+    return b""
+
+
+def outline(cell: Cell) -> Outline:
+    leaves = flattened(cell.inputs[:1])
+    shapes = {place: (leaf.dtype, leaf.value.shape) if leaf.dtype else None for place, leaf in leaves.items()}
+    has_reference = hasattr(load(cell.file), "reference")
+    return Outline(shapes, has_reference, bool(cell.answers), bool(cell.declined) or cell.is_aligned)
+
+
+def offer(cell: Cell) -> tuple[bytes, bytes]:
+    return _pickled(cell.inputs), _pickled(cell.answers)
+
+
+def adopt(cell: Cell, inputs: bytes, answers: bytes) -> None:
+    """Where that cannot be done, the cell keeps what it made from the same seeds."""
+    cell.is_aligned = True
+    with suppress(Exception):
+        is_same = bool(inputs) and inputs == _pickled(cell.inputs)
+        theirs = cell.inputs if is_same else _LibraryTypesOnly(io.BytesIO(inputs)).load()
+        cell.inputs, cell.answers = theirs, pickle.loads(answers)
