@@ -3,6 +3,7 @@
 Importing this registers the operators with torch, which exported programs need before they load.
 """
 
+from convlab.ops.compiling.loading import load
 from convlab.ops.compiling.model import compile
 from convlab.ops.conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from convlab.ops.enable import disable, enable
@@ -20,5 +21,6 @@ __all__ = [
     "disable",
     "enable",
     "gather_rows",
+    "load",
     "optimize",
 ]

@@ -99,7 +99,7 @@ def read_task(form: Form, input: Tensor, weight: Tensor, arguments: Arguments) -
     shape = (len(batch), made, *(axis.inputs if form.transposed else axis.outputs for axis in axes))
     channels_last = gives_channels_last(batch, weight)
     strides = dense_strides(shape, channels_last)
-    read, written = _in_3d(batch.stride()), _in_3d(strides)
+    read, written = Strides.of(batch.stride()), Strides.of(strides)
     problem = Problem(
         "input gradient" if form.transposed else "forward",
         input.dtype,
@@ -109,7 +109,7 @@ def read_task(form: Form, input: Tensor, weight: Tensor, arguments: Arguments) -
         out_channels,
         (*[Axis()] * (3 - form.dims), *axes),
         written if form.transposed else read,
-        _in_3d(weight.stride()),
+        Strides.of(weight.stride()),
         read if form.transposed else written,
         weight.stride(0) * (out_channels // window.groups),
     )
@@ -122,11 +122,11 @@ def gradient_tasks(task: Task, input: Tensor, weight: Tensor) -> tuple[Task, Tas
     batch_shape = (p.batch, *input.shape[1 - weight.dim() :])
     strides = dense_strides(batch_shape, task.channels_last)
     back: Direction = "forward" if transposed else "input gradient"
-    of_input = p._replace(direction=back, **{"output" if transposed else "input": _in_3d(strides)})  # type: ignore[arg-type]
+    of_input = p._replace(direction=back, **{"output" if transposed else "input": Strides.of(strides)})  # type: ignore[arg-type]
     weight_strides = dense_strides(weight.shape, looks_channels_last(weight))
     of_weight = p._replace(
         direction="weight gradient",
-        weight=_in_3d(weight_strides),
+        weight=Strides.of(weight_strides),
         weight_group=weight_strides[0] * p.group_outputs,
     )
     return (
@@ -150,11 +150,6 @@ def _read_axes(form: Form, batch: Tensor, weight: Tensor, window: Window) -> lis
         else:
             return None
     return axes if all(min(axis.inputs, axis.outputs) > 0 for axis in axes) else None
-
-
-def _in_3d(strides: Sequence[int]) -> Strides:
-    """A dimension that the tensor lacks has one element, so its stride is never used."""
-    return Strides(*strides[:2], *[0] * (5 - len(strides)), *strides[2:])
 
 
 def _read_integer(value: Any) -> int | None:

@@ -26,7 +26,7 @@ def is_on() -> bool:
 
 def is_on_for_gradients() -> bool:
     """Whether the backward pass that is running belongs to a call of `with_gradients`."""
-    node = current_autograd_node()
+    node: Any = current_autograd_node()
     return node is not None and _MARK in node.metadata
 
 

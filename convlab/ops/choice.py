@@ -54,11 +54,11 @@ def choose_steps(p: Problem, search: Search, kept_bytes: int) -> list[Step]:
     )
 
 
-def ranked_steps(p: Problem, machine: Machine) -> list[tuple[str, list[Step]]]:
-    """Each kernel's name and guarded steps on prepared weights, cheapest first."""
+def ranked_steps(p: Problem, machine: Machine, keeps: bool) -> list[tuple[str, list[Step]]]:
+    """Each kernel's name and guarded steps, cheapest first."""
     parts = [] if _is_too_large(p) else _pieces(p)
     names = [kernel.name for kernel in KERNELS if kernel.name != "fft" or p.taps >= _FEWEST_FFT_TAPS]
-    options = [(name, _steps(parts, Search(name, True, machine), keeps=True)) for name in names]
+    options = [(name, _steps(parts, Search(name, True, machine), keeps)) for name in names]
     return sorted(
         (option for option in options if option[1]), key=lambda option: total_seconds(option[1], machine, 0)
     )

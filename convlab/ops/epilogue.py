@@ -3,6 +3,9 @@
 import ctypes
 from typing import NamedTuple
 
+import torch.nn.functional as F
+from torch import Tensor
+
 # In the order of the enumerations in csrc/tuned/problem.h.
 ACTIVATIONS = ("none", "clamp", "leaky_relu", "hardswish", "silu", "sigmoid", "gelu", "gelu_tanh")
 RESIDUALS = ("none", "before", "after")
@@ -35,3 +38,16 @@ class Epilogue(NamedTuple):
         return CEpilogue(
             ACTIVATIONS.index(self.activation), RESIDUALS.index(self.residual), self.low, self.high
         )
+
+    def by_torch(self, result: Tensor, residual: Tensor | None) -> Tensor:
+        if residual is not None and self.residual == "before":
+            result = result + residual
+        if self.activation == "clamp":
+            result = result.clamp(self.low, self.high)
+        elif self.activation == "leaky_relu":
+            result = F.leaky_relu(result, self.low)
+        elif self.activation == "gelu_tanh":
+            result = F.gelu(result, approximate="tanh")
+        elif self.activation != "none":
+            result = getattr(F, self.activation)(result)
+        return result + residual if residual is not None and self.residual == "after" else result

@@ -14,8 +14,6 @@ from convlab.ops.epilogue import CEpilogue, Epilogue
 from convlab.ops.machine import machine_with
 from convlab.ops.plan import fill_gaps, has_gaps
 
-_MOST_PLANS = 4
-_MOST_SLOWDOWN = 2.5  # against the best estimate; no estimate is so wrong that a slower plan could win
 _CPU = torch.device("cpu")
 
 
@@ -39,6 +37,25 @@ class _Program(ctypes.Structure):
     )
 
 
+class Weights:
+    """Weights that never change, and each form in which a kernel has prepared them, for any size of input."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor.detach()
+        self.prepared: dict[tuple[object, ...], Tensor] = {}
+
+    def prepared_for(self, step: Step) -> Tensor:
+        if (key := _form_of(step)) not in self.prepared:
+            self.prepared[key] = step.setup.prepare(self.tensor.data_ptr() + step.offsets[1])
+        return self.prepared[key]
+
+
+def _form_of(step: Step) -> tuple[object, ...]:
+    setup, p = step.setup, step.setup.problem
+    filters = (step.offsets[1], p.weight, p.groups, p.out_channels, *((a.taps, a.dilation) for a in p.axes))
+    return setup.kernel.name, setup.work.format, *filters
+
+
 class FrozenPlan:
     """A convolution with its weights, bias and epilogue.
 
@@ -51,14 +68,16 @@ class FrozenPlan:
         task: Task,
         name: str,
         steps: list[Step],
-        weight: Tensor,
+        weights: Weights,
         bias: Tensor | None,
         epilogue: Epilogue,
     ) -> None:
         self.task, self.name, self.steps, self.epilogue = task, name, steps, epilogue
         self.seconds = sum(step.seconds for step in steps)  # an estimate
-        self._weight, self._bias = weight.detach(), None if bias is None else bias.detach().contiguous()
+        self._weights, self._bias = weights, None if bias is None else bias.detach().contiguous()
         self._shape, self._strides, self._has_gaps = task.shape, task.strides, has_gaps(task, steps)
+        # Whether the kernels apply the epilogue, so that no pass goes over the whole result.
+        self.fuses = not self._has_gaps and all(step.setup.kernel.takes_epilogue for step in steps)
         self._c_epilogue, self._adds = epilogue.for_kernels(), epilogue.residual != "none"
         self._run: Callable[..., int] = library.function("convlab_run_program", *[c_void_p] * 4)
         self._program = 0  # its address, once it is packed
@@ -70,9 +89,9 @@ class FrozenPlan:
         if out is None:
             out = torch.empty_strided(self._shape, self._strides, dtype=torch.float32, device=_CPU)
         if self._has_gaps:
-            fill_gaps(out, self._weight, self._bias)
+            fill_gaps(out, self._weights.tensor, self._bias)
         if status := self._run(
-            self._program or self._pack(),
+            self._program or self.prepare(),
             input.data_ptr(),
             None if residual is None else residual.data_ptr(),
             out.data_ptr(),
@@ -80,12 +99,18 @@ class FrozenPlan:
             library.check(status)
         return out
 
-    def _pack(self) -> int:
+    def bytes_to_prepare(self) -> float:
+        """Beyond what other plans have prepared."""
+        missing = [step for step in self.steps if step.keeps and _form_of(step) not in self._weights.prepared]
+        return sum(step.setup.work.prepared_bytes for step in missing)
+
+    def prepare(self) -> int:
+        """The first call does this, if nobody has."""
         calls = (_Call * len(self.steps))()
-        for index, (setup, (to_input, to_weight, to_output), keeps, _) in enumerate(self.steps):
-            weight = self._weight.data_ptr() + to_weight
-            prepared = setup.prepare(weight) if keeps else None
-            self._packed.append(prepared)
+        for index, step in enumerate(self.steps):
+            setup, (to_input, to_weight, to_output), keeps, _ = step
+            weight = self._weights.tensor.data_ptr() + to_weight
+            prepared = self._weights.prepared_for(step) if keeps else None
             address = None if prepared is None else prepared.data_ptr()
             calls[index] = _Call(*setup.handles, weight, address, to_input // 4, to_output // 4)
         program = _Program(
@@ -93,7 +118,7 @@ class FrozenPlan:
             len(calls),
             None if self._bias is None else self._bias.data_ptr(),
             torch.Size(self._shape).numel(),
-            not self._has_gaps and all(step.setup.kernel.takes_epilogue for step in self.steps),
+            self.fuses,
             self._c_epilogue,
         )
         self._packed += [calls, program]
@@ -101,13 +126,14 @@ class FrozenPlan:
         return self._program
 
 
-def frozen_plans(task: Task, weight: Tensor, bias: Tensor | None, epilogue: Epilogue) -> list[FrozenPlan]:
-    """The few plans by our kernels that could be the fastest on torch's present threads, likeliest first.
+def frozen_plans(
+    task: Task, weights: Weights, bias: Tensor | None, epilogue: Epilogue, prepares: bool = True
+) -> list[FrozenPlan]:
+    """A plan for each of our kernels that can do the task on torch's present threads, the cheapest first.
 
-    They are guarded as "auto" is. There are none for float64. The weight and the bias must not change again.
+    They are guarded as "auto" is. There are none for float64. The bias must not change again.
     """
     if task.problem.dtype != torch.float32 or not task.takes_bias(bias):
         return []
-    ranked = ranked_steps(task.problem, machine_with(torch.get_num_threads()))[:_MOST_PLANS]
-    plans = [FrozenPlan(task, name, steps, weight, bias, epilogue) for name, steps in ranked]
-    return [plan for plan in plans if plan.seconds <= _MOST_SLOWDOWN * plans[0].seconds]
+    ranked = ranked_steps(task.problem, machine_with(torch.get_num_threads()), prepares)
+    return [FrozenPlan(task, name, steps, weights, bias, epilogue) for name, steps in ranked]

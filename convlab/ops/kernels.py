@@ -61,8 +61,7 @@ class Setup:
 
     def __init__(self, kernel: Kernel, p: Problem, settings: tuple[int, ...]) -> None:
         self.kernel, self.problem, self._part = kernel, p, kernel.parts[p.dtype]
-        fields = (*p.c_fields(), *settings)
-        self._c_problem = (c_int64 * len(fields))(*fields)
+        self._c_problem = p.for_kernels(settings)
         self.handles = (
             library.address(f"convlab_{kernel.name}", self._part),
             ctypes.addressof(self._c_problem),

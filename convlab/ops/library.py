@@ -1,5 +1,6 @@
 """Builds the tuned kernels for this CPU on first use, caches them, and loads them."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -73,6 +74,14 @@ PARTS = {
 }
 
 
+class _Loaded(NamedTuple):
+    library: ctypes.CDLL
+    code: bytes
+
+
+_loaded: dict[str, _Loaded] = {}
+
+
 class CannotBuild(UserError):
     """There is no compiler, or no folder to build in."""
 
@@ -83,14 +92,13 @@ def build_library(part: str = "main") -> Path:
     "main" has gather_rows and all that float32 needs but the weights' gradients, which are in "gradients".
     Where nothing can be built, a library serves that another compiler or CPU made, if it runs here.
     """
-    folder, flags = cache_dir() / "ops", [*_flags(), f"-DCONVLAB_REAL={PARTS[part].real}"]
-    family = f"convlab-{part}-{sources_digest()}"
     try:
         compiler = _compiler()
-        name = f"{family}-{_toolchain_digest(compiler, flags)}"
-        return _cached(folder, name) or _build_once(compiler, flags, part, folder, name)
+        folder, name = _place(part, compiler)
+        return _cached(folder, name) or _build_once(compiler, part, folder, name)
     except CannotBuild:
-        runnable = [path for path, code in builds.whole(folder, family) if _stands_in(path, code, flags)]
+        others = builds.whole(*_place(part, None))
+        runnable = [path for path, code in others if _stands_in(path, code, _flags(part))]
         if not runnable:
             raise
         return builds.mark_as_used(runnable[0])
@@ -111,6 +119,12 @@ def is_available(part: str) -> bool:
     return True
 
 
+def _place(part: str, compiler: list[str] | None) -> tuple[Path, str]:
+    """The folder, and how the names start of the part's libraries by this compiler, or by any."""
+    toolchain = f"-{_toolchain_digest(compiler, _flags(part))}" if compiler else ""
+    return cache_dir() / "ops", f"convlab-{part}-{sources_digest()}{toolchain}"
+
+
 def _stands_in(library: Path, code: bytes, flags: list[str]) -> bool:
     """Someone who chooses the flags gets no others."""
     has_flags = f"-{_digest(flags)}." in library.name or not os.environ.get("CONVLAB_ARCH_FLAGS")
@@ -121,13 +135,13 @@ def _cached(folder: Path, name: str) -> Path | None:
     return next((builds.mark_as_used(path) for path, _ in builds.whole(folder, name)), None)
 
 
-def _build_once(compiler: list[str], flags: list[str], part: str, folder: Path, name: str) -> Path:
+def _build_once(compiler: list[str], part: str, folder: Path, name: str) -> Path:
     from filelock import FileLock  # slow to import, and most processes never build
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / f"{part}.lock"):
-            library = _cached(folder, name) or _build(compiler, flags, part, folder, name)
+            library = _cached(folder, name) or _build(compiler, _flags(part), part, folder, name)
             builds.remove_unused(folder, part)
             return library
     except OSError as error:
@@ -137,11 +151,46 @@ def _build_once(compiler: list[str], flags: list[str], part: str, folder: Path, 
         ) from error
 
 
-@functools.cache
-def _load(part: str) -> ctypes.CDLL:
-    library = build_library(part)
+def load_or_adopt(code: bytes, sources: str) -> None:
+    """Loads the main part from the cache or else from this copy, and builds it only if neither will do."""
+    if "main" in _loaded:
+        return
+    if sources != sources_digest():
+        obstacle = "are of another release of convlab or another kind of CPU"
+    elif missing := builds.missing_instructions(code):
+        obstacle = f"need instructions that this CPU lacks ({', '.join(missing)})"
+    elif not hasattr(os, "memfd_create"):
+        obstacle = "can be run from memory only on Linux"
+    else:
+        with contextlib.suppress(CannotBuild):
+            if _cached(*_place("main", _compiler())):
+                _load("main")
+                return
+        memory = os.memfd_create("convlab")  # it stays open, as the loader knows a library by its path
+        os.write(memory, code)
+        with contextlib.suppress(UserError):
+            _loaded.setdefault("main", _open(Path(f"/proc/self/fd/{memory}")))
+            return
+        obstacle = "do not load on this system"
     try:
-        return ctypes.CDLL(str(library))
+        _load("main")
+    except CannotBuild as error:
+        raise CannotBuild(f"its kernels {obstacle}, so they must be built again. But {error}") from error
+
+
+def loaded_code() -> bytes:
+    """The main part, as `load_or_adopt` takes it."""
+    _load("main")
+    return _loaded["main"].code
+
+
+def _load(part: str) -> ctypes.CDLL:
+    return (_loaded.get(part) or _loaded.setdefault(part, _open(build_library(part)))).library
+
+
+def _open(path: Path) -> _Loaded:
+    try:
+        return _Loaded(ctypes.CDLL(str(path)), path.read_bytes())
     except OSError as error:
         raise UserError(f"convlab's kernels did not load: {linux.old_runtime(error) or error}") from error
 
@@ -181,7 +230,7 @@ def _compiler() -> list[str]:
     raise CannotBuild(f"convlab compiles its kernels on first use, and found no C++ compiler. {_INSTALL}")
 
 
-def _flags() -> list[str]:
+def _flags(part: str) -> list[str]:
     if chosen := os.environ.get("CONVLAB_ARCH_FLAGS"):
         target = shlex.split(chosen)
     elif platform.machine() == "x86_64":
@@ -189,7 +238,8 @@ def _flags() -> list[str]:
     else:
         target = []  # NEON is part of every 64-bit Arm CPU
     # Never -ffast-math: it would drop the handling of NaN, and linking with it can switch on flush-to-zero.
-    return ["-std=c++17", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden", *target]
+    common = ["-std=c++17", "-O2", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden"]
+    return [*common, *target, f"-DCONVLAB_REAL={PARTS[part].real}"]
 
 
 def _files(patterns: Iterable[str]) -> list[Path]:

@@ -1,6 +1,8 @@
 """A convolution's geometry, as the plan and the kernels see it."""
 
 import math
+from collections.abc import Sequence
+from ctypes import Array, c_int64
 from typing import Literal, NamedTuple
 
 import torch
@@ -32,6 +34,11 @@ class Strides(NamedTuple):
     d: int
     h: int
     w: int
+
+    @staticmethod
+    def of(strides: Sequence[int]) -> "Strides":
+        """A dimension that the tensor lacks has one element, so its stride is never used."""
+        return Strides(*strides[:2], *[0] * (5 - len(strides)), *strides[2:])
 
 
 class Problem(NamedTuple):
@@ -86,8 +93,9 @@ class Problem(NamedTuple):
     def tensor_bytes(self) -> int:
         return (self.inputs + self.weights + self.outputs) * self.dtype.itemsize
 
-    def c_fields(self) -> tuple[int, ...]:
-        """The fields of the kernels' `Problem`, up to its settings."""
+    def for_kernels(self, settings: Sequence[int]) -> Array[c_int64]:
+        """The kernels' `Problem`."""
         depth, height, width = self.axes
         sizes = (self.batch, self.groups, self.in_channels, self.out_channels, *depth, *height, *width)
-        return (*sizes, *self.input, *self.weight, *self.output, self.weight_group)
+        fields = (*sizes, *self.input, *self.weight, *self.output, self.weight_group, *settings)
+        return (c_int64 * len(fields))(*fields)

@@ -1,8 +1,9 @@
 """Every use of a private name of torch's, so that a new release of torch needs checking only here."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FunctionType
+import functools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -79,200 +80,140 @@ def unregister(library: torch.library.Library) -> None:
     library._destroy()
 
 
-# Inductor, for convlab.compile. It takes seconds to import, so each function imports what it needs.
+# The tracers, for convlab.compile. They take seconds to import, so each function imports what it needs.
 
-ALLOCATOR = "empty_strided_cpu"  # its name in the code that Inductor generates
+BATCH_NORM = torch.ops.aten._native_batch_norm_legit_no_training.default
+UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+CONTENTS_OF_A_MODULE = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
+version_of = operator.attrgetter("_version")
 
 
-def freezing_settings() -> tuple[Any, Any]:
-    """Two contexts, under which weights become constants and Dynamo guards on their identity.
+def storage_users(tensor: Tensor) -> Callable[[], int]:
+    """Counts the references to the tensor's memory, for as long as the tensor lives."""
+    return functools.partial(torch._C._storage_Use_Count, tensor.untyped_storage()._cdata)
 
-    They are slow to make, but any thread may enter them, for itself alone. The limit that they lift is on one
-    function's compilations for all the models of a process together.
-    """
-    from torch._dynamo import config as dynamo
-    from torch._inductor import config as inductor
 
-    return inductor.patch(freezing=True), dynamo.patch(accumulated_recompile_limit=1 << 30)
+def is_traced() -> bool:
+    """Whether this thread is under one of torch's tracers or transforms, other than Dynamo."""
+    return is_watched() or _are_functorch_transforms_active()
+
+
+def is_operator(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def writes_input(target: Any) -> bool:
+    return is_operator(target) and target._schema.is_mutable
+
+
+def arguments_of(node: Any) -> list[Any]:
+    """Of a call of an operator: all of them in order, defaults included."""
+    rest = node.target._schema.arguments[len(node.args) :]
+    return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
 
 
 @contextlib.contextmanager
 def freezing() -> Iterator[None]:
-    """Under this, torch.compile takes weights as constants."""
-    frozen, unlimited = freezing_settings()
-    with frozen, unlimited:
+    """Under this, torch.compile takes weights as constants, for any number of models."""
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config as inductor
+
+    with inductor.patch(freezing=True), dynamo.patch(accumulated_recompile_limit=1 << 30):
         yield
 
 
-@contextlib.contextmanager
-def real_tensors() -> Iterator[None]:
-    """Suspends the fake tensors and the tracing of a compilation."""
-    from torch._dispatch.python import no_python_dispatcher
-    from torch.utils._python_dispatch import _disable_current_modes
+def tracing_settings(constant_floats: bool) -> tuple[Any, Any]:
+    """Two contexts. They are slow to make, but any thread may enter them, for itself alone."""
+    from torch._dynamo import config as dynamo
+    from torch.fx.experimental import _config as shapes
 
-    with _disable_current_modes(), no_python_dispatcher(), torch.device("cpu"):
-        yield
-
-
-def decompositions() -> dict[Any, Any]:
-    from torch._inductor.decomposition import select_decomp_table
-
-    return select_decomp_table()
-
-
-@contextlib.contextmanager
-def without_weight_packing() -> Iterator[None]:
-    """Under this, freezing does not turn convolutions and linear layers into oneDNN's.
-
-    Inductor reads `cpp.weight_prepack` only when a process first freezes, so that setting would come too
-    late, or else stay in force for everyone. Dynamo compiles one graph at a time, so no other sees this.
-    """
-    from torch._inductor.fx_passes import freezing_patterns
-
-    freezing_patterns.lazy_init()
-    rewrites, freezing_patterns.pass_patterns = freezing_patterns.pass_patterns, []
-    try:
-        yield
-    finally:
-        freezing_patterns.pass_patterns = rewrites
-
-
-def compile_graph(
-    graph: torch.fx.GraphModule,
-    inputs: list[Any],
-    decompositions: dict[Any, Any],
-    settings: dict[str, Any],
-    finish: Callable[..., Any] | None = None,
-) -> Any:
-    """Inductor's backend. `finish` gets the frozen graph, in place of Inductor's code generation."""
-    from torch._inductor import compile_fx
-
-    settings = settings | {"freezing_discard_parameters": False}
-    return compile_fx.compile_fx(
-        graph, inputs, finish or compile_fx.compile_fx_inner, settings, decompositions
+    return (
+        dynamo.patch(
+            specialize_float=constant_floats,
+            skip_nnmodule_hook_guards=False,
+            accumulated_recompile_limit=1 << 30,  # it counts all the models of a process together
+            error_on_nested_fx_trace=False,  # the trace may be another thread's
+        ),
+        # Neither a square image nor a batch of one says anything about later calls.
+        shapes.patch(use_duck_shape=False, backed_size_oblivious=True),  # type: ignore[attr-defined]
     )
 
 
-def pin_visible_layouts(frozen: torch.fx.GraphModule) -> None:
-    """Results, and whatever `as_strided` reads, keep the strides that they have in eager torch."""
-    from torch._inductor import freezing
-
-    freezing.enforce_as_strided_input_layout(frozen)
-    freezing.enforce_output_layout(frozen)
+def without_nnpack() -> Any:
+    """Torch asks whether a batch is large enough for NNPACK, which would limit a graph's batch sizes."""
+    return torch.backends.nnpack.flags(enabled=False)
 
 
-def decompose(frozen: torch.fx.GraphModule, inputs: list[Any], operators: Iterable[Any]) -> None:
-    """Renews the shapes and strides of a changed graph, and takes these operators apart after all."""
-    from torch._inductor import pattern_matcher
-    from torch._inductor.compile_fx import fake_tensor_prop
+def tracing_error() -> type[Exception]:
+    from torch._dynamo.exc import TorchDynamoException
 
-    frozen.recompile()
-    fake_tensor_prop(frozen, inputs, True)
-    patterns = pattern_matcher.PatternMatcherPass()
-
-    def trace_again(match: Any, *arguments: Any, **keywords: Any) -> None:
-        node = match.output_node()
-
-        def call(*tensors: Tensor) -> Tensor:
-            values = dict(zip(node.all_input_nodes, tensors, strict=True))
-            arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
-            return node.target(*arguments, **keywords)
-
-        match.replace_by_example(call, node.all_input_nodes)
-
-    for operator in decompositions().keys() & operators:
-        pattern = pattern_matcher.CallFunctionVarArgs(operator)
-        pattern_matcher.register_graph_pattern(pattern, pass_dict=patterns)(trace_again)
-    patterns.apply(frozen.graph)
-    frozen.recompile()
+    return TorchDynamoException
 
 
-def has_fixed_course(frozen: torch.fx.GraphModule) -> bool:
-    """Whether it has neither control flow nor sizes that vary from call to call."""
-    from torch.fx.experimental.symbolic_shapes import has_free_symbols
-
-    values = [node.meta.get("val") for node in frozen.graph.nodes]
-    sized = [value for value in values if isinstance(value, (Tensor, torch.SymInt))]
-    branches = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in frozen.graph.nodes)
-    return not branches and not has_free_symbols(sized)
+def let_sizes_vary(tensor: Tensor) -> None:
+    torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.dim())))
 
 
-def compile_frozen_graph(
-    frozen: torch.fx.GraphModule, inputs: list[Any], keywords: dict[str, Any]
-) -> Callable[[dict[str, Any]], Callable[[list[Any]], Any]]:
-    """Generates the code, and returns what makes copies of it in which some global names are ours."""
-    from torch._inductor.compile_fx import compile_fx_inner
-
-    compiled: Any = compile_fx_inner(frozen, inputs, **keywords)
-    if not isinstance(call := getattr(compiled, "current_callable", None), FunctionType):
-        return lambda names: compiled  # the graph computes nothing
-    return lambda names: FunctionType(call.__code__, call.__globals__ | names)
+def input_names(captured: torch.fx.GraphModule) -> list[str]:
+    """The expression by which Dynamo reaches each input of its graph."""
+    sources = [getattr(node, "_dynamo_source", None) for node in captured.graph.find_nodes(op="placeholder")]
+    return [source.name if source else "" for source in sources]
 
 
-def lower_to_call_by_name(operator: Any) -> None:
-    """Inductor will write `name(*operands, out=buffer)` for the operator, or `buffer = name(*operands)`."""
-    from torch._inductor import ir, lowering
+def functional_graph(
+    captured: torch.fx.GraphModule, inputs: list[Any], make: Callable[[Any], Callable[[list[Any]], Any]]
+) -> Any:
+    """Hands `make` the graph in ATen's operators, in which only the last nodes write, and only to inputs."""
+    from torch._dynamo.backends.common import aot_autograd
 
-    def lower(operands: list[Any], layouts: list[int], shape: list[int], name: str, allocates: bool) -> Any:
-        *read, written = (layouts[start : start + len(shape)] for start in range(0, len(layouts), len(shape)))
-        for operand in operands:
-            if isinstance(operand.data, ir.StorageBox):
-                operand.realize()  # or each layer that reads it would get a copy of its own
-        operands = [
-            ir.ExternKernel.realize_input(ir.ExternKernel.require_exact_strides(operand, strides))
-            for operand, strides in zip(operands, read, strict=True)
-        ]
-        layout = ir.FixedLayout(operands[0].get_device(), operands[0].get_dtype(), shape, written)
-        kernel = ir.ExternKernelAlloc if allocates else ir.ExternKernelOut
-        return ir.TensorBox.create(kernel(layout, operands, python_kernel_name=name))
+    def compiler(module: torch.fx.GraphModule, _: list[Any]) -> Any:
+        run = functools.partial(make(module))
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
 
-    lowering.register_lowering(operator, type_promotion_kind=None)(lower)
+    return aot_autograd(fw_compiler=compiler, keep_inference_input_mutations=True)(captured, inputs)
 
 
-def lower_to_concatenation(operator: Any) -> None:
-    """Along the channels. A call whose buffer already has the result's strides gets its slice of it."""
-    from torch._inductor import ir, lowering
-    from torch._inductor.virtualized import V
+def position_in_captured_graph(placeholder: torch.fx.Node) -> int | None:
+    from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
-    def lower(parts: list[Any]) -> Any:
-        value = V.graph.current_node.meta["val"]
-        layout = ir.FixedLayout(value.device, value.dtype, list(value.shape), list(value.stride()))
-        kernel: Any = ir.ConcatKernel(name=None, layout=layout, inputs=[])
-        whole, start, written = ir.StorageBox(kernel), 0, []
-        for part in parts:
-            end = start + part.get_size()[1]
-            place: Any = ir.SliceView.create(whole, 1, start, end, clamp=False)
-            call: Any = part.data.data if isinstance(part.data, ir.StorageBox) else None
-            is_own_buffer = type(call) is ir.ExternKernelOut and type(call.layout) is ir.FixedLayout
-            if is_own_buffer and list(call.get_stride()) == list(layout.stride):
-                call.layout = ir.NonOwningLayout(place)
-                written.append(call)
-            else:
-                written.append(ir.ConcatKernel.realize_into(part, place))
-            start = end
-        kernel.name = V.graph.register_buffer(kernel)
-        kernel.inputs = ir.ConcatKernel.unwrap_storage(written)
-        V.graph.register_operation(kernel)
-        return ir.TensorBox(whole)
-
-    lowering.register_lowering(operator, type_promotion_kind=None)(lower)
+    description = placeholder.meta.get("desc")
+    return description.idx if isinstance(description, PlainAOTInput) else None
 
 
-def packed_convolution(
-    input_shape: Sequence[int],
-    weight: Tensor,
-    bias: Tensor | None,
-    window: Any,
-    transposed: bool,
-    activation: tuple[str, list[float], str],
-) -> Callable[[Tensor], Tensor]:
-    """oneDNN's convolution of channels-last images or volumes, with its weights packed now."""
-    onednn, (stride, padding, dilation, extra, groups) = torch.ops.mkldnn, window
-    if transposed:
-        settings: tuple[Any, ...] = (padding, extra, stride, dilation, groups)
-        pack, run = onednn._reorder_convolution_transpose_weight, onednn._convolution_transpose_pointwise
-    else:
-        settings = (padding, stride, dilation, groups)
-        pack, run = onednn._reorder_convolution_weight, onednn._convolution_pointwise
-    packed = pack(weight, *settings, input_shape)
-    return lambda input: run.default(input, packed, bias, *settings, *activation)
+def traced_size(size: Any) -> tuple[int | None, bool]:
+    """Its value in the traced call, and whether it has that in every call."""
+    return (size, True) if isinstance(size, int) else (size.node.hint, bool(size.node.expr.is_number))
+
+
+def symbolic_inputs(module: torch.fx.GraphModule) -> list[Any]:
+    return [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+
+
+def place_of_size(value: Any, tensors: dict[int, Tensor]) -> tuple[str, int, int] | None:
+    """The tensor and the dimension that have this symbolic size."""
+    for position, tensor in tensors.items() if isinstance(value, torch.SymInt) else ():
+        for axis, size in enumerate(tensor.shape):
+            if (size.node.expr if isinstance(size, torch.SymInt) else size) == value.node.expr:
+                return "size", position, axis
+    return None
+
+
+def conditions_on_sizes(tensors: dict[int, Any]) -> list[str]:
+    """What a traced graph needs of these inputs, as Python expressions in `sizes[position][axis]`."""
+    from torch._dynamo.source import LocalSource
+
+    sizes = {
+        f"sizes[{position}][{axis}]": size
+        for position, tensor in tensors.items()
+        for axis, size in enumerate(tensor.shape)
+    }
+    if not sizes:
+        return []
+    shapes = next(iter(tensors.values())).fake_mode.shape_env
+    return shapes.produce_guards(
+        list(sizes.values()),
+        list(map(LocalSource, sizes)),
+        source_ref=lambda source: source.local_name,
+        ignore_static=False,
+    )

@@ -2,63 +2,19 @@
 
 import copy
 import gc
-import io
-import subprocess
-import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
+from compiled_cases import Model, assert_agrees, conv, image, layers_of, plain, programs_of
 from torch import nn
 
 import convlab
-from convlab.ops.compiling import backend, tuning
-from convlab.ops.compiling.layer import strides_for
-from convlab.ops.compiling.onednn import OneDnnPlan, onednn_can_run
-from convlab.ops.compiling.workspace import Workspaces
+from convlab.ops.compiling import shared
+from convlab.ops.compiling.workspace import Workspace
 from convlab.ops.epilogue import Epilogue
-
-
-class Model(nn.Module):
-    """Runs `function(self, …)`, with the other keywords as its layers."""
-
-    def __init__(self, function, **layers):
-        super().__init__()
-        self.function = function
-        for name, layer in layers.items():
-            setattr(self, name, layer)
-        for module in self.modules():
-            if hasattr(module, "running_var"):
-                for tensor in (module.running_var, module.running_mean, module.weight, module.bias):
-                    tensor.data.uniform_(0.5, 1.5)
-        self.eval()
-
-    def forward(self, *arguments, **keywords):
-        return self.function(self, *arguments, **keywords)
-
-
-def conv(inputs=8, outputs=8, **keywords):
-    return nn.Conv2d(inputs, outputs, 3, padding=1, **keywords)
-
-
-def plain():
-    """Inductor has no C++ to compile for it, given a channels-last image."""
-    return nn.Sequential(conv(), nn.ReLU(), conv()).eval()
-
-
-def image(size=6):
-    return torch.randn(2, 8, size, size).contiguous(memory_format=torch.channels_last)
-
-
-def assert_agrees(compiled, model, *arguments, **keywords):
-    """Three times, as the first call observes, the second makes the workspace and the third reuses it."""
-    with torch.no_grad():
-        expected = model(*copy.deepcopy(arguments), **keywords)
-    for _ in range(3):
-        result = compiled(*copy.deepcopy(arguments), **keywords)
-        torch.testing.assert_close(result, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.fixture(autouse=True)
@@ -66,26 +22,18 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture
-def layers(monkeypatch):
-    """Each layer that gets a plan. Where it can, oneDNN's plan is checked against the first of ours."""
-    found, choose = [], tuning.Tuner.choose
-
-    def record(self, layer, task):
-        found.append(layer)
-        if onednn_can_run(layer):
-            shapes = [layer.input_shape] + [task.shape] * (layer.epilogue.residual != "none")
-            operands = [torch.empty_strided(shape, strides_for(shape)).normal_() for shape in shapes]
-            ours = tuning.frozen_plans(task, layer.weight, layer.bias, layer.epilogue)[0](*operands)
-            theirs = OneDnnPlan(layer, task)(*operands)
-            torch.testing.assert_close(theirs, ours, rtol=1e-4, atol=1e-4, check_stride=True)
-        return choose(self, layer, task)
-
-    monkeypatch.setattr(tuning.Tuner, "choose", record)
-    return found
+def agreeing_layers(model, *arguments):
+    """Each layer also has a way by torch, for sizes that no kernel takes."""
+    compiled = convlab.compile(model)
+    assert_agrees(compiled, model, *arguments)
+    for program in programs_of(compiled):
+        for fused in program.layers:
+            fused._sizes = {key: sized._replace(plan=None) for key, sized in fused._sizes.items()}
+    assert_agrees(compiled, model, *arguments)
+    return layers_of(compiled)
 
 
-def test_activations_and_residuals_are_absorbed(layers):
+def test_activations_and_residuals_are_absorbed():
     inf = float("inf")
     tails = [
         (lambda y, x: y.relu_(), Epilogue("clamp", 0, inf)),
@@ -106,11 +54,11 @@ def test_activations_and_residuals_are_absorbed(layers):
         lambda m, x: [tail(layer(x), x) for layer, (tail, _) in zip(m.convs, tails, strict=True)],
         convs=nn.ModuleList(conv() for _ in tails),
     )
-    assert_agrees(convlab.compile(model), model, image())
+    layers = agreeing_layers(model, image())
     assert [layer.epilogue for layer in layers] == [epilogue for _, epilogue in tails]
 
 
-def test_what_only_resembles_an_epilogue_is_left_to_inductor(layers):
+def test_what_only_resembles_an_epilogue_is_left_to_torch():
     tails = [
         lambda m, y, x: y.relu() * y,
         lambda m, y, x: y + y,
@@ -131,12 +79,12 @@ def test_what_only_resembles_an_epilogue_is_left_to_inductor(layers):
         convs=nn.ModuleList(conv() for _ in tails),
         by_column=nn.Parameter(torch.randn(8)),
     )
-    assert_agrees(convlab.compile(model), model, image(8))
+    layers = agreeing_layers(model, image(8))
     assert [layer.epilogue for layer in layers] == [Epilogue()] * len(tails)
 
 
-def test_every_kind_of_layer_takes_a_plan(layers):
-    """Inductor alone folds a BatchNorm into the wrong axis of the square transposed layers."""
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_every_kind_of_layer_takes_a_plan():
     with pytest.warns(FutureWarning):
         old_norm = nn.utils.weight_norm(nn.Conv1d(8, 8, 5, dilation=2))
     kinds = [
@@ -155,23 +103,23 @@ def test_every_kind_of_layer_takes_a_plan(layers):
     inputs = [torch.randn(2, 8, *[size] * dims) for size, dims in [(20, 1)] * 2 + [(6, 2)] * 4 + [(4, 3)] * 2]
     compiled = convlab.compile(model)
     assert_agrees(compiled, model, inputs)
-    assert len(layers) == len(kinds) and "torch" not in compiled.choices
+    layers = layers_of(compiled)
+    assert len(layers) == len(compiled.choices) == len(kinds)
     assert layers[2].epilogue.activation == "clamp"
     assert all(result.is_contiguous() for result in compiled(inputs))
 
 
-def test_padding_with_zeros_joins_the_layer(layers):
+def test_padding_with_zeros_joins_the_layer():
     paddings = [((0, 1, 2, 5), 0), ((1, 1), 0), ((1, 0), 0), ((-1, 1), 0), ((1, 1), 0.5)]
     model = Model(
         lambda m, x: [m.conv(F.pad(x, widths, value=value)) for widths, value in paddings],
         conv=conv(stride=(2, 1)),
     )
-    assert_agrees(convlab.compile(model), model, image())
-    assert [layer.input_shape[2:] for layer in layers] == [(6, 6), (6, 6), (6, 7), (6, 6), (6, 8)]
+    layers = agreeing_layers(model, image())
     assert [layer.window.padding for layer in layers] == [(3, 1), (1, 2), (1, 1), (1, 1), (1, 1)]
 
 
-def test_linear_layers_absorb_through_views(layers):
+def test_linear_layers_absorb_through_views():
     def block(m, x):
         y = m.reduce(F.gelu(m.expand(x.permute(0, 2, 3, 1))))
         return x + (m.scale * y).permute(0, 3, 1, 2)
@@ -179,11 +127,10 @@ def test_linear_layers_absorb_through_views(layers):
     model = Model(
         block, expand=nn.Linear(8, 32), reduce=nn.Linear(32, 8, bias=False), scale=nn.Parameter(torch.rand(8))
     )
-    assert_agrees(convlab.compile(model), model, image())
+    layers = agreeing_layers(model, image())
     assert [layer.epilogue for layer in layers] == [Epilogue("gelu"), Epilogue(residual="before")]
 
 
-@pytest.mark.slow
 def test_squeeze_and_excite_pooling_and_concatenation_with_keywords_and_a_dictionary():
     def network(m, x, *, gain):
         y = m.first(x).relu()
@@ -204,19 +151,14 @@ def test_squeeze_and_excite_pooling_and_concatenation_with_keywords_and_a_dictio
     assert_agrees(convlab.compile(model), model, torch.randn(2, 3, 6, 6), gain=2.0)
 
 
-@pytest.mark.parametrize("dims", [pytest.param(1, marks=pytest.mark.slow), 2])
-def test_layers_write_straight_into_a_concatenation(dims, monkeypatch):
+@pytest.mark.parametrize("dims", [1, 2])
+def test_layers_write_straight_into_a_concatenation(dims):
     def network(m, x):
         skip = m.down(x).relu()
         inner = torch.cat([skip, m.up(m.pool(skip)), x.sin()], 1)
         outer = torch.cat([m.beside(x), inner], 1).mul_(2)
         return m.last(outer), m.pool(skip), inner
 
-    plans, writing_into = [], backend.writing_into
-    monkeypatch.setattr(tuning, "onednn_can_run", lambda layer: False)
-    monkeypatch.setattr(
-        backend, "writing_into", lambda *given: plans.append(writing_into(*given)) or plans[-1]
-    )
     layer, transposed, pool = (getattr(nn, f"{kind}{dims}d") for kind in ("Conv", "ConvTranspose", "MaxPool"))
     model = Model(
         network,
@@ -226,9 +168,56 @@ def test_layers_write_straight_into_a_concatenation(dims, monkeypatch):
         beside=layer(16, 16, 1),
         last=layer(80, 16, 1),
     )
-    monkeypatch.setattr(tuning.Tuner, "_fastest", lambda self, plans, layer, task: plans[0])
-    assert_agrees(convlab.compile(model), model, torch.randn(2, 16, *[12] * dims))
-    assert any(plan and plan.task.strides[-1] > plan.task.shape[1] for plan in plans)
+    compiled = convlab.compile(model)
+    for batch, size in [(2, 12), (1, 20)]:
+        assert_agrees(compiled, model, torch.randn(batch, 16, *[size] * dims))
+    sizes = [sized for layer in programs_of(compiled)[0].layers for sized in layer._sizes.values()]
+    assert any(sized.whole for sized in sizes)
+
+
+def test_operators_that_depend_on_the_layout_get_the_one_that_they_were_traced_with():
+    tails = [
+        lambda y: y.view(len(y), -1),
+        lambda y: y.flatten(2).transpose(1, 2)[:, 1:],
+        lambda y: y.chunk(2, 1),
+        lambda y: F.scaled_dot_product_attention(y, y, y),
+        lambda y: F.group_norm(y[:, 2:], 2),
+        lambda y: F.instance_norm(y),
+        lambda y: torch.view_as_complex(y.view(len(y), 8, -1, 2)),
+        lambda y: y.view(torch.int16).float().mul(0),
+        lambda y: F.adaptive_avg_pool2d(y, 1),
+        lambda y: F.interpolate(y, scale_factor=2),
+        lambda y: F.interpolate(y, (y.shape[2] + 1, 5), mode="bilinear"),
+        lambda y: F.pixel_shuffle(y, 2),
+        lambda y: torch.fft.rfft2(y),
+        lambda y: (y, y[0]),
+    ]
+    model = Model(lambda m, x: [tail(m.conv(x)) for tail in tails], conv=conv())
+    compiled, x = convlab.compile(model), torch.randn(2, 8, 6, 6)
+    found = compiled(x)
+    compiled(-x)
+    with torch.no_grad():
+        torch.testing.assert_close(found, model(x), rtol=1e-4, atol=1e-4, check_stride=True)
+
+
+@pytest.mark.parametrize("dims", [2, 3])
+def test_max_pooling_is_torchs(dims):
+    windows = [(2,), (3, 2, 1), (3, 2, 1, 1, True), (2, 1, 1, 3), ((1, 2, 3)[:dims], (3, 2, 1)[:dims])]
+    pool = getattr(F, f"max_pool{dims}d")
+    compiled = convlab.compile(lambda x: [pool(x, *window) for window in windows])
+    for channels, size in [(70, 8), (3, 7)]:
+        x = torch.randn(2, *[size] * dims, channels).movedim(-1, 1)
+        x[x > 2.5] = torch.nan
+        expected = [pool(x, *window) for window in windows]
+        torch.testing.assert_close(compiled(x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU(), nn.ReLU6(), nn.Hardswish(), nn.GELU()], ids=str)
+def test_a_nan_stays_one(activation):
+    model = nn.Sequential(nn.Conv2d(64, 256, 1), activation).eval()
+    x = torch.randn(1, 64, 28, 28)
+    x[0, 3, 4, 5] = torch.nan
+    assert torch.equal(convlab.compile(model)(x).isnan(), model(x).isnan())
 
 
 def test_results_outlive_later_calls_from_any_thread():
@@ -261,20 +250,76 @@ def test_layers_with_a_graph_break_keep_their_own_weights():
     assert len(compiled.choices) == 4
 
 
-def test_a_new_shape_or_thread_count_compiles_once():
-    model, threads = plain(), torch.get_num_threads()
+def network():
+    layers = [nn.Conv2d(3, 64, 5, 2, 2), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1), conv(64, 64)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 5)).eval()
+
+
+def test_one_graph_takes_every_size_and_the_sizes_share_prepared_weights(monkeypatch):
+    monkeypatch.setattr(shared, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(shared, "_SPARE_SHARE", 0)
+    model = network()
     compiled = convlab.compile(model)
+    for batch, height, width in [(1, 32, 32), (1, 90, 41), (17, 9, 12), (3, 4, 4), (2, 128, 128)]:
+        assert_agrees(compiled, model, torch.randn(batch, 3, height, width))
+    (program,) = programs_of(compiled)
+    assert_agrees(compiled, model, torch.randn(1, 30, 30, 3).movedim(-1, 1))
+    weights = {layer._weights for each in programs_of(compiled) for layer in each.layers}
+    assert len(weights) == len(program.layers) and all(len(each.prepared) <= 1 for each in weights)
+
+
+def test_sizes_that_need_other_prepared_weights_get_them():
+    kinds = [
+        conv(160, 160),
+        nn.Conv2d(160, 32, 4, 2, 1),
+        nn.ConvTranspose2d(32, 32, 4, 2),
+        nn.Conv2d(32, 1, 1),
+    ]
+    model = nn.Sequential(*kinds, nn.Conv2d(1, 1, 31, padding=15)).eval()
+    compiled, threads = convlab.compile(model), torch.get_num_threads()
     try:
-        for count, size in [(1, 6), (1, 7), (2, 7), (1, 6)]:
+        for count, shape in [(1, (7, 7)), (1, (40, 40)), (2, (2, 50)), (2, (70, 2)), (1, (70, 90))]:
             torch.set_num_threads(count)
-            assert_agrees(compiled, model, image(size))
+            assert_agrees(compiled, model, torch.randn(1, 160, *shape))
     finally:
         torch.set_num_threads(threads)
-    assert len(compiled.choices) == 3 * 2
 
 
-@pytest.mark.slow
-def test_other_dtypes_and_autocast_are_left_to_inductor():
+def test_sizes_and_numbers_that_vary_compile_a_few_times_at_most():
+    def detect(m, x, threshold):
+        z = m.conv(x).flatten(2)[0].t()
+        return m.head(z[z[:, 0] > threshold])
+
+    model = Model(detect, conv=conv(), head=nn.Linear(8, 3))
+    compiled = convlab.compile(model)
+    for step in range(20):
+        assert_agrees(compiled, model, image(), 0.1 * step - 0.5)
+    assert len(programs_of(compiled)) <= 8
+
+
+def test_threads_that_start_together_compile_once():
+    model, x = plain(), image()
+    compiled = convlab.compile(model)
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(compiled, [x] * 4)), [model(x)] * 4)
+    assert len(programs_of(compiled)) == 1
+
+
+def test_inference_mode_may_come_and_go():
+    model = Model(lambda m, x: m.last(torch.cat([m.conv(x), x], 1)), conv=conv(), last=conv(16))
+    compiled = convlab.compile(model)
+    for is_on in (True, False, True):
+        with torch.inference_mode(is_on):
+            assert_agrees(compiled, model, image())
+    assert len(compiled.choices) == 2 * len(programs_of(compiled))
+
+
+def test_an_optimized_model_gets_the_same_layers():
+    model = convlab.optimize(plain(), verbose=False)
+    assert [layer.epilogue.activation for layer in agreeing_layers(model, image())] == ["clamp", "none"]
+
+
+def test_other_dtypes_and_autocast_are_left_to_torch():
     model = plain().double()
     assert_agrees(convlab.compile(model), model, image().double())
     compiled, x = convlab.compile(model.float()), image()
@@ -285,7 +330,7 @@ def test_other_dtypes_and_autocast_are_left_to_inductor():
 
 def test_the_model_and_torch_stay_as_they_were():
     def state():
-        settings = torch._inductor.config.get_config_copy(), torch._dynamo.config.get_config_copy()
+        settings = torch._C._get_nnpack_enabled(), torch._dynamo.config.get_config_copy()
         return settings, torch.is_grad_enabled(), torch.get_num_threads(), torch.get_rng_state().tolist()
 
     model, x = Model(lambda m, x: m.norm(m.conv(x)), conv=conv(), norm=nn.BatchNorm2d(8)), image()
@@ -296,103 +341,29 @@ def test_the_model_and_torch_stay_as_they_were():
     assert model(x).requires_grad
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-def test_it_and_frozen_torch_compile_leave_each_other_their_layers():
-    """In a new process, as Inductor sets up its freezing once."""
-    script = """
-import torch, convlab
-from torch import nn
-from convlab.ops.torch_private import freezing
-
-def model():
-    return nn.Sequential(nn.Conv2d(8, 8, 3), nn.Flatten(), nn.Linear(128, 8)).eval()
-
-def layers_taken():
-    compiled = convlab.compile(model())
-    compiled(x)
-    return len(compiled.choices)
-
-x = torch.randn(2, 8, 6, 6)
-assert layers_taken() == 2
-stock = torch.compile(model())
-with torch.no_grad(), freezing():
-    stock(x)
-    with torch.profiler.profile() as profile:
-        stock(x)
-assert "mkldnn::_convolution_pointwise" in {event.name for event in profile.events()}
-assert layers_taken() == 2
-"""
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
-
-
-def test_training_mode_and_other_objects_are_refused():
-    model = plain()
-    compiled = convlab.compile(model)
-    with pytest.raises(ValueError, match=r"the model is in training mode. Call model.eval\(\)"):
-        model.train()
-        compiled(image())
-    with pytest.raises(ValueError, match="the model is in training mode"):
-        convlab.compile(model)
-    model.eval()[2].train()
-    with pytest.raises(ValueError, match="its layer '2' is in training mode"):
-        convlab.compile(model)
-    with pytest.raises(TypeError, match="not OrderedDict"):
-        convlab.compile(model.state_dict())
-
-
-def test_choices_are_timed_once_and_a_damaged_one_again(tmp_path, monkeypatch):
-    timed, fastest = [], tuning.Tuner._fastest
-    monkeypatch.setattr(tuning, "cache_dir", lambda: tmp_path)
-    monkeypatch.setattr(tuning.Tuner, "_fastest", lambda *arguments: timed.append(1) or fastest(*arguments))
-
-    def times_after_compiling():
-        model = nn.Sequential(conv()).eval()
-        assert_agrees(convlab.compile(model), model, image())
-        return len(timed)
-
-    assert [times_after_compiling(), times_after_compiling()] == [1, 1]
-    (file,) = (tmp_path / "choices").iterdir()
-    file.write_bytes(b"\xff")
-    assert times_after_compiling() == 2
-
-
-@pytest.mark.parametrize("is_terminal", [False, True])
-def test_progress_shows_on_a_terminal_only(is_terminal, monkeypatch):
-    stream = io.StringIO()
-    stream.isatty = lambda: is_terminal
-    monkeypatch.setattr(sys, "stderr", stream)
-    convlab.compile(plain())(image())
-    assert ("convlab: choosing kernels" in stream.getvalue()) == is_terminal
-
-
-def test_a_dropped_model_frees_its_plans(monkeypatch):
-    plans, choose = weakref.WeakSet(), tuning.Tuner.choose
-    monkeypatch.setattr(tuning.Tuner, "choose", lambda *given: plans.add(plan := choose(*given)) or plan)
+def test_a_dropped_model_frees_its_layers():
     compiled = convlab.compile(plain())
     compiled(image())
-    assert len(plans) == 2
+    layers = weakref.WeakSet(programs_of(compiled)[0].layers)
+    assert len(layers) == 2
     del compiled
-    gc.collect()
-    assert not plans
+    for _ in range(2):  # the first frees the model, which lets go of the graphs
+        gc.collect()
+    assert not layers
 
 
-def test_a_workspace_shares_memory_only_between_tensors_that_never_meet():
-    def with_allocator(allocate):
-        def call(inputs):
-            first, second = (allocate((100,), (1,), torch.float32) for _ in range(2))
-            addresses = [first.data_ptr(), second.data_ptr()]
-            del first
-            third, result = (allocate((50,), (1,), torch.float32) for _ in range(2))
-            return [*addresses, third.data_ptr()], result[1:]
-
-        return call
-
-    run = Workspaces(with_allocator)
-    _, (addresses, result), (later_addresses, later_result) = (run([]) for _ in range(3))
-    first, second, third = addresses
-    assert third == first and abs(second - first) >= 400
-    assert later_addresses == addresses and later_result.data_ptr() != result.data_ptr()
+def test_a_workspace_reuses_only_memory_that_no_tensor_refers_to_and_shrinks():
+    workspace = Workspace()
+    first, second = (workspace.take((100,), (1,), 100) for _ in range(2))
+    view, addresses = first[5:], [first.data_ptr(), second.data_ptr()]
+    del first, second
+    third, fourth = (workspace.take((50,), (1,), 50) for _ in range(2))
+    assert third.data_ptr() == addresses[1] and fourth.data_ptr() not in addresses
+    del third, fourth
+    for _ in range(200):
+        workspace.take((10,), (1,), 10)
+        workspace.end_run()
+    assert not workspace.holds(view)
 
 
 def test_what_a_model_holds_besides_its_layers_may_change():

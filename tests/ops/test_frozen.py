@@ -40,15 +40,13 @@ LAYERS = {
 
 
 @pytest.fixture(autouse=True)
-def every_kernel(monkeypatch):
-    monkeypatch.setattr(frozen, "_MOST_PLANS", 100)
-    monkeypatch.setattr(frozen, "_MOST_SLOWDOWN", math.inf)
+def seeded():
     torch.manual_seed(0)
 
 
 def plans_for(input, weight, bias, arguments, epilogue):
     task = read_task(FORMS[weight.dim() - 2, len(arguments) == 5], input, weight, arguments)
-    return frozen.frozen_plans(task, weight, bias, epilogue)
+    return frozen.frozen_plans(task, frozen.Weights(weight), bias, epilogue)
 
 
 @pytest.mark.parametrize("channels_last", [True, False])
@@ -65,7 +63,7 @@ def test_every_plan_takes_every_epilogue(layer, channels_last):
     for epilogue, activate in ACTIVATIONS.items():
         answers = (activate(exact), activate(exact + residual), activate(exact) + residual)
         for when, expected in zip(RESIDUALS, answers, strict=True):
-            plans = frozen.frozen_plans(task, weight, bias, epilogue._replace(residual=when))
+            plans = frozen.frozen_plans(task, frozen.Weights(weight), bias, epilogue._replace(residual=when))
             assert len({plan.name for plan in plans}) == len(plans) > 1
             for plan in plans:
                 error = (plan(input, residual) - expected).abs().max()

@@ -104,3 +104,20 @@ def test_fractions_on_either_side_keep_the_transform(whole):
     tensors[whole].round_()
     result = convlab.conv2d(**tensors)
     assert not torch.equal(result, convlab.conv2d(**tensors, algorithm="direct"))
+
+
+def test_compiled_layers_give_torchs_exact_result():
+    rng, layers, inputs = random.Random(0), [], []
+    for shape, weight_shape, transposed in LAYERS:
+        input, weight = whole_tensors(rng, shape, weight_shape)
+        stride = 2 if weight_shape[-1] % 2 == 0 and transposed else 1
+        layers.append(as_layer(weight, torch.randint(-9, 9, weight_shape[:1]), transposed, stride))
+        inputs.append(input)
+
+    def means(inputs):
+        """A factor that went into the weights would make fractions of them."""
+        return [layer(input) / 121 for layer, input in zip(layers, inputs, strict=True)]
+
+    compiled = convlab.compile(means)
+    torch.testing.assert_close(compiled(inputs), means(inputs), rtol=0, atol=0)
+    assert {"fft", "winograd"} <= set(compiled.choices)

@@ -1,5 +1,5 @@
-"""`convlab.compile`: torch.compile with frozen weights, whose convolutions and linear layers take our plans.
+"""`convlab.compile`: a traced graph of our fused layers and torch's own operators, for inputs of any size.
 
-`model` is the door, and `backend` takes each graph through the steps: `matching` finds the layers, `tuning`
-times the ways to run each, Inductor compiles the rest, and `workspace` keeps the memory between calls.
+`model` and `function` are what users hold. Dynamo traces them, and `backend` hands each graph to `lowering`,
+which takes the weights as constants and makes a `program`. `saving` and `loading` keep programs in a file.
 """

@@ -1,159 +1,104 @@
-"""What torch.compile calls with each graph. Inductor freezes it, we take the layers, and it does the rest."""
+"""What Dynamo calls with each graph. A graph is traced once, and lowered anew whenever its weights change."""
 
-import contextlib
-import functools
-import weakref
-from collections.abc import Sequence
+import re
+import threading
+from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import Tensor
-from torch.fx import GraphModule, Node
-from tqdm import tqdm
+from torch import Tensor, nn
+from torch.fx import GraphModule
 
 from convlab.ops import torch_private
-from convlab.ops.arguments import Task
-from convlab.ops.compiling.concatenation import concatenation_of, writing_into
-from convlab.ops.compiling.layer import strides_for
-from convlab.ops.compiling.matching import (
-    ACTIVATIONS,
-    Match,
-    layer_nodes,
-    match_layer,
-    redo_in_graph,
-    undo_in_graph,
-)
-from convlab.ops.compiling.onednn import OneDnnPlan
-from convlab.ops.compiling.placeholders import CONCATENATION, LAYER
-from convlab.ops.compiling.tuning import LayerPlan, Tuner
-from convlab.ops.compiling.workspace import Call, Workspaces
+from convlab.ops.compiling.lowering import lower
+from convlab.ops.compiling.program import Program
+from convlab.ops.compiling.shared import Shared
+from convlab.ops.compiling.snapshots import Snapshots, states
+from convlab.ops.compiling.tracing import Traced, compiled_by
+from convlab.ops.tensors import PLAIN_TENSORS
 
-_SETTINGS = {
-    "layout_optimization": False,
-    "size_asserts": False,
-    "alignment_asserts": False,
-    "allow_buffer_reuse": False,  # the workspace does that, for tensors of any size
-    # Inductor's code must be one Python function, in which the plans can be called.
-    "cpp_wrapper": False,
-    "graph_partition": False,
-}
+# How Dynamo reaches a module's weight. An argument is no weight, even if it is a Parameter.
+_OF_A_MODULE = re.compile(r"\._(parameters|buffers)\['[^']*'\]$")
+_MOST_CHANGES = 3  # on calls in a row, after which a buffer counts as the model's state and not as a weight
 
 
 class Backend:
+    """For one model."""
+
     def __init__(self) -> None:
-        self.choices: list[str] = []
-        self._graphs: list[Call] = []
+        self.graphs: list[_Graph] = []
+        self.lowerings = 0
+        self.lock = threading.RLock()
+        self.snapshots, self.shared = Snapshots(), Shared()
 
-    def release(self) -> None:
-        """Frees the prepared weights and the workspaces. Torch keeps what it has compiled for ever."""
-        self._graphs.clear()
+    def __call__(self, captured: GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        names = torch_private.input_names(captured)
+        weights = {
+            index
+            for index, (name, input) in enumerate(zip(names, inputs, strict=True))
+            if _OF_A_MODULE.search(name) and type(input) in PLAIN_TENSORS
+        }
 
-    def __call__(self, graph: GraphModule, inputs: list[Any]) -> Any:
-        with tqdm(desc="convlab: freezing", unit="layer", disable=None, leave=False) as progress:
-            tensors = [item for item in (*inputs, *graph.parameters()) if isinstance(item, Tensor)]
-            if not _is_for_our_plans(tensors):
-                return _compile_with_inductor_alone(graph, inputs, tensors)
-            settings = _SETTINGS | {"cpp.threads": torch.get_num_threads()}
-            finish = functools.partial(self._finish, progress)
-            decompositions = _decompositions(ACTIVATIONS)
-            with torch_private.without_weight_packing():  # the layers must reach us as they are
-                return torch_private.compile_graph(graph, inputs, decompositions, settings, finish)
+        def make(traced: Traced, _: GraphModule) -> _Graph:
+            frozen = {index for index, source in enumerate(traced.sources) if source in weights}
+            self.graphs.append(_Graph(self, traced, sorted(frozen - traced.written - traced.returned)))
+            return self.graphs[-1]
 
-    def _finish(self, progress: tqdm, frozen: GraphModule, inputs: list[Any], **keywords: Any) -> Any:
-        torch_private.pin_visible_layouts(frozen)
-        plans = self._take_layers(frozen, inputs, progress)
-        progress.set_description("convlab: compiling the rest")
-        torch_private.decompose(frozen, inputs, ACTIVATIONS)
-        has_fixed_course = torch_private.has_fixed_course(frozen)
-        with_names = torch_private.compile_frozen_graph(frozen, inputs, keywords)
-        if has_fixed_course:
-            call: Call = Workspaces(
-                lambda allocator: with_names(plans | {torch_private.ALLOCATOR: allocator})
-            )
+        return compiled_by(captured, inputs, make)
+
+    def forget_weights(self) -> None:
+        """Also frees what was made from them. Dynamo keeps the graphs themselves for ever."""
+        with self.lock:
+            self.snapshots, self.shared = Snapshots(), Shared()
+            for graph in self.graphs:
+                graph.programs = {}
+
+    def choices(self) -> list[str]:
+        programs = [program for graph in self.graphs for program, _ in graph.programs.values()]
+        return [layer.choice for program in programs for layer in program.layers if layer.choice]
+
+
+class _Graph:
+    """After a graph break, all layers of one class share a graph, so it has a program for each."""
+
+    def __init__(self, backend: Backend, traced: Traced, frozen: list[int]) -> None:
+        self._backend, self._traced, self._frozen = backend, traced, frozen
+        self.programs: dict[tuple[int, ...], tuple[Program, list[int]]] = {}  # by the weights' addresses
+        self._last_seen: dict[int, tuple[int, int]] = {}
+        self._changes = 0
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        program = self._current(inputs)
+        if program is None:
+            with self._backend.lock:
+                program = self._current(inputs) or self._lower(inputs)
         else:
-            call = with_names(plans)
-        self._graphs.append(call)
-        return weakref.proxy(call)
+            self._changes = 0
+        return program(inputs)
 
-    def _take_layers(self, frozen: GraphModule, inputs: list[Any], progress: tqdm) -> dict[str, Any]:
-        """Replaces each layer and what it absorbs by one node, and returns the plans that these name."""
-        nodes, plans = layer_nodes(frozen.graph), dict[str, LayerPlan]()
-        if not nodes:
-            return plans
-        progress.set_description("convlab: choosing kernels")
-        progress.reset(total=len(nodes))
-        tuner = Tuner(sum(tensor.nbytes for tensor in (*frozen.parameters(), *frozen.buffers())))
-        concatenations: set[Node] = set()
-        for node in nodes:
-            with torch_private.real_tensors():
-                match = match_layer(node)
-                plan = match and _plan_for(match, tuner, concatenations)
-            if match and plan:
-                name = f"convlab_layer_{len(plans)}"
-                plans[name] = plan
-                _replace(match, plan.task, name, allocates=isinstance(plan, OneDnnPlan))
-            self.choices.append(plan.name if plan else "torch")
-            progress.update()
-        for node in concatenations:
-            node.target, node.args = CONCATENATION, node.args[:1]
-        frozen.graph.eliminate_dead_code()
-        _drop_unused_constants(frozen)
-        return plans
+    def _current(self, inputs: list[Any]) -> Program | None:
+        weights = list(map(inputs.__getitem__, self._frozen))
+        known = self.programs.get(tuple(map(Tensor.data_ptr, weights)))
+        return known[0] if known and known[1] == states(weights) else None
 
+    def _lower(self, inputs: list[Any]) -> Program:
+        backend = self._backend
+        if not backend.snapshots.are_current():
+            backend.forget_weights()
+            self._release_state(inputs)
+        weights = [inputs[index] for index in self._frozen]
+        seen = states(weights)
+        copies = {index: backend.snapshots.of(inputs[index]) for index in self._frozen}
+        program = lower(self._traced.graph, self._traced.attributes, copies, backend.shared)
+        self.programs[tuple(map(Tensor.data_ptr, weights))] = program, seen
+        backend.lowerings += 1
+        return program
 
-def _plan_for(match: Match, tuner: Tuner, concatenations: set[Node]) -> LayerPlan | None:
-    """If the plan writes into a concatenation, that joins the set."""
-    task = match.layer.task()
-    plan = task and tuner.choose(match.layer, task)
-    if plan is None or isinstance(plan, OneDnnPlan) or not (concatenation := concatenation_of(match)):
-        return plan
-    if wider := writing_into(concatenation, match, plan):
-        concatenations.add(concatenation)
-    return wider or plan
-
-
-def _is_for_our_plans(tensors: list[Tensor]) -> bool:
-    """Other dtypes and devices are better off with Inductor's own layouts and packed weights."""
-    in_float32 = any(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in tensors)
-    return in_float32 and not torch.is_autocast_enabled("cpu")
-
-
-def _compile_with_inductor_alone(graph: GraphModule, inputs: list[Any], tensors: list[Tensor]) -> Any:
-    # Freezing hands a convolution's weights to oneDNN even in double precision, which oneDNN refuses.
-    in_double = any(tensor.dtype in (torch.float64, torch.complex128) for tensor in tensors)
-    with torch_private.without_weight_packing() if in_double else contextlib.nullcontext():
-        return torch_private.compile_graph(graph, inputs, _decompositions(()), {})
-
-
-def _decompositions(kept_whole: Sequence[Any]) -> dict[Any, Any]:
-    table = {key: rule for key, rule in torch_private.decompositions().items() if key not in kept_whole}
-    return table | {torch.ops.aten.convolution.default: _hide_if_transposed}
-
-
-def _hide_if_transposed(*arguments: Any) -> Any:
-    """Freezing would fold a BatchNorm into the input channels of a transposed layer, where it has as many
-    of them as of output channels. It does not know the convolution by this other name."""
-    transposed = arguments[6]
-    return torch_private.CONVOLUTION(*arguments, False, False, True, True) if transposed else NotImplemented
-
-
-def _replace(match: Match, task: Task, name: str, allocates: bool) -> None:
-    graph = match.last.graph
-    with graph.inserting_before(match.last):
-        operands = [undo_in_graph(graph, match.input, match.input_views)]
-        layouts = [*strides_for(match.layer.input_shape), *task.strides]
-        if match.residual is not None:
-            operands.append(undo_in_graph(graph, match.residual, match.residual_views))
-            layouts += task.strides
-        arguments = (operands, layouts, list(task.shape), name, allocates)
-        layer = graph.call_function(LAYER, arguments)
-        result = redo_in_graph(graph, layer, match.views)
-    result.meta["val"] = match.last.meta["val"]  # for the layers that follow, until the shapes are renewed
-    match.last.replace_all_uses_with(result)
-
-
-def _drop_unused_constants(frozen: GraphModule) -> None:
-    used = {node.target for node in frozen.graph.find_nodes(op="get_attr")}
-    for name, _ in [*frozen.named_parameters(recurse=False), *frozen.named_buffers(recurse=False)]:
-        if name not in used:
-            delattr(frozen, name)
+    def _release_state(self, inputs: list[Any]) -> None:
+        """A model that replaces a buffer on every call would otherwise be lowered on every call."""
+        seen = {index: (inputs[index].data_ptr(), *states([inputs[index]])) for index in self._frozen}
+        changed = {index for index, state in seen.items() if self._last_seen.get(index, state) != state}
+        self._last_seen = seen  # type: ignore[assignment]
+        is_state = not any(isinstance(inputs[index], nn.Parameter) for index in changed)
+        self._changes = self._changes + 1 if is_state else 0
+        if self._changes >= _MOST_CHANGES:
+            self._frozen = [index for index in self._frozen if index not in changed]

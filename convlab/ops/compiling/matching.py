@@ -1,19 +1,22 @@
-"""Finds the convolutions and linear layers of a frozen graph, and the operations that each can absorb."""
+"""Finds the convolutions and linear layers of a graph, and the operations that each can absorb."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Node
 
 from convlab.ops.arguments import Window
-from convlab.ops.compiling.layer import Layer
+from convlab.ops.compiling.layer import Layer, has_whole_filter
+from convlab.ops.compiling.values import is_plain, value_of
 from convlab.ops.epilogue import Epilogue
-from convlab.ops.torch_private import CONVOLUTION
+from convlab.ops.torch_private import BATCH_NORM, CONVOLUTION, UNSAFE_VIEW, arguments_of
 
 aten = torch.ops.aten
+Constants = dict[Node, Any]
 
 _PLAIN_ACTIVATIONS: dict[Any, dict[str, Any]] = {
     aten.relu.default: {"activation": "clamp", "low": 0.0, "high": math.inf},
@@ -22,89 +25,67 @@ _PLAIN_ACTIVATIONS: dict[Any, dict[str, Any]] = {
     aten.sigmoid.default: {"activation": "sigmoid"},
 }
 _CLAMPS = (aten.hardtanh.default, aten.clamp.default, aten.clamp_min.default, aten.clamp_max.default)
-# Inductor would take these apart before we could recognise them.
-ACTIVATIONS = (*_PLAIN_ACTIVATIONS, *_CLAMPS, aten.leaky_relu.default, aten.gelu.default)
-
-_RESHAPES = (
-    aten.reshape.default,
-    aten.view.default,
-    aten.unsqueeze.default,
-    aten.squeeze.dim,
-    aten.squeeze.dims,
-    aten.clone.default,
-)
+_ACTIVATIONS = (*_PLAIN_ACTIVATIONS, *_CLAMPS, aten.leaky_relu.default, aten.gelu.default)
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 
 
-class View(NamedTuple):
-    """A permutation or a reshaping, with the argument that does it and the one that undoes it."""
-
-    operator: Any
-    forward: list[int]
-    backward: list[int]
-
-
 class Match(NamedTuple):
-    """`last` equals the layer's result, seen through `views`."""
+    """`last` equals the layer's result, reshaped and then permuted by `views`."""
 
     layer: Layer
     input: Node
     last: Node
-    input_views: tuple[View, ...] = ()  # undone, they give the layer's input
-    views: tuple[View, ...] = ()
+    views: tuple[Node, ...] = ()
+    order: tuple[int, ...] = ()  # the permutation that the views amount to
     residual: Node | None = None
-    residual_views: tuple[View, ...] = ()  # undone, they give the residual the result's shape
+    residual_order: tuple[int, ...] = ()  # the permutation under which the residual is added
+
+    def channel_axis(self) -> int:
+        """Of `last`."""
+        return self.order.index(len(self.order) - 1 if self.layer.is_linear else 1)
 
 
-def layer_nodes(graph: Graph) -> list[Node]:
-    targets = (aten.convolution.default, CONVOLUTION, aten.addmm.default, aten.mm.default)
-    return [node for node in graph.nodes if node.target in targets]
-
-
-def match_layer(node: Node) -> Match | None:
-    """The longest chain from one of `layer_nodes` that a single plan can do. Needs real tensors."""
+def match_layer(node: Node, constants: Constants) -> Match | None:
+    """The longest chain from this node that a single plan can do."""
     if not is_plain(node):
         return None
-    match = _linear(node) if node.target in (aten.addmm.default, aten.mm.default) else _convolution(node)
-    if match is None or not is_plain(match.input) or match.layer.task() is None:
+    match = _convolution(node, constants) or _linear(node, constants)
+    if match is None or not is_plain(match.input) or not match.layer.weight.numel():
         return None
-    ahead = match  # it may have passed views that no absorbed operation follows
+    # `ahead` may have passed views that no absorbed operation follows.
+    match = ahead = match._replace(order=tuple(range(len(value_of(node).shape))))
     for user in _sole_users(node):
-        if not is_plain(user) or user.meta["val"].numel() != node.meta["val"].numel():
-            break
-        if view := _view(user):
-            ahead = ahead._replace(last=user, views=(*ahead.views, view))
-        elif longer := _activation(ahead, user) or _per_channel(ahead, user) or _residual(ahead, user):
+        if viewed := _view(ahead, user):
+            ahead = viewed._replace(last=user, views=(*ahead.views, user))
+        elif longer := _absorb(ahead, user, constants):
             match = ahead = longer._replace(last=user)
         else:
             break
     return match
 
 
-def undo_in_graph(graph: Graph, node: Node, views: tuple[View, ...]) -> Node:
-    for view in reversed(views):
-        node = graph.call_function(view.operator, (node, view.backward))
-    return node
-
-
-def redo_in_graph(graph: Graph, node: Node, views: tuple[View, ...]) -> Node:
-    for view in views:
-        node = graph.call_function(view.operator, (node, view.forward))
-    return node
-
-
-def _convolution(node: Node) -> Match | None:
-    input, weight, bias, stride, padding, dilation, transposed, extra, groups = _arguments(node)[:9]
-    if not _is_constant(weight) or not (bias is None or _is_constant(bias)):
+def _convolution(node: Node, constants: Constants) -> Match | None:
+    if node.target not in (aten.convolution.default, CONVOLUTION, torch.ops.convlab.convolution.default):
         return None
-    dims = len(shape_of(weight)) - 2
-    settings = (stride, padding, dilation, extra if transposed else [0])
+    input, weight, bias, *settings = arguments_of(node)
+    stride, padding, dilation, transposed, extra, groups = settings[:6]
+    is_forced = isinstance(settings[-1], str) and settings[-1] != "auto"
+    if is_forced or not all(other is input or other in constants for other in node.all_input_nodes):
+        return None
+    if weight not in constants or not is_plain(weight):
+        return None
+    dims = constants[weight].dim() - 2
     stride, padding, dilation, extra = (
-        tuple([*each] * dims if len(each) == 1 else each) for each in settings
+        for_each(each, dims) for each in (stride, padding, dilation, extra if transposed else [0])
     )
     window = Window(stride, padding, dilation, extra, groups)
-    layer = Layer(shape_of(input), _value(weight), bias and _value(bias), window, transposed, Epilogue())
-    return _without_padding(Match(layer, input, node))
+    return _without_padding(
+        Match(Layer(constants[weight], constants.get(bias), window, transposed), input, node)
+    )
+
+
+def for_each(sizes: list[int], dims: int) -> tuple[int, ...]:
+    return tuple([*sizes] * dims if len(sizes) == 1 else sizes)
 
 
 def _without_padding(match: Match) -> Match:
@@ -112,7 +93,7 @@ def _without_padding(match: Match) -> Match:
     layer, window = match.layer, match.layer.window
     if match.input.target is not aten.constant_pad_nd.default or layer.transposed:
         return match
-    input, widths, value = _arguments(match.input)
+    input, widths, value = arguments_of(match.input)
     dims = layer.weight.dim() - 2
     if value != 0 or not is_plain(input) or len(widths) > 2 * dims:
         return match
@@ -124,30 +105,21 @@ def _without_padding(match: Match) -> Match:
         padding=tuple(own + near for own, (near, _) in zip(window.padding, ends, strict=True)),
         extra=tuple(far - near for near, far in ends),
     )
-    return match._replace(layer=layer._replace(input_shape=shape_of(input), window=window), input=input)
+    return match._replace(layer=layer._replace(window=window), input=input)
 
 
-def _linear(node: Node) -> Match | None:
-    """A pointwise convolution of one signal, whose samples are the rows."""
-    *bias, input, weight = _arguments(node)[: len(node.args)]
-    if node.kwargs or not all(map(_is_constant, (weight, *bias))):
+def _linear(node: Node, constants: Constants) -> Match | None:
+    if node.target not in (aten.addmm.default, aten.mm.default) or node.kwargs:
         return None
-    (rows, inputs), outputs = shape_of(input), shape_of(node)[1]
-    if bias and shape_of(bias[0]) not in ((outputs,), (1, outputs)):
+    *biases, input, matrix = arguments_of(node)[: len(node.args)]
+    if not all(each in constants for each in (matrix, *biases)):
         return None
-    layer = Layer(
-        (1, inputs, rows),
-        _value(weight).t().unsqueeze(2).contiguous(),
-        _value(bias[0]).flatten() if bias else None,
-        Window((1,), (0,), (1,), (0,), 1),
-        False,
-        Epilogue(),
-    )
-
-    def as_matrix(columns: int) -> tuple[View, ...]:
-        return _permutation([0, 2, 1]), View(aten.reshape.default, [rows, columns], [1, rows, columns])
-
-    return Match(layer, input, node, as_matrix(inputs), as_matrix(outputs))
+    weight, bias = constants[matrix].t(), constants[biases[0]] if biases else None
+    if bias is not None and bias.shape not in ((len(weight),), (1, len(weight))):
+        return None
+    window = Window((1,), (0,), (1,), (0,), 1)
+    layer = Layer(weight.unsqueeze(2), None if bias is None else bias.flatten(), window, is_linear=True)
+    return Match(layer, input, node)
 
 
 def _sole_users(node: Node) -> Iterator[Node]:
@@ -156,24 +128,38 @@ def _sole_users(node: Node) -> Iterator[Node]:
         yield node
 
 
-def _view(node: Node) -> View | None:
+def _view(match: Match, node: Node) -> Match | None:
+    order = list(match.order)
     if node.target is aten.permute.default:
-        return _permutation(_arguments(node)[1])
-    if node.target in _RESHAPES:
-        return View(aten.reshape.default, list(shape_of(node)), list(shape_of(_arguments(node)[0])))
+        return match._replace(order=tuple(order[axis] for axis in arguments_of(node)[1]))
+    if node.target is aten.transpose.int:
+        _, first, second = arguments_of(node)
+        order[first], order[second] = order[second], order[first]
+        return match._replace(order=tuple(order))
+    if node.target is aten.clone.default:  # as dropout leaves behind
+        return match
+    if node.target in (aten.view.default, UNSAFE_VIEW) and match.layer.is_linear and order == sorted(order):
+        value = value_of(node)
+        if value.shape and value.fixed(-1) == match.layer.channels:  # the rows get their dimensions back
+            return match._replace(order=tuple(range(len(value.shape))))
     return None
 
 
-def _permutation(order: list[int]) -> View:
-    order = [axis % len(order) for axis in order]
-    return View(aten.permute.default, order, [order.index(axis) for axis in range(len(order))])
+def _absorb(match: Match, node: Node, constants: Constants) -> Match | None:
+    if node.target is BATCH_NORM:
+        return _batch_norm(match, node, constants)
+    if node.target is operator.getitem:  # of the BatchNorm
+        return match
+    if not is_plain(node) or not value_of(node).has_shape_of(value_of(match.last)):
+        return None
+    return _activation(match, node) or _per_channel(match, node, constants) or _residual(match, node)
 
 
 def _activation(match: Match, node: Node) -> Match | None:
     epilogue = match.layer.epilogue
-    if node.target not in ACTIVATIONS or epilogue.activation != "none" or len(node.all_input_nodes) > 1:
+    if node.target not in _ACTIVATIONS or epilogue.activation != "none" or len(node.all_input_nodes) > 1:
         return None
-    settings = _arguments(node)[1:]
+    settings = arguments_of(node)[1:]
     fields: dict[str, Any]
     if node.target is aten.gelu.default:
         fields = {"activation": "gelu_tanh" if settings == ["tanh"] else "gelu"}
@@ -190,78 +176,68 @@ def _activation(match: Match, node: Node) -> Match | None:
     return match._replace(layer=match.layer._replace(epilogue=epilogue._replace(**fields)))
 
 
-def _per_channel(match: Match, node: Node) -> Match | None:
-    """Folds a constant factor or term into the weights and the bias."""
+def batch_norm_line(node: Node, constants: Constants) -> tuple[Tensor, Tensor] | None:
+    """Each channel's factor and term, if they are constant and only the normalised tensor is read."""
+    input, weight, bias, mean, variance, _, epsilon = arguments_of(node)
+    if [user.args[1:] for user in node.users] != [(0,)] or not is_plain(input):
+        return None
+    if not all(other is input or other in constants for other in node.all_input_nodes):
+        return None
+    factors = constants.get(weight, 1) / (constants[variance].double() + epsilon).sqrt()
+    return factors.float(), (constants.get(bias, 0) - constants[mean] * factors).float()
+
+
+def _batch_norm(match: Match, node: Node, constants: Constants) -> Match | None:
+    if match.channel_axis() != 1 or (line := batch_norm_line(node, constants)) is None:
+        return None
+    scaled = _folded(match, aten.mul.Tensor, line[0])
+    return scaled and _folded(scaled, aten.add.Tensor, line[1], is_checked=True)
+
+
+def _per_channel(match: Match, node: Node, constants: Constants) -> Match | None:
+    other = _other_operand(match, node)
+    if other is None or (isinstance(other, Node) and other not in constants):
+        return None
+    constant = torch.as_tensor(constants.get(other, other), dtype=torch.float32, device="cpu")
+    shape = (1,) * (len(match.order) - constant.dim()) + constant.shape
+    if constant.numel() != shape[match.channel_axis()]:
+        return None
+    return _folded(match, node.target, constant.flatten().expand(match.layer.channels))
+
+
+def _folded(match: Match, arithmetic: Any, values: Tensor, is_checked: bool = False) -> Match | None:
+    """Folds a factor or a term for each channel into the weights and the bias."""
     layer = match.layer
-    if layer.epilogue != Epilogue() or (other := _other_operand(match, node)) is None:
+    if layer.epilogue != Epilogue() or (not is_checked and has_whole_filter(layer)):
         return None
-    if isinstance(other, Node) and not _is_constant(other):
-        return None
-    constant = _value(other) if isinstance(other, Node) else torch.tensor(other, dtype=torch.float32)
-    constant = constant.expand(shape_of(node))
-    for view in reversed(match.views):
-        constant = view.operator(constant, view.backward)
-    rows = constant.movedim(1, -1)
-    values = rows[(0,) * (rows.dim() - 1)]
-    if not torch.equal(rows, values.expand_as(rows)):
-        return None
-    bias = torch.zeros_like(values) if layer.bias is None else layer.bias
-    bias, weight = node.target(bias, values), layer.weight  # type: ignore[operator]
-    if node.target in (aten.mul.Tensor, aten.div.Tensor):
+    bias = arithmetic(torch.zeros_like(values) if layer.bias is None else layer.bias, values)
+    weight = layer.weight
+    if arithmetic in (aten.mul.Tensor, aten.div.Tensor):
         grouped = weight.unflatten(0, (layer.window.groups, -1))
         channels = (1, -1) if layer.transposed else (-1, 1)
         factors = values.reshape(layer.window.groups, *channels, *[1] * (weight.dim() - 2))
-        weight = node.target(grouped, factors).flatten(0, 1)  # type: ignore[operator]
-    if not (bias.isfinite().all() and weight.isfinite().all()):
+        weight = arithmetic(grouped, factors).flatten(0, 1)
+    if not (bias.sum() + weight.sum()).isfinite():
         return None  # a sum of infinite products would be NaN
     return match._replace(layer=layer._replace(weight=weight, bias=bias))
 
 
 def _residual(match: Match, node: Node) -> Match | None:
     epilogue, other = match.layer.epilogue, _other_operand(match, node)
-    if node.target is not aten.add.Tensor or epilogue.residual != "none" or not isinstance(other, Node):
+    if node.target is not aten.add.Tensor or epilogue.residual != "none":
         return None
-    if not is_plain(other) or shape_of(other) != shape_of(node):
+    if not is_plain(other) or not value_of(other).has_shape_of(value_of(node)):
         return None
     epilogue = epilogue._replace(residual="before" if epilogue.activation == "none" else "after")
-    return match._replace(
-        layer=match.layer._replace(epilogue=epilogue), residual=other, residual_views=match.views
-    )
+    layer = match.layer._replace(epilogue=epilogue)
+    return match._replace(layer=layer, residual=other, residual_order=match.order)
 
 
 def _other_operand(match: Match, node: Node) -> Any:
-    """The y of x + y, x − y, x × y or x ÷ y, where x is the match's value and keeps its shape."""
+    """The y of x + y, x − y, x × y or x ÷ y, where x is the match's value."""
     if node.target not in _ARITHMETIC or node.kwargs.get("alpha", 1) != 1:
         return None
     first, second = node.args
     if second is match.last and node.target in (aten.add.Tensor, aten.mul.Tensor):
         first, second = second, first
-    fits = first is match.last and second is not first and shape_of(node) == shape_of(match.last)
-    return second if fits else None
-
-
-def _arguments(node: Node) -> list[Any]:
-    """All of them in order, defaults included."""
-    root: Any = node.graph.owning_module
-    named: Any = node.normalized_arguments(root, normalize_to_only_use_kwargs=True)
-    return list(named.kwargs.values())
-
-
-def is_plain(node: Node) -> bool:
-    """Whether its value is a float32 tensor on the CPU, of a known size."""
-    value = node.meta.get("val")
-    if not isinstance(value, Tensor) or value.dtype != torch.float32 or value.device.type != "cpu":
-        return False
-    return value.layout == torch.strided and all(type(size) is int and size > 0 for size in value.shape)
-
-
-def _is_constant(node: Node) -> bool:
-    return node.op == "get_attr" and is_plain(node)
-
-
-def _value(node: Node) -> Tensor:
-    return getattr(node.graph.owning_module, str(node.target)).detach()
-
-
-def shape_of(node: Node) -> tuple[int, ...]:
-    return tuple(node.meta["val"].shape)
+    return second if first is match.last and second is not first else None

@@ -1,69 +1,88 @@
-"""The callable that `convlab.compile` returns."""
+"""`convlab.compile`, and the module that it returns."""
 
-import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import torch
 from torch import nn
 
-from convlab.ops import torch_private
-from convlab.ops.compiling.guards import entry_to, guards_to_keep
+from convlab.ops.compiling.function import CompiledFunction
+from convlab.ops.compiling.modes import refuse_training
+from convlab.ops.torch_private import CONTENTS_OF_A_MODULE
 
-# Compilations of one function. Each input shape takes one, and after a graph break so does each instance
-# of the layer that has the break. Beyond this, torch warns and runs the function as it is.
-_MOST_COMPILATIONS = 64
+_OWN = {*vars(nn.Module()), "forward"} - {"training"}
 
 
-def compile(model: Callable[..., Any]) -> "CompiledModel":
-    """A faster callable for inference, from a module in eval mode or from a function that calls modules.
+def compile(model: Callable[..., Any]) -> Any:
+    """A faster stand-in for inference, from a module in eval mode or from a function that calls modules.
 
-    It compiles on the first call with each input shape and thread count, and takes the weights as constants,
-    so compile again after you change them. The model itself is unchanged, and results carry no gradient.
+    It compiles on the first call, and then takes any batch and spatial size. It follows changes of the
+    model's weights and layers. The model itself is unchanged, and results carry no gradient.
     """
     if not callable(model):
         raise TypeError(f"compile takes a torch.nn.Module or a function, not {type(model).__name__}")
     if isinstance(model, torch.jit.ScriptModule):
         raise TypeError("compile cannot see inside a TorchScript module. Pass the module that it came from.")
-    return CompiledModel(model)
+    if isinstance(owner := getattr(model, "__self__", model), nn.Module):
+        refuse_training(owner)
+    if isinstance(model, CompiledModel | CompiledFunction):
+        return model
+    return CompiledModel(model) if isinstance(model, nn.Module) else CompiledFunction(model)
 
 
-class CompiledModel:
-    def __init__(self, model: Callable[..., Any]) -> None:
-        from convlab.ops.compiling.backend import Backend  # it imports Inductor, which takes seconds
+class CompiledModel(nn.Module):
+    """Its layers, weights and other attributes are the model's own, and not copies."""
 
-        owner = getattr(model, "__self__", model)
-        self._modules = dict(owner.named_modules()) if isinstance(owner, nn.Module) else {}
-        self._root = self._modules.get("")
-        self._refuse_training()
-        self._backend = Backend()
-        weakref.finalize(self, self._backend.release)
-        self._freezing, self._no_shared_limit = torch_private.freezing_settings()
-        self._run = torch.compile(  # type: ignore[call-overload]  # its overloads omit the limits
-            entry_to(model),
-            backend=self._backend,
-            dynamic=False,
-            recompile_limit=_MOST_COMPILATIONS,
-            isolate_recompiles=True,
-            options={"guard_filter_fn": guards_to_keep},
-        )
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if self._root is not None and self._root.training:
-            self._refuse_training()
-        with torch.no_grad(), self._freezing, self._no_shared_limit:
-            return self._run(*arguments, **keywords)
+    def __init__(self, model: nn.Module) -> None:
+        # The model is no child, which would put a prefix on every name.
+        vars(self).update(vars(nn.Module()), forward=CompiledFunction(model), convlab_model=model)
+        vars(self).update({name: vars(model)[name] for name in CONTENTS_OF_A_MODULE})
+        del vars(self)["training"]
 
     @property
     def choices(self) -> list[str]:
-        """What runs each layer that has been compiled so far, in order."""
-        return self._backend.choices
+        """What runs each layer that has been compiled so far, at the size that was planned last."""
+        return vars(self)["forward"].choices
 
-    def _refuse_training(self) -> None:
-        for name, module in self._modules.items():
-            if module.training:
-                what = f"its layer {name!r}" if name else "the model"
-                raise ValueError(
-                    f"convlab.compile is for inference, but {what} is in training mode. "
-                    "Call model.eval() first, or use convlab.enable() for training."
-                )
+    def save(self, path: Any) -> None:
+        """Writes one file for `convlab.load`. It takes the kinds of arguments that calls have had so far."""
+        vars(self)["forward"].save(path)
+
+    def train(self, mode: bool = True) -> Self:
+        self.convlab_model.train(mode)
+        return self
+
+    def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.convlab_model.state_dict(*arguments, **keywords)
+
+    def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.convlab_model.load_state_dict(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if "convlab_model" not in vars(self) or name.startswith("__"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(vars(self)["convlab_model"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OWN:
+            vars(self)[name] = value
+        else:
+            setattr(self.convlab_model, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.convlab_model, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.convlab_model[key]
+
+    def __setitem__(self, key: Any, layer: nn.Module) -> None:
+        self.convlab_model[key] = layer
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.convlab_model)
+
+    def __len__(self) -> int:
+        return len(self.convlab_model)
+
+    def __bool__(self) -> bool:
+        return True

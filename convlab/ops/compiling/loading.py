@@ -1,0 +1,128 @@
+"""`convlab.load`, and the module that it returns. Nothing here imports a tracer, so loading is quick."""
+
+import math
+import os
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convlab.ops import library
+from convlab.ops.compiling import encoding
+from convlab.ops.compiling.modes import TrainingMode
+from convlab.ops.compiling.shared import Shared
+from convlab.ops.compiling.structure import describe_call, leaves_by_place, rebuild
+from convlab_base.errors import UserError
+
+FORMAT = ("convlab model", 1)
+
+
+def load(path: str | os.PathLike[str]) -> "LoadedModel":
+    """The model that `compile(model).save(path)` wrote. The file holds code, so you must trust it."""
+    with open(path, "rb") as file:  # noqa: PTH123 (so that only a missing file raises OSError)
+        try:
+            contents = torch.load(file, weights_only=True)
+            name, version = contents["format"]
+        except (RuntimeError, OSError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError):
+            name = None
+    if name != FORMAT[0]:
+        raise UserError(f"{path} is not a file that a compiled model's save() wrote, or it was cut short.")
+    if version > FORMAT[1]:
+        raise UserError(f"{path} has format {version}, and this convlab reads up to {FORMAT[1]}. Upgrade it.")
+    kernels = contents.pop("kernels")
+    try:
+        library.load_or_adopt(kernels["code"].numpy().tobytes(), kernels["sources"])
+    except library.CannotBuild as error:
+        raise UserError(f"cannot run {path}: {error}") from error
+    return LoadedModel(contents)
+
+
+class _Call:
+    """One kind of call: its arguments, the sizes that it takes, and its program."""
+
+    def __init__(self, saved: dict[str, Any], parameters: Sequence[str], shared: Shared) -> None:
+        self._saved, self._leaves = saved, _named_leaves(saved["arguments"], parameters)
+        self._conditions = [compile(text, "<condition>", "eval") for text in saved["conditions"]]
+        self.program = encoding.decode(saved["program"], shared)
+
+    def in_order(self, leaves: dict[str, Any], tensors: list[Tensor]) -> list[Tensor] | str:
+        """The tensors as the program takes them, or why it cannot."""
+        if leaves.keys() != self._leaves.keys():
+            return f"it was saved for the arguments {', '.join(self._leaves)}, and got {', '.join(leaves)}"
+        ordered, places = [], []
+        for place, (kind, content) in self._leaves.items():
+            given = leaves[place]
+            if kind == "constant":
+                if given != (kind, content) or type(given[1]) is not type(content):
+                    return f"it was saved for {place}={content!r}"
+                continue
+            dtype, device, rank = expected = self._saved["tensors"][content]
+            tensor = tensors[given[1]] if given[0] == "leaf" else None
+            if tensor is None or (tensor.dtype, tensor.device, tensor.dim()) != expected:
+                return f"{place} must be a {dtype} tensor of {rank} dimensions on {device}"
+            ordered.append(tensor.resolve_neg())
+            places.append(place)
+        names = {"math": math, "torch": torch, "sizes": [tensor.shape for tensor in ordered]}
+        for text, condition in zip(self._saved["conditions"], self._conditions, strict=True):
+            if not eval(condition, names):
+                for index, place in enumerate(places):
+                    text = text.replace(f"sizes[{index}]", f"{place}.shape")
+                return f"it needs {text}, and got the shapes {[tuple(each) for each in names['sizes']]}"  # type: ignore[attr-defined]
+        return ordered
+
+    def __call__(self, tensors: list[Tensor]) -> Any:
+        saved = self._saved
+        inputs = [
+            source and (tensors[source[1]] if source[0] == "tensor" else tensors[source[1]].shape[source[2]])
+            for source in saved["inputs"]
+        ]
+        outputs = self.program(inputs)[: saved["outputs"]]
+        return rebuild(saved["result"], [*outputs, *tensors, *map(Tensor.clone, saved["constants"])])
+
+
+def _named_leaves(description: Any, parameters: Sequence[str]) -> dict[str, Any]:
+    """An argument is the same one by its position and by its name."""
+    names = dict(enumerate(parameters))
+    return leaves_by_place(("dict", {names.get(key, key): item for key, item in description[1].items()}))
+
+
+class LoadedModel(nn.Module):
+    """It has no parameters, as the file holds them folded into its layers."""
+
+    def __init__(self, contents: dict[str, Any]) -> None:
+        super().__init__()
+        shared, self._contents = Shared(), contents
+        self._calls = [_Call(saved, contents["parameters"], shared) for saved in contents["calls"]]
+        self.eval()
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        if self.training:
+            raise TrainingMode("the model")
+        reasons = []
+        for call, tensors in self._attempts(arguments, keywords):
+            if not isinstance(tensors, str):
+                with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                    return call(tensors)
+            reasons.append(tensors)
+        raise ValueError(
+            f"the saved model cannot take this call: {'; or '.join(dict.fromkeys(reasons))}. "
+            "If the original model can, make such a call on the compiled model, and save it again."
+        )
+
+    def takes(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        return any(not isinstance(tensors, str) for _, tensors in self._attempts(arguments, keywords))
+
+    @property
+    def choices(self) -> list[str]:
+        """What runs each layer, at the size that was planned last."""
+        return [layer.choice for call in self._calls for layer in call.program.layers if layer.choice]
+
+    def _attempts(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        description, tensors = describe_call(arguments, keywords)
+        leaves = _named_leaves(description, self._contents["parameters"])
+        return ((call, call.in_order(leaves, tensors)) for call in self._calls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedModel, (self._contents,)
