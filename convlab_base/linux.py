@@ -134,6 +134,12 @@ def memory_status() -> dict[str, int]:
     return {key: int(value.split()[0]) * 1024 for key, value in fields.items() if value.endswith("kB")}
 
 
+def waiting_seconds() -> float:
+    """How long this thread has been ready to run without a CPU."""
+    fields = _read("/proc/thread-self/schedstat").split()
+    return int(fields[1]) / 1e9 if fields else 0.0
+
+
 def reset_peak_memory() -> bool:
     try:
         return Path("/proc/self/clear_refs").write_text("5") == 1

@@ -1,7 +1,7 @@
 """Intervals. A round is the unit: samples from one worker are not independent of each other."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -21,6 +21,23 @@ class Series(NamedTuple):
     order: np.ndarray
     value: np.ndarray
     looks: int = 1  # the round counts at which the case could have stopped
+    layout: np.ndarray | None = None  # of each sample, if the case had several. Every round then has them all
+
+    @classmethod
+    def of(cls, columns: Mapping[str, np.ndarray], column: str, looks: int) -> "Series":
+        layout = columns["layout"] if np.any(columns.get("layout", 0)) else None
+        return cls(columns["round"], columns["order"], columns[column], looks, layout)
+
+    @property
+    def layouts(self) -> int:
+        return 1 if self.layout is None else int(self.layout.max()) + 1
+
+    def in_layout(self, layout: int) -> "Series":
+        """A case with a single layout is the same in all."""
+        if self.layout is None:
+            return self
+        chosen = self.layout == layout
+        return Series(self.round[chosen], self.order[chosen], self.value[chosen], self.looks)
 
 
 @dataclass(frozen=True)
@@ -91,11 +108,20 @@ def mean_interval(per_round: ArrayLike, looks: int = 1) -> Interval:
 
 
 def round_medians(series: Series) -> np.ndarray:
+    """With several layouts, the geometric mean of their medians."""
+    if series.layouts > 1:
+        return np.exp(np.log([round_medians(series.in_layout(n)) for n in range(series.layouts)]).mean(0))
     return np.array([np.median(series.value[series.round == index]) for index in np.unique(series.round)])
 
 
 def neighbour_differences(first: Series, second: Series) -> np.ndarray:
-    """For each shared round, the median of first − second over samples taken next to each other."""
+    """For each shared round, the median of first − second over samples taken next to each other.
+
+    With several layouts it is the mean of their medians, so rounds differ by noise and never by layout.
+    """
+    if (layouts := max(first.layouts, second.layouts)) > 1:
+        pairs = ((first.in_layout(layout), second.in_layout(layout)) for layout in range(layouts))
+        return np.array([neighbour_differences(*pair) for pair in pairs]).mean(0)
     medians = []
     for index in np.intersect1d(first.round, second.round):
         a, b = first.round == index, second.round == index
@@ -104,12 +130,12 @@ def neighbour_differences(first: Series, second: Series) -> np.ndarray:
         # Each sample of the sparser case takes its nearest neighbour; with equal counts both cases do,
         # so that swapping the two gives exactly the opposite result.
         rows, columns = distance.shape
-        pairs = []
+        nearest = []
         if rows <= columns:
-            pairs.append(differences[np.arange(rows), distance.argmin(axis=1)])
+            nearest.append(differences[np.arange(rows), distance.argmin(axis=1)])
         if columns <= rows:
-            pairs.append(differences[distance.argmin(axis=0), np.arange(columns)])
-        medians.append(np.median(np.concatenate(pairs)))
+            nearest.append(differences[distance.argmin(axis=0), np.arange(columns)])
+        medians.append(np.median(np.concatenate(nearest)))
     return np.array(medians)
 
 

@@ -18,17 +18,27 @@ from convlab_lab.files import read_json, stage, to_json, write_text
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 2
+FORMAT = 3
 KEY = ["experiment", "group", "variant", "threads"]
-SAMPLE_COLUMNS = [*KEY, "round", "order", "seconds", "calls", "cpu_seconds", "page_faults", "inside_seconds"]
+SAMPLE_COLUMNS = [
+    *KEY,
+    "round",
+    "order",
+    "seconds",
+    "calls",
+    "cpu_seconds",
+    "page_faults",
+    "inside_seconds",
+    "layout",
+]
 CASE_COLUMNS = [
     *KEY, "baseline", "status", "reason", "error", "flops", "bytes",
     "first_call_s", "empty_call_s", "peak_bytes", "parameters", "group_id", "variant_id", "looks",
 ]  # fmt: skip
-# What the columns that format 2 added read as, in a job of format 1.
-ADDED_COLUMNS = {"group_id": "", "variant_id": "", "looks": 1}
+# What the columns that a later format added read as, in a job of an earlier one.
+ADDED_COLUMNS = {"group_id": "", "variant_id": "", "looks": 1, "layout": 0}
 TEXT_COLUMNS = {*KEY[:3], "baseline", "status", "reason", "parameters", "group_id", "variant_id"}
-WHOLE_COLUMNS = ("threads", "round", "order", "looks")
+WHOLE_COLUMNS = ("threads", "round", "order", "looks", "layout")
 # A spreadsheet would run a cell that starts like a formula. The apostrophe is escaped too, to be reversible.
 _FORMULA_START = re.compile(r"^(?=[=+\-@'\t\r])")
 

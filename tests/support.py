@@ -125,6 +125,7 @@ def synthetic_run(seconds, noise=0.01, config=None, experiments=PUZZLES):
                     "order": step * len(group.cases) + slot,
                     "seconds": time,
                     "calls": 1,
+                    "layout": 0,
                     "cpu_seconds": time,
                     "page_faults": 0,
                     "inside_seconds": time - given.get("outside", 0),

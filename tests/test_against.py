@@ -104,6 +104,13 @@ def test_a_broken_or_gone_case_fails_and_a_new_one_does_not(repository, against)
     assert against("--only", "work")[:2] == (1, {"work": "failed"})
 
 
+def test_a_remembered_answer_does_not_pass(repository, against):
+    edit(repository / "library.py", "def work", "@__import__('functools').lru_cache\ndef work")
+    commit()
+    slow_down(repository / "library.py")
+    assert against("--only", "work")[:2] == (1, {"work": "failed"})
+
+
 def test_a_study_that_left_the_config_is_gone(repository, against):
     write_config(repository, {"flags": None})
     assert against()[:2] == (1, {"work": "gone", "steady": "gone"})

@@ -71,15 +71,24 @@ def judge(monkeypatch):
 
             def measure(self, group, stopping):
                 entries = [Entry(case, *(case.refusal or ())) for case in group.cases]
-                for order, entry in enumerate(entries):
-                    if entry.case.artifact:
-                        artifact = Path(entry.case.artifact)
-                        kept, seconds = artifact.with_name("output"), cost(artifact)
-                        printed = run_program(artifact).stdout if artifact.name == "program" else None
-                        kept.write_bytes(pickle.dumps(flattened(printed)))
-                        entry.notes["output"] = kept
-                        entry.samples = [{"round": n, "order": order, "seconds": seconds} for n in range(3)]
-                return [Trial(group, entries).timed()]
+                trial, done = Trial(group, entries), 0
+                for look in stopping.looks or [3]:
+                    for order, entry in enumerate(entries):
+                        for index in range(done, look) if entry.case.artifact else ():
+                            if stopping.looks or not index:  # a probe's rounds are disturbed one by one
+                                seconds = self.time(entry)
+                            entry.samples.append({"round": index, "order": order, "seconds": seconds})
+                    done = look
+                    if not stopping.undecided([trial.timed()]):
+                        break
+                return [trial.timed()]
+
+            def time(self, entry):
+                artifact = Path(entry.case.artifact)
+                printed = run_program(artifact).stdout if artifact.name == "program" else None
+                entry.notes["output"] = artifact.with_name("output")
+                entry.notes["output"].write_bytes(pickle.dumps(flattened(printed)))
+                return cost(artifact)
 
         monkeypatch.setattr("convlab_lab.diagnose.blame.Harness", lambda *given: nullcontext(Judge(*given)))
 

@@ -24,7 +24,7 @@ NAMES = ["=cmd()", "-O3", "'quoted", "NA", "007", 'a,"b"', "快速", "@x"]
 def commit(run, seconds, job="flags", cpu="a"):
     keys = [{"experiment": "flags", "group": job, "variant": name, "threads": 1} for name in NAMES]
     cases = [key | {"baseline": NAMES[0], "status": "ok", "reason": "", "parameters": "{}"} for key in keys]
-    samples = [key | {"round": 0, "order": 0, "seconds": seconds} for key in keys]
+    samples = [key | {"round": 0, "order": 0, "layout": 0, "seconds": seconds} for key in keys]
     info = {"host": {"cpu_id": cpu}, "finished": seconds}
     store.commit(run, {}, job, store.job_texts(info, [case | {"looks": 1} for case in cases], samples))
 

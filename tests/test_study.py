@@ -204,6 +204,78 @@ variants = {"generator": generator, "coroutine": coroutine, "both": both}
     assert min(case["seconds"] for case in cases.values()) >= 0.002 * 0.5  # a sleep is never shorter
 
 
+@pytest.mark.parametrize("period", [10, 50])
+def test_a_time_counts_a_cost_that_comes_on_some_calls(measure, period):
+    code = f"""
+import itertools, random, time
+calls = itertools.count(1)
+def inputs(): return random.random()
+def flushing(x):
+    time.sleep(0.0001 if next(calls) % {period} else 0.001 * {period})
+    return 2 * x
+variants = {{"flushing": flushing}}
+"""
+    assert measure(code)["flushing"]["seconds"] > 0.0008  # a sleep is never shorter
+
+
+def test_a_fresh_result_pays_for_its_page_faults(measure):
+    code = """
+import numpy as np
+out = np.zeros(6_000_000)
+def inputs(): return np.random.rand()
+def reused(x):
+    out[:] = x
+    return out[:1].copy()
+variants = {"reused": reused, "fresh": lambda x: np.full(len(out), x)[:1].copy()}
+"""
+    faults = {name: np.median(case["samples"]["page_faults"]) for name, case in measure(code).items()}
+    assert faults["reused"] < 5 < 20 < faults["fresh"]  # 48 MB are 23 huge pages
+
+
+REMEMBERING = """
+import functools, random
+import numpy as np
+def inputs(): return INPUTS
+def work(x): return RESULT
+cached, seen, out = functools.lru_cache(lambda key: work(*held)), {}, np.zeros(1)
+held = []
+def through_a_cache(x):
+    held[:] = [x]
+    return cached(np.asarray(x).tobytes())
+def in_a_dict(x):
+    key = x.tobytes() if hasattr(x, "tobytes") else x
+    if key not in seen:
+        seen[key] = work(x)
+    return seen[key]
+def into_one_array(x):
+    out[:] = work(x)
+    return out.reshape(np.shape(work(x)))
+plan = functools.cache(lambda: sum(range(100_000)))
+variants = {
+    "plain": work,
+    "with a cached plan": lambda x: plan() and work(x),
+    "into one array": into_one_array,
+    "in a dict": in_a_dict,
+    "more": MORE,
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "result", "more"),
+    [
+        ("50_000", "sum(range(x)) % 7", "functools.lru_cache(work)"),
+        ("random.random()", "x + sum(range(50_000))", "lambda x, f=functools.cache(work): f(x)"),
+        ("50_000", "np.array([float(sum(range(x)))])", "through_a_cache"),
+        ("np.ones(3)", "x[:1] + sum(range(50_000))", "lambda x: in_a_dict(x).copy()"),
+    ],
+)
+def test_a_variant_that_remembers_its_answer_is_not_ranked(measure, inputs, result, more):
+    cases = measure(REMEMBERING.replace("INPUTS", inputs).replace("RESULT", result).replace("MORE", more))
+    assert list(statuses(cases).values()) == ["ok", "ok", "ok", "wrong", "wrong"]
+    assert all("it remembers its answer" in cases[name]["reason"] for name in ("in a dict", "more"))
+
+
 def test_threads_reach_torch(measure):
     code = """
 import torch

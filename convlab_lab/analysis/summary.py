@@ -41,6 +41,8 @@ def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
         "group_id": case.group_id,
         "variant_id": case.id,
         "time_s": case.seconds,
+        "layouts": case.layouts,
+        "layout_spread": case.layout_spread.value if case.layouts > 1 else math.nan,
     }
 
 

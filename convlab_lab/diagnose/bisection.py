@@ -104,6 +104,7 @@ class Bisection:
     ) -> None:
         self._harness, self._group, self._host, self._say = harness, group, host, say
         self._stopping = stopping or replace(harness.stopping, refining=None)
+        self._sampling = group.cases[0].sampling
         ends = ends or self._ends_of_cases()
         self._fast, self._slow, self._builder = ends.fast, ends.slow, ends.build
         same_compiler = all(
@@ -140,6 +141,8 @@ class Bisection:
         outcome.same_code = bool(gap) and self._code(self._fast) == self._code(self._slow)
         if not gap or not outcome.has_gap:
             return outcome
+        if not any("calls_per_cycle" in case.parameters for case in outcome.result.ranked()):
+            self._sampling = replace(self._sampling, watches=False)  # a flag between the two will not add one
         suspects = self._suspects
         self._say(
             f"The slow build takes {gap} as long. Searching {units.plural(len(suspects), 'difference')}."
@@ -256,7 +259,7 @@ class Bisection:
 
     def _compare(self, recipes: Mapping[str, Recipe], stopping: Stopping, twin: bool = False) -> Outcome:
         self._build(list(recipes.values()))
-        template = replace(self._group.cases[0], need=Need.REPORT)
+        template = replace(self._group.cases[0], need=Need.REPORT, sampling=self._sampling)
         cases = tuple(
             replace(template, id=name, label=label(name), parameters=asdict(recipe[0])).built(
                 *self._built[recipe]

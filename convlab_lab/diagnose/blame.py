@@ -18,7 +18,7 @@ from convlab_lab.machine.host import Host, describe
 from convlab_lab.machine.lock import machine_lock
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, calls_in
+from convlab_lab.measure.model import Case, Group, Sampling, calls_in
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain import flags, recipes
 from convlab_lab.toolchain.command_lines import PIC, is_cpp_driver
@@ -134,7 +134,10 @@ def blame(
     environment = Environment(
         preloads=(Call("importlib:import_module", {"name": "torch"}),) if uses_torch else ()
     )
-    cases = tuple(Case(name, setup, host.usable_cores, environment=environment) for name in given)
+    cases = tuple(
+        Case(name, setup, host.usable_cores, environment=environment, sampling=Sampling(watches=bool(driver)))
+        for name in given
+    )
     with scratch_folder() as folder, machine_lock(timing=True):
         group = Group("blame", "blame", FAST, subject("program:make", folder=Path(folder)), cases, twin=False)
         builder = Stepwise(template, host, Path(folder), config.budget.compile_seconds)

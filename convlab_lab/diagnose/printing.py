@@ -67,6 +67,7 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "slowdown_interval": [bound if math.isfinite(bound) else None for bound in (gap.low, gap.high)],
         "fast_seconds": _seconds(blame, FAST),
         "slow_seconds": _seconds(blame, SLOW),
+        "layouts": min(outcome.result.case(variant).layouts for variant in (FAST, SLOW)),
         "culprits": [change.culprit for cause in outcome.causes for change in cause],
         "causes": [list(map(str, cause)) for cause in outcome.causes],
         **(fix if blame.keeps_output else dict.fromkeys(fix)),
@@ -117,6 +118,16 @@ def _fix(blame: Blame, fixed: str) -> list[str]:
     ]
 
 
+def _layouts(blame: Blame) -> str:
+    fast, slow = map(blame.outcome.result.case, (FAST, SLOW))
+    if min(fast.layouts, slow.layouts) == 1:
+        return "The linker gave a single layout, so a small gap may come from where the loops lie."
+    return (
+        f"Each time is a mean over {fast.layouts} layouts. Slowest layout over fastest: "
+        f"{fast.layout_spread} in the fast build, {slow.layout_spread} in the slow one."
+    )
+
+
 def blame_text(blame: Blame) -> str:
     outcome = blame.outcome
     fast, slow = (units.duration(_seconds(blame, variant)) for variant in (FAST, SLOW))
@@ -127,6 +138,7 @@ def blame_text(blame: Blame) -> str:
         )
     lines += [
         f"Fast build {fast}, slow build {slow}: {_ratio(blame, SLOW, FAST)}.",
+        _layouts(blame),
         f"Output: {blame.outputs[SLOW]}.",
     ]
     lines += [

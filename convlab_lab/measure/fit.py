@@ -66,16 +66,17 @@ def _pair_means(ratios: np.ndarray, closeness: np.ndarray) -> tuple[np.ndarray, 
 
 def fitted_times(cases: Sequence[Series]) -> np.ndarray:
     """Least squares on the log ratio of every pair. A steady pair counts for more than an erratic one."""
-    places, logs = _by_round(cases)
+    layouts = [[case.in_layout(n) for case in cases] for n in range(max(case.layouts for case in cases))]
+    arranged = list(map(_by_round, layouts))
     means, evidence, variances = np.zeros((3, len(cases), len(cases)))
     for partner in np.argsort([-len(case.value) for case in cases], kind="stable")[:MOST_PARTNERS]:
-        found = _pair_means(*_against(places, logs, partner))
+        found = _pair_means(*np.mean([_against(*arrays, partner) for arrays in arranged], axis=0))
         means[:, partner], evidence[:, partner], variances[:, partner] = found
     typical = float(np.median(variances[variances > 0])) if (variances > 0).any() else 1.0
     weights = evidence / (np.nan_to_num(variances, nan=typical) / typical + STEADIEST)
     np.fill_diagonal(weights, 0)
     sums, weights = weights * means - (weights * means).T, weights + weights.T
-    medians = np.log([np.median(case.value) for case in cases])
+    medians = np.log([[np.median(case.value) for case in layout] for layout in layouts]).mean(0)
     normal = np.diag(weights.sum(1)) - weights
     # Ratios leave the common level open. Adding 1 everywhere makes the corrections sum to zero.
     corrections = np.linalg.solve(normal + 1 + PULL * np.eye(len(cases)), sums.sum(1) - normal @ medians)

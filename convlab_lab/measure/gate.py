@@ -13,6 +13,7 @@ PASSED, FAILED, UNDECIDED = "passed", "failed", "undecided"
 # A gate judges many cases on every commit, so its intervals are at 99%, as with five times the looks.
 STRICTNESS = 5
 LEAST_SLOWDOWN = 1.01  # two builds of one source can differ by less than this through their addresses alone
+MARGIN = 1.15  # by which a look may take longer than expected
 LOOKS = (3, 6, 12, 24, 48, 96, 192)
 # A difference of a few percent drowns in a machine's drift unless neighbouring samples are close in time.
 SAMPLES, SAMPLE_SECONDS = 16, 0.0005
@@ -40,14 +41,16 @@ def measure_pair(harness: Harness, group: Group, percent: float) -> TimedGroup:
     )
     pair = replace(group, cases=cases, twin=False)
     harness.make_data(pair)  # which is no part of this case's time
-    start = time.monotonic()
+    times = [time.monotonic()]  # of the start, and of each look
 
     def is_settled(timed: TimedGroup) -> bool:
-        # The next look doubles the rounds, so it takes as long as all of them so far.
-        has_time = 2 * (time.monotonic() - start) <= harness.budget.gate_seconds
+        times.append(time.monotonic())
+        # Each look doubles the rounds. The first one's time includes the screening.
+        coming = (times[-1] - times[-2]) * (2 if len(times) > 3 else 1)
+        has_time = times[-1] + MARGIN * coming <= times[0] + harness.budget.gate_seconds
         return not has_time or outcome(slowdown(*timed.cases.values()), percent) != UNDECIDED
 
     [timed] = harness.measure(pair, stopping=harness.stopping.until(is_settled, LOOKS))
     for case in timed.cases.values():
-        case.parameters["gate_seconds"] = time.monotonic() - start
+        case.parameters["gate_seconds"] = time.monotonic() - times[0]
     return timed

@@ -15,6 +15,7 @@ from convlab_base import linux
 from convlab_lab import units
 from convlab_lab.config.schema import Budget, Timing
 from convlab_lab.machine.host import available_memory
+from convlab_lab.measure import cycles
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.processes import Ended, TimedOut, Worker
@@ -29,9 +30,12 @@ logger = logging.getLogger(__name__)
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
 RACE_MARGIN = 3.0
+SIMILAR = 1.25  # cases whose times are this close get samples of one length
+PER_LAYOUT = 0.75  # of the samples in a round, which each layout takes
 SLOW_FLOPS = 1e9  # a second, of plain loops
 MAX_WORKERS = 64
 WORKER_BYTES, WORKER_SECONDS = 50e6, 0.05  # what a worker costs before it does anything
+Workers = dict[tuple[Entry, int], Worker]  # by case and layout
 
 
 class Harness:
@@ -142,6 +146,7 @@ class Harness:
             with entry.contained():
                 self._screen(group, entry, stopping.case_seconds)
         self._drop_stragglers(trial.healthy)
+        _share_cycles(trial.healthy)
         is_threaded = any(case.threads > 1 for case in group.cases)
         rounds = stopping.threaded_rounds if is_threaded else stopping.rounds
         baselines = trial.baselines.values()
@@ -169,12 +174,21 @@ class Harness:
                 entry.rounds += 1
 
     def _new_worker(
-        self, servers: Servers, group: Group, entry: Entry, stack: ExitStack, seed: int, screening: bool
+        self,
+        servers: Servers,
+        group: Group,
+        entry: Entry,
+        stack: ExitStack,
+        seed: int,
+        screening: bool,
+        layout: int = 0,
     ) -> Worker:
         case, memory = entry.case, self.budget.memory_bytes
         worker = Worker(servers.holder(group, case), memory)
         stack.callback(worker.close)
-        context = Context(case.threads, seed, case.artifact, self._probes, memory, screening, entry.notes)
+        context = Context(
+            case.threads, seed, case.artifact_in(layout), self._probes, memory, screening, entry.notes
+        )
         variables = dict(case.environment.late_variables)
         if case.build and case.build.kind == "tuned" and case.artifact:
             variables["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled there
@@ -212,6 +226,7 @@ class Harness:
             entry.facts = self._first_call(group, case, worker, limit)
             worker.ask("note_loaded", timeout=self.budget.call_seconds)
             entry.judge(entry.facts)
+            worker.ask("examine", timeout=self.budget.call_seconds * 4)
             entry.seconds = entry.facts["first_call_s"]
             # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
             share = 8 if case.need and not case.race else 1
@@ -219,13 +234,26 @@ class Harness:
                 entry.seconds = worker.ask(
                     "pace", self._sample_seconds(entry), timeout=self.budget.call_seconds * 2
                 )
+            if case.sampling.watches:
+                self._watch(entry, worker)
             entry.facts |= worker.ask("describe", timeout=self.budget.call_seconds)
-            entry.notes = entry.facts.pop("notes")
+            entry.notes = entry.facts.pop("notes") | (
+                {"calls_per_cycle": entry.cycle} if entry.cycle > 1 else {}
+            )
             worker.enforce_budget()
             entry.own_bytes = worker.own_bytes()
             if not entry.is_cold and _fit([*self._screeners, entry], self._room / 2):
                 self._screeners[entry] = worker
                 stack.pop_all()
+
+    def _watch(self, entry: Entry, worker: Worker) -> None:
+        def watch(calls: int, steps: int) -> list[float]:
+            seconds = 2 * max(cycles.STEPS.values()) * self.budget.case_seconds
+            return list(
+                worker.ask("watch", calls, steps, seconds, timeout=seconds + self.budget.call_seconds)
+            )
+
+        entry.cycle, entry.seconds = cycles.find(watch, entry.seconds, self.budget.case_seconds)
 
     def _first_call(self, group: Group, case: Case, worker: Worker, limit: float) -> dict[str, Any]:
         """A case of ours with much to compute is not waited for, once it is sure to be skipped."""
@@ -258,14 +286,14 @@ class Harness:
 
     def _sample_cost(self, entry: Entry) -> float:
         rewarming = 0 if _is_long(entry) else entry.seconds
-        return max(self._sample_seconds(entry), entry.seconds) + rewarming
+        return max(self._sample_seconds(entry), entry.cycle * entry.seconds) + rewarming
 
     def _sample_count(self, entry: Entry) -> int:
-        affordable = int(self.budget.round_seconds / self._sample_cost(entry))
-        sampling = entry.case.sampling
-        return (
-            1 if entry.is_cold else max(sampling.least, min(sampling.most or self.timing.samples, affordable))
-        )
+        """In each round, for each of its layouts."""
+        sampling, layouts = entry.case.sampling, entry.layouts
+        affordable = int(self.budget.round_seconds / self._sample_cost(entry) / layouts)
+        most = math.ceil((sampling.most or self.timing.samples) * (PER_LAYOUT if layouts > 1 else 1))
+        return 1 if entry.is_cold else max(math.ceil(sampling.least / layouts), min(most, affordable))
 
     def _allowance(self, stopping: Stopping, entry: Entry, rounds: int, is_baseline: bool) -> Allowance:
         least = min(rounds, LEAST_ROUNDS)
@@ -276,7 +304,8 @@ class Harness:
                 f"take longer than budget.case_seconds, {stopping.case_seconds:g} s",
             )
         first_call = 0 if entry.is_cold else entry.seconds
-        entry.round_cost = WORKER_SECONDS + first_call + self._sample_count(entry) * self._sample_cost(entry)
+        worker_cost = WORKER_SECONDS + first_call + self._sample_count(entry) * self._sample_cost(entry)
+        entry.round_cost = entry.layouts * worker_cost
         return stopping.allowance(rounds, entry.round_cost, entry.case.need)
 
     def _parts(self, entries: list[Entry], baselines: list[Entry]) -> Iterator[list[Entry]]:
@@ -293,75 +322,82 @@ class Harness:
         if part:
             yield part
 
-    def _run_round(self, group: Group, entries: list[Entry], index: int, order: Iterator[int]) -> None:
+    def _start_workers(self, group: Group, entries: list[Entry], index: int, stack: ExitStack) -> Workers:
+        """One for each layout of each case, ready for its samples."""
         seed, cores = self._random.getrandbits(32), linux.rotation()
-        timeout = self.budget.call_seconds
-        workers: dict[int, Worker] = {}
-        screened = set(self._screeners)
+        slots = [(entry, layout) for entry in entries for layout in range(entry.layouts)]
+        workers = {(entry, 0): self._screeners.pop(entry) for entry in entries if entry in self._screeners}
+        screened = set(workers)
+        for worker in workers.values():
+            stack.callback(worker.close)
         for entry in entries:  # here, as the threads below must not make data
             self._servers.holder(group, entry.case)
+
+        def start(number: int) -> None:
+            slot = entry, layout = slots[number]
+            with entry.contained():
+                if slot not in screened:
+                    workers[slot] = self._new_worker(
+                        self._servers, group, entry, stack, seed + number, False, layout
+                    )
+                if entry.case.threads == 1:
+                    self._warm(entry, workers[slot], slot not in screened)
+                    workers[slot].ask("pin", cores[index % len(cores)], timeout=self.budget.call_seconds)
+
+        # Nothing is timed yet, so workers start side by side, until one needs several cores.
+        numbers = self._random.sample(range(len(slots)), len(slots))
+        with ThreadPoolExecutor(self._cores) as pool:
+            list(pool.map(start, numbers))
+        for slot in map(slots.__getitem__, numbers):
+            if slot[0].case.threads > 1 and slot[0].status == "ok":
+                with slot[0].contained():
+                    self._warm(slot[0], workers[slot], slot not in screened)
+        return workers
+
+    def _run_round(self, group: Group, entries: list[Entry], index: int, order: Iterator[int]) -> None:
         with ExitStack() as stack:
-
-            def start(slot: int) -> None:
-                entry = entries[slot]
-                with entry.contained():
-                    if entry in screened:
-                        workers[slot] = self._screeners.pop(entry)
-                        stack.callback(workers[slot].close)
-                    else:
-                        workers[slot] = self._new_worker(
-                            self._servers, group, entry, stack, seed + slot, screening=False
-                        )
-                    if entry.case.threads == 1:
-                        self._warm(entry, workers[slot], entry not in screened)
-                        workers[slot].ask("pin", cores[index % len(cores)], timeout=timeout)
-
-            # Nothing is timed yet, so workers start side by side, until one needs several cores.
-            slots = self._random.sample(range(len(entries)), len(entries))
-            with ThreadPoolExecutor(self._cores) as pool:
-                list(pool.map(start, slots))
-            for slot in slots:
-                if entries[slot].case.threads > 1 and entries[slot].status == "ok":
-                    with entries[slot].contained():
-                        self._warm(entries[slot], workers[slot], entries[slot] not in screened)
-
-            counts = [self._sample_count(entry) for entry in entries]
-            for slot, is_last in self._schedule(counts):
-                entry = entries[slot]
+            workers = self._start_workers(group, entries, index, stack)
+            for entry, layout, is_last in self._schedule(entries):
                 if entry.status == "ok":
                     with entry.contained():
-                        sample = self._take_sample(entry, workers[slot], is_last)
-                        entry.samples.append(sample | {"round": index, "order": next(order)})
-
+                        sample = self._take_sample(entry, workers[entry, layout], is_last)
+                        entry.samples.append(
+                            sample | {"round": index, "order": next(order), "layout": layout}
+                        )
             if index == 0:
-                held = sum(w.private_bytes() for slot, w in workers.items() if entries[slot].status == "ok")
+                held = sum(w.private_bytes() for (entry, _), w in workers.items() if entry.status == "ok")
                 passing = int(max(0, *(entry.facts["peak_bytes"] for entry in entries)))
                 self.peak_bytes = max(self.peak_bytes, self._servers.shared_bytes + held + passing)
-            for slot, worker in workers.items():
-                if entries[slot].status != "ok":
+            for (entry, _), worker in workers.items():
+                if entry.status != "ok":
                     continue
-                with entries[slot].contained():
-                    if not _is_long(entries[slot]):
-                        entries[slot].judge(worker.ask("check", timeout=timeout))
+                with entry.contained():
+                    if not _is_long(entry):
+                        entry.judge(worker.ask("check", timeout=self.budget.call_seconds))
                     if worker.own_bytes() > self.budget.memory_bytes:
                         worker.enforce_budget()
             self._dismiss(workers.values())
 
-    def _schedule(self, counts: list[int]) -> Iterator[tuple[int, bool]]:
-        """Passes in shuffled order, with a slow case's few samples spread among them."""
-        passes = max(counts)
-        chosen = [sorted(self._random.sample(range(passes), count)) for count in counts]
+    def _schedule(self, entries: list[Entry]) -> Iterator[tuple[Entry, int, bool]]:
+        """Passes in shuffled order, with a slow case's few samples spread among them.
+
+        The cases go through their layouts in step. Each turn says whether it is that layout's last.
+        """
+        counts = {entry: self._sample_count(entry) * entry.layouts for entry in entries}
+        passes, most = max(counts.values()), max(entry.layouts for entry in entries)
+        layouts = self._random.sample(range(most), most)
+        turns = {entry: sorted(self._random.sample(range(passes), count)) for entry, count in counts.items()}
         for step in range(passes):
-            for slot in self._random.sample(range(len(counts)), len(counts)):
-                if step in chosen[slot]:
-                    yield slot, step == chosen[slot][-1]
+            for entry in self._random.sample(entries, len(entries)):
+                if step in turns[entry]:
+                    turn = turns[entry].index(step)
+                    yield entry, layouts[turn % most] % entry.layouts, turn >= counts[entry] - entry.layouts
 
     def _take_sample(self, entry: Entry, worker: Worker, is_last: bool) -> dict[str, Any]:
         is_long = _is_long(entry)
-        calls = 1 if is_long else max(1, round(self._sample_seconds(entry) / entry.seconds))
-        sample = worker.ask(
-            "sample", calls, not is_long, is_long and is_last, timeout=self.budget.call_seconds
-        )
+        count = 1 if is_long else max(1, round(self._sample_seconds(entry) / entry.seconds / entry.cycle))
+        timeout = self.budget.call_seconds + (entry.cycle - 1) * entry.seconds
+        sample = worker.ask("sample", count * entry.cycle, not is_long, is_long and is_last, timeout=timeout)
         if "error" in sample:
             entry.judge(sample)
         return dict(sample)
@@ -371,10 +407,21 @@ def _code_of(group: Group, case: Case) -> str:
     return repr((case.environment, group.data_of(case), case.setup))
 
 
+def _share_cycles(entries: list[Entry]) -> None:
+    """A long sample takes in small disturbances that a median of short ones leaves out."""
+    for uneven in [entry for entry in entries if entry.cycle > 1]:
+        for entry in entries:
+            if entry.case.sampling.watches and 1 / SIMILAR < entry.seconds / uneven.seconds < SIMILAR:
+                entry.cycle *= max(1, round(uneven.cycle / entry.cycle))
+
+
 def _is_long(entry: Entry) -> bool:
-    return entry.is_cold or (entry.seconds >= LONG_CALL and entry.case.sampling.warming != "always")
+    """Whether a sample is one call, with no untimed one before it."""
+    is_slow = entry.seconds >= LONG_CALL and entry.cycle == 1
+    return entry.is_cold or (is_slow and entry.case.sampling.warming != "always")
 
 
 def _fit(entries: list[Entry], room: float) -> bool:
     """Whether their workers can be alive together."""
-    return len(entries) <= MAX_WORKERS and sum(entry.own_bytes + WORKER_BYTES for entry in entries) <= room
+    needed = sum(entry.layouts * (entry.own_bytes + WORKER_BYTES) for entry in entries)
+    return sum(entry.layouts for entry in entries) <= MAX_WORKERS and needed <= room

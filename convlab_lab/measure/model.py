@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from convlab_lab.measure.environment import STEADY, Environment
 from convlab_lab.measure.subject import Call
-from convlab_lab.toolchain.spec import Build
+from convlab_lab.toolchain.spec import Build, in_layout
 
 TWIN = "again:"  # starts the id of the baseline's second copy
 
@@ -35,6 +35,8 @@ class Sampling:
     seconds: float | None = None  # of one sample
     # When an untimed call comes before a sample. With "never", a sample is a fresh worker's first call.
     warming: Literal["if short", "always", "never"] = "if short"
+    watches: bool = False  # for a cost that comes only on some calls, as code that we do not know may have
+    varies_layout: bool = True  # if its build has several
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Case:
     build: Build | None = None
     sources: tuple[Path, ...] = ()  # the files that the user named, which make it the user's case
     artifact: str | None = None  # the built file, filled in once the build has run
+    layouts: int = 1  # in which that was linked
     refusal: tuple[Literal["skipped", "failed"], str] | None = None
     environment: Environment = STEADY
     sampling: Sampling = field(default_factory=Sampling)
@@ -63,7 +66,12 @@ class Case:
             return replace(self, refusal=self.refusal or (record["status"], record["reason"]))
         warnings = {"ineffective": record["ineffective"]} if record.get("ineffective") else {}
         path = str(artifact) if artifact and artifact.exists() else None
-        return replace(self, artifact=path, parameters={**self.parameters, **warnings})
+        return replace(
+            self, artifact=path, layouts=record.get("layouts", 1), parameters={**self.parameters, **warnings}
+        )
+
+    def artifact_in(self, layout: int) -> str | None:
+        return str(in_layout(Path(self.artifact), layout)) if self.artifact and layout else self.artifact
 
     def deciding(self, decides: bool = True) -> "Case":
         return replace(self, need=Need.VERDICT) if decides else self

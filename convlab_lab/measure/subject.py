@@ -44,6 +44,7 @@ class Subject:
     tolerance: float
     loop: Callable[[int], float] | None = None  # seconds for n calls, where a plain loop over `call` won't do
     inside: Callable[[], float] | None = None  # a clock that runs only inside the C++ kernel
+    examine: Callable[[], None] | None = None  # further checks, made once, which raise CaseWrong
     foreign: bool = False  # the call is another library's, whose RuntimeError refuses the case
 
 

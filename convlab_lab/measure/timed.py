@@ -55,7 +55,7 @@ class TimedCase:
         return self.status == "ok" and bool(self.samples)
 
     def series(self, column: str = "seconds") -> stats.Series:
-        return stats.Series(self.samples["round"], self.samples["order"], self.samples[column], self.looks)
+        return stats.Series.of(self.samples, column, self.looks)
 
     def typical(self, column: str) -> float:
         return float(np.median(self.samples[column])) if self.ok else math.nan
@@ -82,6 +82,28 @@ class TimedCase:
         """Of the time, from how its rounds' medians spread."""
         logs = np.log(stats.round_medians(self.series()))
         return stats.mean_interval(logs - logs.mean(), self.looks).exp().scaled(self.seconds).of(self)
+
+    @property
+    def layouts(self) -> int:
+        """In how many it was timed. Code that we did not link has one, as does all code in an older run."""
+        return self.series().layouts if self.ok else 1
+
+    @cached_property
+    def by_layout(self) -> list[Interval]:
+        """Its time in each layout, with the interval of how that differs from their mean, `seconds`."""
+        series = self.series()
+        logs = np.log([stats.round_medians(series.in_layout(layout)) for layout in range(self.layouts)])
+        shares = (stats.mean_interval(row, self.looks).exp() for row in logs - logs.mean(0))
+        return [share.scaled(self.seconds).of(self) for share in shares]
+
+    @property
+    def layout_spread(self) -> Interval:
+        """Its slowest layout's time over its fastest's."""
+        times, series = [time.value for time in self.by_layout], self.series()
+        ends = (series.in_layout(times.index(end(times))) for end in (max, min))
+        slowest, fastest = map(stats.round_medians, ends)
+        pairs = max(1, math.comb(self.layouts, 2))  # any of which could have been the furthest apart
+        return stats.mean_interval(np.log(slowest / fastest), self.looks * pairs).exp().of(self)
 
     def percentile(self, percent: float) -> float:
         return float(np.percentile(self.samples["seconds"], percent)) if self.ok else math.nan

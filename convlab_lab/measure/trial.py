@@ -25,6 +25,7 @@ class Entry:
     reason: str = ""
     error: float = math.nan
     seconds: float = math.nan  # a call, as screened
+    cycle: int = 1  # a sample is a multiple of this many calls
     own_bytes: int = 0
     round_cost: float = 0  # in seconds, roughly
     allowance: Allowance = Allowance((), 0)  # noqa: RUF009
@@ -32,6 +33,10 @@ class Entry:
     facts: dict[str, Any] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
     samples: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def layouts(self) -> int:
+        return self.case.layouts if self.case.sampling.varies_layout else 1
 
     @property
     def is_cold(self) -> bool:
@@ -42,8 +47,7 @@ class Entry:
         return next((look for look in self.allowance.looks if look > self.rounds), None)
 
     def series(self) -> stats.Series:
-        columns = self.columns()
-        return stats.Series(columns["round"], columns["order"], columns["seconds"], len(self.allowance.looks))
+        return stats.Series.of(self.columns(), "seconds", len(self.allowance.looks))
 
     def columns(self) -> dict[str, np.ndarray]:
         names = self.samples[0] if self.samples else ()

@@ -81,6 +81,21 @@ class Session:
     def note_loaded(self) -> None:
         self._observer.note_loaded()
 
+    def examine(self) -> None:
+        if self._subject.examine:
+            self._subject.examine()
+
+    def watch(self, calls: int, steps: int, most_seconds: float) -> list[float]:
+        """The seconds of consecutive steps of that many calls, less those in which others had the CPU."""
+        times: list[float] = []
+        deadline = time.perf_counter() + most_seconds
+        while len(times) < steps and time.perf_counter() < deadline:
+            waited, cpu = linux.waiting_seconds(), time.thread_time()
+            seconds = self._loop(calls)
+            cpu, waited = time.thread_time() - cpu, linux.waiting_seconds() - waited
+            times.append(max(seconds - waited, min(seconds, cpu)))
+        return times
+
     def describe(self) -> dict[str, Any]:
         """Ends the screening."""
         self._context.screening = False

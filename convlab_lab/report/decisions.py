@@ -39,6 +39,18 @@ def _name(key: Key) -> str:
     return "/".join(key[:3]) + (f" ({key[3]} threads)" if key[3] > 1 else "")
 
 
+def _layouts(changes: Changes, decision: Decision) -> list[str]:
+    single = [c for c in changes.judged if min(c.before.layouts, c.after.layouts) == 1]
+    if not single:
+        return []
+    doubtful = [c for c in single if decision.outcomes.get(c.key, PASSED) != PASSED]
+    among = f", among them {len(doubtful)} that did not pass" * bool(doubtful)
+    return [
+        f"Timed in a single layout: {len(single)} of {len(changes.judged)} cases{among}. In compiled code "
+        "that convlab has not linked, a change in where a loop lies counts as a change of speed."
+    ]
+
+
 def _sources(changes: Changes) -> list[str]:
     if changes.sources:
         return [f"Sources that differ: {', '.join(changes.sources)}."]
@@ -52,19 +64,27 @@ def decision_text(changes: Changes, decision: Decision) -> str:
         parts.append(plain_table(table))
     if table.rows or decision.percent is not None:
         parts.append(table.caption)
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, *_layouts(changes, decision)])
 
 
 def decision_markdown(changes: Changes, decision: Decision) -> str:
     table = _table(changes, decision, with_passed=True)
     lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in (table.columns, *table.rows)]
     lines.insert(1, "|---|---|--:|--:|--:|")
-    return "\n\n".join([*map(markdown_text, [table.caption, *_sources(changes)]), "\n".join(lines)]) + "\n"
+    return (
+        "\n\n".join(
+            [
+                *map(markdown_text, [table.caption, *_sources(changes), *_layouts(changes, decision)]),
+                "\n".join(lines),
+            ]
+        )
+        + "\n"
+    )
 
 
 def decision_json(changes: Changes, decision: Decision) -> dict[str, Any]:
     def row(key: Key, **facts: Any) -> dict[str, Any]:
-        blank = dict.fromkeys(("before_s", "after_s", "ratio", "ratio_low", "ratio_high", "note"))
+        blank = dict.fromkeys(("before_s", "after_s", "ratio", "ratio_low", "ratio_high", "layouts", "note"))
         return (
             dict(zip(store.KEY, key, strict=True)) | {"outcome": decision.outcomes.get(key)} | blank | facts
         )
@@ -74,6 +94,7 @@ def decision_json(changes: Changes, decision: Decision) -> dict[str, Any]:
             c.key,
             before_s=c.before.seconds,
             after_s=c.after.seconds,
+            layouts=min(c.before.layouts, c.after.layouts),
             ratio=c.ratio.value,
             ratio_low=c.ratio.low,
             ratio_high=c.ratio.high if math.isfinite(c.ratio.high) else None,

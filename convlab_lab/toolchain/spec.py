@@ -43,3 +43,7 @@ class Build:
     c_as_c: bool = False  # otherwise the compiler decides, and g++ takes a .c file for C++
     training: Training | None = None  # used if the flags have `pgo`
     parts: tuple[str, ...] = ()  # of the operators' library
+
+
+def in_layout(artifact: Path, layout: int) -> Path:
+    return artifact.parents[1] / f"layout-{layout}" / artifact.name

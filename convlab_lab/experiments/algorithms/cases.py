@@ -28,6 +28,8 @@ UNFOLD = {dtype: f"unfold-{dtype}" for dtype in ("float32", "float64")}
 POSTS_CASE = Workload(input=(1, 1, 512, 512), weight=(1, 1, 256, 256))
 # The post used Clang, which vectorises loops at -O2. GCC needs the last flag to do the same.
 POSTS_FLAGS = "-O2 -ffast-math -ftree-vectorize"
+# Beyond this, plain loops are far behind whatever their layout, and timing four would take minutes.
+MOST_RELINKED_FLOPS = 1e8
 FILTERS, MANY_FILTERS, FILTER_COUNT = "filters", "many-filters", 16
 LABELS = CONVOLUTION_LABELS | {
     "sweep": "sweep {}",
@@ -43,9 +45,17 @@ LABELS = CONVOLUTION_LABELS | {
 
 def _variants(workload: Workload) -> dict[str, Case]:
     cases = list(library_cases(workload).values())
+    sampling = Sampling(varies_layout=workload.flops < MOST_RELINKED_FLOPS)
     cases += [
-        Case(TEXTBOOK, subject("native:kernel"), build=loops(LABELS[TEXTBOOK], POSTS_FLAGS)),
-        Case(REORDERED, subject("native:kernel"), build=loops(LABELS[REORDERED], POSTS_FLAGS, "-DREORDERED")),
+        Case(
+            TEXTBOOK, subject("native:kernel"), build=loops(LABELS[TEXTBOOK], POSTS_FLAGS), sampling=sampling
+        ),
+        Case(
+            REORDERED,
+            subject("native:kernel"),
+            build=loops(LABELS[REORDERED], POSTS_FLAGS, "-DREORDERED"),
+            sampling=sampling,
+        ),
     ]
     for algorithm, id in FORCED.items():
         if algorithm != "winograd" or (workload.weight_shape[2:] == (3, 3) and workload.groups == 1):
@@ -56,7 +66,7 @@ def _variants(workload: Workload) -> dict[str, Case]:
     if workload == POSTS_CASE:
         # The post timed one cold call, and at these lengths a call to warm up would double the cost.
         variants |= {
-            id: replace(variants[id], need=Need.VERDICT, sampling=Sampling(warming="never"))
+            id: replace(variants[id], need=Need.VERDICT, sampling=replace(sampling, warming="never"))
             for id in (TORCH, REORDERED)
         }
         variants[OURS] = replace(variants[OURS], need=Need.REPORT)

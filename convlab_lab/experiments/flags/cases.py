@@ -26,7 +26,7 @@ from convlab_lab.experiments.flags.config import (
     build_id,
 )
 from convlab_lab.experiments.flags.matrix import cells
-from convlab_lab.measure.model import Case, Group, Need, Sampling, Search
+from convlab_lab.measure.model import Case, Group, Need, Search
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.training import trained_on
 from convlab_lab.toolchain.flags import portable
@@ -91,7 +91,9 @@ def cell_case(section: FlagsSection, config: Config, cell: Cell, is_x86: bool = 
         id=cell.id,
         label=cell.label,
         need=Need.VERDICT if cell.id in (*POST.values(), *WITHOUT_PRAGMA.values()) else Need.OPTIONAL,
-        sampling=Sampling(least=8 if cell.id in POST.values() else 1),  # an equality needs a narrow interval
+        sampling=replace(
+            case.sampling, least=8 if cell.id in POST.values() else 1
+        ),  # an equality needs a narrow interval
         parameters={**case.parameters, **cell.model_dump(), **axes},
     )
 

@@ -11,7 +11,7 @@ from convlab_lab.diagnose import variants
 from convlab_lab.experiments.study.config import Study
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, Need, Search, calls_in
+from convlab_lab.measure.model import Case, Group, Need, Sampling, Search, calls_in
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.stopping import Stopping
 from convlab_lab.measure.subject import Call
@@ -69,7 +69,9 @@ def jobs(name: str, study: Study, setting: Setting) -> Jobs:
     counts = setting.thread_counts(study.threads)
     environment = Environment(preloads=(subject("study_file:load", file=study.file),))
     every = tuple(
-        replace(case, threads=count, environment=environment, need=Need.REPORT)
+        replace(
+            case, threads=count, environment=environment, sampling=Sampling(watches=True), need=Need.REPORT
+        )
         for count in counts
         for case in cases
     )

@@ -11,7 +11,7 @@ from convlab_lab.experiments.study.cell import Cell
 from convlab_lab.experiments.study.study_file import load
 from convlab_lab.measure.leaves import flattened
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class Outline(NamedTuple):
@@ -27,7 +27,7 @@ class _LibraryTypesOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
         file = getattr(sys.modules[module], "__file__", None)
-        if file and not file.startswith(_LIBRARIES):
+        if file and not file.startswith(LIBRARIES):
             raise pickle.UnpicklingError(name)
         return found
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from convlab_lab.experiments.study import remembering
 from convlab_lab.experiments.study.arguments import first_change, refilled
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell, calling, making
 from convlab_lab.experiments.study.finishing import finished, is_lazy
@@ -19,7 +20,7 @@ from convlab_lab.measure.leaves import flattened
 from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import blamed_on
 
-MOST_RESTORING_SECONDS = 0.02  # in one sample
+MOST_RESTORING_SECONDS = 0.02  # in one sample, beyond ten times the calls' own time
 
 
 class _Variant:
@@ -28,7 +29,7 @@ class _Variant:
     def __init__(self, cell: Cell, context: Context, bind: Binder, is_python: bool) -> None:
         self._cell, self._context, self._bind, self._is_python = cell, context, bind, is_python
         self._blame = partial(blamed_on, str(cell.file))
-        self._is_lazy = False
+        self._is_lazy, self._first_seconds = False, 0.0
         self._padding = bytearray(64 * random.Random(context.seed).randrange(1, 64))  # moves the copy
         with self._blame():
             self._arguments = copy.deepcopy(cell.inputs[0])
@@ -51,7 +52,9 @@ class _Variant:
         with self._blame():
             if self._cell.in_place:
                 self._load(self._cell.inputs[0])
+            start = time.process_time()
             result = self._call()
+            self._first_seconds = self._first_seconds or time.process_time() - start
             self._is_lazy = is_lazy(result)
             return finished(result)
 
@@ -62,7 +65,7 @@ class _Variant:
                 return Timer(self._finish if self._is_lazy else self._call, gc.enable).timeit(calls)
             gc.enable()
             seconds, made, deadline = 0.0, 0, time.perf_counter() + MOST_RESTORING_SECONDS
-            while made < calls and (not made or time.perf_counter() < deadline):
+            while made < calls and (not made or time.perf_counter() < deadline + 10 * seconds):
                 self._load(self._cell.inputs[0])
                 call = self._finish if self._is_lazy else self._call
                 start = time.perf_counter()
@@ -71,9 +74,10 @@ class _Variant:
             return seconds / made * calls
 
     def error(self, result: Any) -> float:
-        error = self._error_on(0, result, self._arguments)
-        if not self._context.screening or error > self.tolerance:
-            return error
+        return self._error_on(0, result, self._arguments)
+
+    def examine(self) -> None:
+        """Raises CaseWrong for a variant that remembers its answer."""
         with self._blame():
             if self._is_python:  # in the same memory, which a cache may go by
                 self._load(self._cell.inputs[1])
@@ -88,7 +92,13 @@ class _Variant:
             )
         if self._is_python:
             self._load(self._cell.inputs[0])
-        return max(error, second)
+        if self._cell.in_place:
+            return
+        factor = remembering.NEW_TO_PYTHON if self._is_python else remembering.NEW_TO_A_BUILD
+        with self._blame():
+            found = remembering.evidence(self._cell, self._bind, self._arguments, self._first_seconds, factor)
+        if found:
+            raise CaseWrong(f"it remembers its answer ({found}), so repeated calls would not time its work")
 
     def _error_on(self, index: int, result: Any, arguments: Arguments) -> float:
         cell = self._cell
@@ -105,7 +115,7 @@ def _subject(cell: Cell, context: Context, bind: Binder, is_python: bool) -> Sub
     if cell.declined:
         raise CaseSkipped(cell.declined)
     timed = _Variant(cell, context, bind, is_python)
-    return Subject(timed.call, timed.error, timed.tolerance, timed.loop)
+    return Subject(timed.call, timed.error, timed.tolerance, timed.loop, examine=timed.examine)
 
 
 def variant(cell: Cell, context: Context, name: str) -> Subject:

@@ -1,0 +1,116 @@
+"""Whether a variant remembers its answer. Repeated calls would then time a look-up, and not its work."""
+
+import copy
+import sys
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from convlab_lab.experiments.study.arguments import first_change, nudged
+from convlab_lab.experiments.study.cell import Arguments, Binder, Cell
+from convlab_lab.experiments.study.finishing import finished
+from convlab_lab.experiments.study.sharing import LIBRARIES
+from convlab_lab.measure.leaves import flattened
+
+LOOK_UP_SECONDS = 3e-6  # at most
+WORK_SECONDS = 5e-4  # at least, for a first call: a new process spends less than this on its page faults
+# How much slower a call on new arguments must be. Caches and branch prediction alone can give a few times,
+# and a build's first call on them also touches what `make_call` has allocated.
+NEW_TO_PYTHON, NEW_TO_A_BUILD = 10, 100
+TRIES = 3  # a single call may have been disturbed
+SLOW_CALL = 0.05  # seconds
+
+
+def _caches() -> list[Any]:
+    """The user's functions under functools.cache or lru_cache."""
+    names = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    own = (found for found in names if not str(found.get("__file__") or LIBRARIES[0]).startswith(LIBRARIES))
+    return [value for found in own for value in list(found.values()) if hasattr(type(value), "cache_info")]
+
+
+def _hits(caches: list[Any]) -> int:
+    return sum(cache.cache_info().hits for cache in caches)
+
+
+def _arrays_in(value: Any) -> list[np.ndarray]:
+    """Those whose memory is the value's own, and not a copy of its numbers."""
+    first, second = ([leaf.value for leaf in flattened(value).values() if leaf.dtype] for _ in range(2))
+    return [a for a, b in zip(first, second, strict=True) if np.may_share_memory(a, b) and a.flags.writeable]
+
+
+def _is_never_written(call: Callable[[], Any], result: Any, arguments: Arguments) -> bool:
+    """A reused output is filled by each call, and so loses a mark that is made in it."""
+    arrays, given = _arrays_in(result), _arrays_in(arguments)
+    if not arrays or any(np.may_share_memory(array, argument) for array in arrays for argument in given):
+        return False
+    kept = [array.copy() for array in arrays]
+    for array in arrays:
+        array[...] = array == 0
+    marked = [array.copy() for array in arrays]
+    is_unchanged = call() is result and all(map(np.array_equal, arrays, marked))
+    for array, values in zip(arrays, kept, strict=True):
+        array[...] = values
+    return is_unchanged
+
+
+def _new_arguments(cell: Cell) -> Iterator[Arguments]:
+    """Sets that no call has seen, as long as there are any."""
+    vary = first_change(*map(flattened, cell.inputs)) or _texts(cell.inputs[0]) != _texts(cell.inputs[1])
+    for index in range(2, 2 + TRIES):
+        made = cell.make_inputs(index) if vary else nudged(cell.inputs[0], 0.01, index)
+        if vary or first_change(flattened(made), flattened(cell.inputs[0])):
+            yield copy.deepcopy(made)
+
+
+def _texts(arguments: Arguments) -> list[Any]:
+    return [leaf.value for leaf in flattened(arguments).values() if isinstance(leaf.value, str | bytes)]
+
+
+def _seconds(call: Callable[[], Any], calls: int = 1) -> float:
+    return min(timeit.repeat(lambda: finished(call()), number=1, repeat=calls))
+
+
+def _is_slower_when_new(cell: Cell, bind: Binder, factor: float) -> bool:
+    tried = []  # kept alive, so that no later set gets the same addresses
+    with suppress(Exception):  # the variant may insist on exact inputs
+        for arguments in _new_arguments(cell):
+            tried.append(call := bind(*arguments))
+            new = _seconds(call)
+            if new < LOOK_UP_SECONDS or new < factor * _seconds(call, 1 if new > SLOW_CALL else TRIES):
+                return False
+        return len(tried) == TRIES
+    return False
+
+
+def _is_looked_up(call: Callable[[], Any], result: Any, first: float) -> bool:
+    """For a call that returns the same object each time, as an honest one does with a small number."""
+    caches = _caches()
+    hits = _hits(caches)
+    is_quick = _seconds(call) < SLOW_CALL and _seconds(call, 5 * TRIES) < LOOK_UP_SECONDS
+    return is_quick and (_hits(caches) > hits or (first > WORK_SECONDS and not _arrays_in(result)))
+
+
+def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, factor: float) -> str:
+    """Empty if there is none. The variant's first call on the arguments took `first` seconds of CPU time."""
+    call = function = bind(*arguments)
+    while isinstance(function, partial):
+        function = function.func
+    if hasattr(function, "cache_info") and function.cache_info().currsize:
+        return "it is under a cache"
+    start = time.perf_counter()
+    result = finished(call())
+    if time.perf_counter() - start > max(SLOW_CALL, first / factor):
+        return ""
+    if finished(call()) is result:
+        if _is_never_written(call, result, arguments):
+            return "it returns the same array without writing to it"
+        if _is_looked_up(call, result, first):
+            return "it returns the same object, in the time of a look-up"
+    if _is_slower_when_new(cell, bind, factor):
+        return f"a repeated call is over {factor} times as fast as one on new arguments"
+    return ""
