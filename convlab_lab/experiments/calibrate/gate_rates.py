@@ -2,42 +2,61 @@
 
 from collections import Counter
 
-from convlab_lab.analysis.run import Run, TimedGroup, where_measured
-from convlab_lab.experiments.calibrate.cases import GATE_ROWS, KERNEL, LATER
+from convlab_lab.analysis.decision import EXIT_FAILED, EXIT_UNDECIDED, exit_status
+from convlab_lab.analysis.run import Run, where_measured
+from convlab_lab.experiments.calibrate.cases import EDITS, KERNEL, LATER, SENSITIVITY
 from convlab_lab.measure import gate
+from convlab_lab.measure.timed import TimedGroup
 from convlab_lab.report.document import Parts, Quantity, Table, seconds
 
 MOST_FALSE_FAILURES, LEAST_CAUGHT, LEAST_COMPARISONS = 0.02, 0.90, 100
+SENSITIVE = 1.05  # a kernel that layout moves by less does not test whether the gate survives that
 
 
-def _outcome(group: TimedGroup) -> str:
-    return gate.outcome(gate.slowdown(group.case(KERNEL), group.case(LATER)), 0)
+def _status(group: TimedGroup) -> int:
+    ratio, percent = (
+        gate.slowdown(group.case(KERNEL), group.case(LATER)),
+        EDITS[group.parameters["gate"]].percent,
+    )
+    return exit_status(gate.outcome(ratio, percent), ratio, percent)
+
+
+def _sensitivity(run: Run) -> str:
+    """Empty for a run that did not test it."""
+    ids = {group.parameters.get("kernel") for group in run.find("calibrate")} - {None}
+    for kernel in where_measured(lambda id: run.group("calibrate", SENSITIVITY).case(str(id)), ids):
+        spread = kernel.layout_spread
+        text = f" Code was moved in “{kernel.name}”, whose slowest layout takes {spread} its fastest's time."
+        return text + " That is too little for those rows to test much." * (spread.low < SENSITIVE)
+    return ""
 
 
 def gate_rates(run: Run) -> Parts:
     rows = []
-    for kind, more_rows in GATE_ROWS.items():
+    for kind, edit in EDITS.items():
         groups = run.find("calibrate", gate=kind)
-        counts = Counter(where_measured(_outcome, groups))
+        counts = Counter(where_measured(_status, groups))
         if not counts:
             continue
-        share = counts[gate.FAILED] / counts.total()
-        result = "met" if (share >= LEAST_CAUGHT if more_rows else share <= MOST_FALSE_FAILURES) else "missed"
+        total = counts.total()
+        is_met = counts[EXIT_FAILED] >= LEAST_CAUGHT * total
+        if not edit.more_rows:
+            is_met = total - counts[0] <= MOST_FALSE_FAILURES * total
+        result = "met" if is_met else "missed"
         rows.append(
             [
                 kind,
-                *(Quantity(counts[outcome]) for outcome in (gate.FAILED, gate.UNDECIDED, gate.PASSED)),
+                f"{edit.percent:g}%",
+                *(Quantity(counts[status]) for status in (0, EXIT_FAILED, EXIT_UNDECIDED)),
                 seconds(max(group.parameters["gate_seconds"] for group in groups)),
-                result
-                if counts.total() >= LEAST_COMPARISONS
-                else f"too few to judge ({LEAST_COMPARISONS} needed)",
+                result if total >= LEAST_COMPARISONS else f"too few to judge ({LEAST_COMPARISONS} needed)",
             ]
         )
     yield Table(
         "calibration-gate",
-        "With --fail-if-slower 0, compare --against may fail identical code at most "
-        f"{MOST_FALSE_FAILURES:.0%} of the "
-        f"time, and must fail 3% more work at least {LEAST_CAUGHT:.0%} of the time.",
-        ["later version", "failed", "undecided", "passed", "longest comparison", "target"],
+        "The exit statuses of compare --against. It must pass the same work at least "
+        f"{1 - MOST_FALSE_FAILURES:.0%} of the time, and fail more work at least {LEAST_CAUGHT:.0%} of the "
+        f"time.{_sensitivity(run)}",
+        ["later version", "limit", "0: passed", "1: failed", "3: undecided", "longest comparison", "target"],
         rows,
     )

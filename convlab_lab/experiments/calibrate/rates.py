@@ -48,7 +48,7 @@ class Calibration:
 
 
 def _calibration(run: Run, threads: int) -> Calibration:
-    groups = [group for group in run.groups("calibrate") if "gate" not in group.parameters]
+    groups = [group for group in run.groups("calibrate") if group.id.startswith("comparison:")]
     groups[0].case(KERNEL, threads)  # its reason, if the kernel did not build
     same = where_measured(lambda g: g.noise_floor(threads), groups)
     more = where_measured(lambda g: g.case(MORE_WORK, threads).over(g.case(KERNEL, threads)), groups)
