@@ -19,6 +19,7 @@ dependencies:
   - pydantic=2.13.4
   - pyyaml=6.0.3
   - scipy=1.18.1
+  - seaborn-base=0.13.2
   - setuptools=84.0.0
   - tabulate=0.10.0
   - threadpoolctl=3.7.0

@@ -1,5 +1,6 @@
 """What figures draw, and the config that says how."""
 
+import re
 import shutil
 
 import pandas as pd
@@ -44,7 +45,7 @@ def matrix_of(folder, flags, change=lambda record: None):
 
 def test_a_large_matrix_is_drawn_in_legible_pages(tmp_path):
     run, _, pages = matrix_of(tmp_path, {"sets": {f"set {n}": "-O2" for n in range(60)}})
-    assert all(len(page.groupby(["panel", "row"], dropna=False)) <= drawing.ROWS_A_FIGURE for page in pages)
+    assert all(len(page.groupby(["block", "row"])) <= drawing.ROWS_A_FIGURE for page in pages)
     assert sorted(pd.concat(pages).series) == sorted(case.name for case in run.cases)
 
 
@@ -59,13 +60,57 @@ def test_axes_are_rows_and_columns_and_workloads_are_facets(tmp_path):
         "workloads": {"large": {"input": [1, 4, 30, 30], "weight": [4, 4, 3, 3]}},
     }
     _, section, pages = matrix_of(tmp_path, flags, warn)
-    [page] = [page for page in pages if page.shown.str.contains("†").any()]
-    marked = page[page.shown.str.contains("†")]
-    assert set(zip(marked.row, marked.column, strict=True)) == {("level: -O3", "target:, native")}
+    [page] = [page for page in pages if (page.note == "†").any()]
+    marked = page[page.note == "†"]
+    assert set(zip(marked.row, marked.column, strict=True)) == {
+        ("level: -O3", "GCC, row loops, int indices, no pragmas, target: native")
+    }
     assert ["large (input 1×4×30×30" in panel for panel in marked.panel] == [False, True]
-    assert all(len(page[page.panel == panel]) == 4 for panel in marked.panel)
+    assert all(page[page.block == block].row.nunique() == 2 for block in marked.block)
     [builds] = [table for table in section.tables if table.name == "flags-builds"]
     assert [row[0] for row in builds.rows if "no profile" in row] == ["main", "large"]
+
+
+def test_no_cell_of_the_default_matrix_is_blank(tmp_path):
+    _, _, pages = matrix_of(tmp_path, {})
+    blocks = [block for page in pages for _, block in page.groupby("block")]
+    assert len(blocks) > 3
+    assert all(len(block) == block.row.nunique() * block.column.nunique() for block in blocks)
+
+
+def test_a_heat_maps_series_are_its_rows_and_columns(tmp_path):
+    run = run_of(synthetic_run(lambda *case: 1e-3, experiments=["flags"]))
+    settings = settings_of(
+        labels={"O2": "level two"}, each={"flags-matrix": {"series": ["clang", "O2", "O3"]}}
+    )
+    plot(run, registry()["flags"], tmp_path, ["flags-matrix.csv"], settings)
+    cells = pd.read_csv(tmp_path / "flags-matrix.csv", skipinitialspace=True)
+    assert set(cells.row) == {"level two", "-O3"}
+    assert {column.partition(",")[0] for column in cells.column} == {"Clang"}
+
+
+def test_the_crossover_draws_few_series_and_says_why_one_stops(tmp_path):
+    record = synthetic_run(
+        lambda *case: 1e-3 * (1 if case[1] == "convlab" else 2), experiments=["algorithms"]
+    )
+    stops = (record.cases.variant == "FFT, Python") & record.cases.group.str.endswith("k256")
+    record.cases.loc[stops, ["status", "reason"]] = "skipped", "needs 9 GB"
+    section = plot(run_of(record), registry()["algorithms"], tmp_path, ["algorithms-crossover.csv"])
+    drawn = pd.read_csv(tmp_path / "algorithms-crossover.csv")
+    assert set(drawn.series) == {"F.conv2d", "reordered loops", "FFT, Python", "convlab"}
+    assert {"kernel_px", "time_s", "time_low_s", "time_high_s"} <= set(drawn.select_dtypes("number"))
+    assert "FFT, Python has no time at 256×256 (skipped: needs 9 GB)" in section.pictures[0].caption
+
+
+def test_the_docs_own_figure_is_drawn_as_written(tmp_path, monkeypatch):
+    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/papers.md").read_text(), re.S)
+    assert len(list(filter(None, script.splitlines()))) <= 10
+    folder = tmp_path / "results/default/figures"
+    plot(open_run(FIXTURE), registry()["algorithms"], folder, ["algorithms-crossover.csv"])
+    monkeypatch.chdir(tmp_path)
+    exec(script, names := {})
+    assert len([line for line in names["axes"].lines if len(line.get_xdata())]) == 4
+    assert (tmp_path / "mine.pdf").exists()
 
 
 def test_settings_for_all_figures_and_for_one(tmp_path):

@@ -12,7 +12,7 @@ from convlab_lab.experiments import NAMES, registry
 # A module may import from its own layer and from those after it.
 LAYERS = [
     "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "measure",
-    "toolchain", "config", "machine", "store", "stats", "imports", "reads", "files", "units",
+    "toolchain", "config", "machine", "store", "stats", "imports", "reads", "files", "looks", "units",
 ]  # fmt: skip
 PACKAGE = ROOT / "convlab_lab"
 

@@ -14,12 +14,13 @@ from support import FIXTURE, QUICK, ROOT, plan_for, run_of, synthetic_run, write
 
 from convlab_base.errors import UserError
 from convlab_lab import stats
+from convlab_lab.analysis.means import geometric_mean
 from convlab_lab.config.types import enabled
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution import conv_data
 from convlab_lab.convolution.cases import GEMM, library_cases
 from convlab_lab.experiments import load_config, open_run
-from convlab_lab.experiments.peers import avx2, cases, figures, targets, variants
+from convlab_lab.experiments.peers import avx2, cases, figures, means, variants
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.subject import Context
 from convlab_lab.measure.timed import rows_of
@@ -50,9 +51,9 @@ def shapes_of(config):
     }
 
 
-def test_every_family_with_a_target_has_shapes_of_its_kind():
+def test_every_built_in_family_has_shapes_of_its_kind():
     shapes = shapes_of(load_config(local=False))
-    assert {family for family, _ in shapes} == {*targets.FAMILY_TARGETS, "other"}
+    assert {family for family, _ in shapes} == {*means.FAMILIES, "other"}
     for (family, _), workload in shapes.items():
         assert workload.transposed == (family == "transposed")
         assert workload.training == workload.bias == (family == "training")
@@ -101,7 +102,7 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
     config = load_config(local=False)
     jobs = {job.name: job for job in plan_for(config, **AVX512).jobs(["peers"])}
     held = [job for name, job in jobs.items() if name.startswith("peers-avx2-")]
-    assert len(held) == len(targets.FAMILY_TARGETS)
+    assert len(held) == len(means.FAMILIES)
     every = [case for job in held for group in job.groups for case in group.cases]
     assert all(case.environment.late_variables == avx2.ENVIRONMENT for case in every)
     assert {case.build.flags for case in every if case.build} == {avx2.FLAGS}
@@ -220,12 +221,13 @@ def depthwise_record(lead, noise=0.01):
         return 1e-3 * (1 if variant.startswith("convlab") else lead if variant == "OpenVINO" else 5)
 
     shapes = dict.fromkeys(load_config(local=False).peers.shapes.keys() - {"depthwise"})
-    config = with_peers({"threads": 1, "gather": None, "shapes": shapes})
+    config = with_peers({"threads": 1, "gather": None, "models": None, "shapes": shapes})
     return synthetic_run(seconds, noise, config, ["peers"])
 
 
-def standing_of(record, family="depthwise"):
-    return next(s for s in targets.family_standings(run_of(record), cases.NATIVE) if s.name == family)
+def standing_of(record):
+    [standing] = means.main_standings(run_of(record))
+    return standing
 
 
 def without_samples(record, label, **outcome):
@@ -234,47 +236,48 @@ def without_samples(record, label, **outcome):
     return replace(record, samples=record.samples[record.samples.variant != label])
 
 
-def test_a_target_is_met_only_if_the_whole_interval_reaches_it():
-    assert standing_of(depthwise_record(1.8)).result == "met"
-    assert standing_of(depthwise_record(1.5)).result == "missed"
-    close = depthwise_record(1.7, noise=0.2)
-    assert standing_of(close).result == "inconclusive"
-    assert "openvino" in {case.id for case in targets.open_cases(run_of(close))}
-    assert standing_of(close, "volume").result == "not measured"
+def test_a_mean_gets_more_rounds_only_while_it_may_be_a_gain_or_a_loss():
+    assert standing_of(depthwise_record(1.8)).mean.value == pytest.approx(1.8, rel=0.01)
+    assert (
+        means.open_cases(run_of(depthwise_record(1.8))) == means.open_cases(run_of(depthwise_record(1))) == []
+    )
+    assert "openvino" in {case.id for case in means.open_cases(run_of(depthwise_record(1, noise=0.6)))}
 
 
-def test_a_target_is_met_only_if_every_peer_ran():
+def test_the_answer_names_a_loss_and_no_target():
+    run = run_of(depthwise_record(0.8))
+    assert "It is clearly slower on depthwise." in means.answer(run).headline
+    assert not re.search(r"target|\bmet\b|missed", str(tables_of(run)))
+
+
+def test_a_peer_without_a_time_is_named():
     missing = without_samples(depthwise_record(1.2), "OpenVINO", status="skipped", first_call_s=math.nan)
-    assert (standing_of(missing).result, standing_of(missing).absent) == (targets.REACHED, ["OpenVINO"])
+    assert standing_of(missing).absent == ["OpenVINO"]
     wrong = without_samples(depthwise_record(1.8), "convlab prepared, channels-last", status="wrong")
-    assert standing_of(wrong).result == targets.REACHED
+    assert standing_of(wrong).absent == ["convlab prepared, channels-last"]
     outrun = without_samples(depthwise_record(1.8), "OpenCV", status="skipped", first_call_s=0.1)
-    assert standing_of(outrun).result == "met"
+    assert standing_of(outrun).absent == []
 
 
 def test_the_interval_of_a_geometric_mean_holds_the_truth():
     generator, spreads = np.random.default_rng(0), (0.01, 0.05, 0.3)
-    means = [
-        targets.geometric_mean([stats.mean_interval(generator.normal(0, s, 3)).exp() for s in spreads])
+    found = [
+        geometric_mean([stats.mean_interval(generator.normal(0, s, 3)).exp() for s in spreads])
         for _ in range(1000)
     ]
-    assert sum(mean.low <= 1 <= mean.high for mean in means) >= 940
-    assert targets.geometric_mean([Interval(2, 1, 4), Interval(8, 8, 8)]).low == pytest.approx(4 / 2**0.5)
+    assert sum(mean.low <= 1 <= mean.high for mean in found) >= 940
+    assert geometric_mean([Interval(2, 1, 4), Interval(8, 8, 8)]).low == pytest.approx(4 / 2**0.5)
 
 
 def tables_of(run):
-    return {
-        table.name: table
-        for part in (figures.targets, figures.one_shot_means, figures.shapes)
-        for table in part(run)
-    }
+    return {table.name: table for part in (figures.family_means, figures.shapes) for table in part(run)}
 
 
 def test_the_avx2_table_gives_the_reason_where_it_was_not_measured():
     record = depthwise_record(2)
     for job in record.jobs.values():
         job["host"] = job["host"] | {"architecture": "aarch64", "features": ["asimd"]}
-    assert tables_of(run_of(record))["peers-targets-avx2"].rows == [
+    assert tables_of(run_of(record))["peers-means-avx2"].rows == [
         ["not measured", "this aarch64 CPU has no AVX2"]
     ]
 
@@ -286,6 +289,8 @@ def test_a_stored_run_reports_and_gives_the_peak_for_direct_kernels_alone(folder
     assert tables["peers-one-shot"].rows
     table = tables["peers-shapes-one-shot"]
     rows = [dict(zip(table.columns, row, strict=True)) for row in table.rows]
-    shares = [(row["algorithm"], row["FMA peak"].value) for row in rows if re.search("%", row["FMA peak"])]
+    shares = [
+        (row["algorithm"], row["FMA peak"].value / 100) for row in rows if re.search("%", row["FMA peak"])
+    ]
     assert shares
     assert all(algorithm == "direct" and 0 < share <= most for algorithm, share in shares)

@@ -11,15 +11,16 @@ from support import QUICK, plan_for, run_of, synthetic_run
 from convlab_base.errors import UserError
 from convlab_lab.analysis.numbers import numbers
 from convlab_lab.experiments import load_config
-from convlab_lab.experiments.peers import model_cases, model_data, model_figures, targets
-from convlab_lab.experiments.peers.config import FIRST_FAMILIES, ModelName
+from convlab_lab.experiments.peers import means, model_cases, model_data, model_figures
+from convlab_lab.experiments.peers.config import ModelName
 from convlab_lab.experiments.peers.models import MODELS
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.timed import rows_of
 
 
 def only_models(models, threads=1):
-    section = {"shapes": dict.fromkeys(FIRST_FAMILIES), "gather": None, "threads": threads, "models": models}
+    shapes = dict.fromkeys(load_config(local=False).peers.shapes)
+    section = {"shapes": shapes, "gather": None, "threads": threads, "models": models}
     return load_config([], {"peers": section, "timing": QUICK["timing"]}, local=False)
 
 
@@ -56,7 +57,7 @@ def test_a_wrong_output_or_gradient_fails_the_check():
     assert not subject.error([output, math.nan * gradients[0], *gradients[1:]]) <= subject.tolerance
 
 
-def test_the_table_and_the_targets_follow_the_fastest_peer():
+def test_the_table_and_the_mean_follow_the_fastest_peer():
     def seconds(group, variant, threads):
         ours = 4 if "vocoder" in group else 1
         return 1e-3 * {"convlab.compile": ours, "OpenVINO": 3, "convlab.enable": 10}.get(variant, 5)
@@ -67,7 +68,7 @@ def test_the_table_and_the_targets_follow_the_fastest_peer():
         ("unet", "OpenVINO", 3),
         ("vocoder", "OpenVINO", 0.75),
     ]
-    assert [standing.result for standing in targets.model_standings(run)] == ["met", *["missed"] * 3]
+    assert [standing.timed[0][1] for standing in means.main_standings(run)] == ["vocoder"]
     assert numbers(run)["peers/models/fewest-threads"]["value"] == pytest.approx(1.5, rel=0.01)
     assert numbers(run)["peers/dense/fewest-threads"]["text"] == "not measured"
 

@@ -13,6 +13,7 @@ from convlab_lab.analysis.numbers import numbers
 from convlab_lab.analysis.summary import verdicts
 from convlab_lab.experiments import open_run
 from convlab_lab.files import read_json
+from convlab_lab.report.document import Table
 
 REFERENCE = ROOT / "results/reference"
 
@@ -98,9 +99,14 @@ def test_the_readmes_speed_ups_are_the_reference_runs(reference):
     }
 
 
+@pytest.fixture(scope="module")
+def peers_tables(reference):
+    parts = reference.experiments["peers"].load_parts()
+    return str([item.rows for part in parts for item in part(reference) if isinstance(item, Table)])
+
+
 @pytest.mark.parametrize("page", ["docs/operators.md", "docs/models.md"])
-def test_the_docs_intervals_are_the_reference_runs(page):
-    tables = "".join(path.read_text() for path in (REFERENCE / "tables").glob("peers-*.csv"))
+def test_the_docs_intervals_are_the_reference_runs(page, peers_tables):
     intervals = re.findall(r"[\d.]+× \[[\d., ]+\]", section(page, "Speed"))
     assert intervals
-    assert [interval for interval in intervals if interval not in tables] == []
+    assert [interval for interval in intervals if interval not in peers_tables] == []

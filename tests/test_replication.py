@@ -24,7 +24,7 @@ def test_a_verdict_that_flips_is_explained(tmp_path):
     [row] = pd.read_csv(tmp_path / "verdicts.csv").values.tolist()
     assert row == ["algorithms-large-kernel", "reproduced", "not reproduced", "reproduced", "yes"]
     drawn = pd.read_csv(tmp_path / "headlines.csv")
-    gains = drawn[drawn.row.str.contains("fix")].set_index("series").value
+    gains = drawn[drawn.row.str.contains("fix")].set_index("series").time_ratio
     assert gains.round(-1).to_dict() == {"here": 200, "there": 100, "third": 300}
 
 

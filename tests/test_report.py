@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from itertools import permutations
 
 import pandas as pd
@@ -18,7 +19,9 @@ from convlab_lab.cli import main
 from convlab_lab.experiments import load_config, open_run
 from convlab_lab.report import formats
 from convlab_lab.report.compose import compose
+from convlab_lab.report.document import Quantity, Section, Table
 from convlab_lab.report.plots import plot
+from convlab_lab.report.sheets import to_csv
 
 ODD = r"=$(x) <script>alert(1)</script> _100% {a}\b^~# 快"
 SKYLAKE = FIXTURE.with_name("skylake")
@@ -120,8 +123,9 @@ def test_in_a_table_the_baselines_time_over_a_cases_is_its_speed_up(skylake, run
                 checked += 1
     assert checked > 200
     peers = pd.read_csv(run / "tables/peers-same-tensors.csv")
-    for row in peers[["peer's time", "ours", "speed-up"]].values:
-        assert divide_to(*(re.match(TIME, time).groups() for time in row[:2]), re.match(RATIO, row[2])[1])
+    assert list(peers["peer's time (s)"] / peers["ours (s)"]) == pytest.approx(
+        list(peers["speed-up (ratio)"]), 1e-4
+    )
     assert len(peers)
 
 
@@ -129,14 +133,14 @@ def test_a_case_has_one_time_in_the_figure_the_table_and_the_summary(skylake):
     run, document, folder = skylake
     drawn = (
         pd.concat(map(pd.read_csv, folder.glob("flags-matrix*.csv")))
-        .dropna(subset="value")
+        .dropna(subset="time_s")
         .set_index("series")
     )
     listed = tables_of(document)["flags-builds"].set_index("build").time
     summary = summarise(run).query("group_id == 'matrix'").set_index("variant_id")
     for case in run.group("flags", "matrix").ranked():
-        assert drawn.shown[case.name] == listed[case.name] == case.time
-        assert drawn.value[case.name] == pytest.approx(summary.time_s[case.id], rel=1e-5)
+        assert listed[case.name] == case.time
+        assert drawn.time_s[case.name] == pytest.approx(summary.time_s[case.id], rel=1e-5)
     timed = summary.dropna(subset="time_s")
     assert (timed.time_s * timed.speedup).std() == pytest.approx(0, abs=1e-9)
 
@@ -207,80 +211,174 @@ def test_a_builds_command_can_be_pasted(run, tmp_path):
     assert not any(re.search(r"/tmp/|~/|results/|'\$", command) for command in commands)
 
 
+def test_a_tables_csv_holds_numbers_with_their_units(run):
+    cases = pd.read_csv(run / "tables/algorithms-cases.csv")
+    numeric = {"time (s)", "time low (s)", "speed-up (ratio)", "speed-up high (ratio)", "FMA peak (%)"}
+    assert numeric | {"peak memory (bytes)"} <= set(cases.select_dtypes("number"))
+    assert "not a direct sum" in set(cases["FMA peak note"])
+    summary = pd.read_csv(run / "summary.csv").query("experiment == 'algorithms'")
+    assert set(cases["time (s)"]) <= set(summary.time_s)
+    for path in run.glob("tables/*-cases.csv"):
+        assert not re.search(f",{TIME}[,\n]", path.read_text()), path
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [
+        ("-O3 -march=native", " -O3 -march=native"),
+        ("-2+cmd|x!A0", "'-2+cmd|x!A0"),
+        ("=A1", "'=A1"),
+        ("'a'", "'a'"),
+    ],
+)
+def test_text_stays_text_in_a_spreadsheet_by_the_least_change(text, cell):
+    assert to_csv(pd.DataFrame({text: [text], "n": [-1.5]})) == f"{cell},n\n{cell},-1.5\n"
+
+
+def typeset(folder, body, preamble=""):
+    if not shutil.which("pdflatex"):
+        pytest.skip("pdflatex is not installed")
+    (folder / "paper.tex").write_text(
+        f"\\documentclass[twocolumn]{{article}}\\usepackage{{booktabs}}\n{preamble}"
+        f"\\begin{{document}}{body}\\end{{document}}"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+
+
+def test_every_table_fits_a_page_of_a_two_column_article(run, skylake, tmp_path):
+    awkward = [
+        Table("words", "", ["a", "b"], [["W" * 150, "快" * 40 + " m" * 200]] * 9),
+        Table("columns", "", [f"heading-{n}" for n in range(30)], [[Quantity(123456.0)] * 30] * 99),
+    ]
+    document = replace(skylake[1], sections=[*skylake[1].sections, Section("odd", "", tables=awkward)])
+    tables = [text for name, text in formats.table_files(document).items() if name.endswith(".tex")]
+    tables += [path.read_text() for path in run.glob("tables/*.tex")]
+    floats = [(re.match(r"% For a (\S+) ", text)[1], text) for text in tables]
+    body = "".join(
+        f"\\begin{{{kind}}}[p]\\caption{{A caption.}}\n{text}\\end{{{kind}}}\\clearpage\n"
+        for kind, text in floats
+    )
+    assert {kind for kind, _ in floats} == {"table", "table*"}
+    assert r"\_100\%" in body
+    assert r"\textquoteleft{}x\textquoteright{}" in body
+    done = typeset(tmp_path, body)
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert re.findall("Overfull.*|Float too large.*", done.stdout) == []
+
+
+def test_a_long_table_goes_on_in_further_files_and_loses_no_row(skylake):
+    files = formats.table_files(skylake[1])
+    parts = [text for name, text in files.items() if re.fullmatch(r"flags-builds(-part\d+)?\.tex", name)]
+    assert f"Part 1 of {len(parts)}" in files["flags-builds.tex"]
+    assert sum(part.count(r"\tabularnewline") - 1 for part in parts) == len(
+        tables_of(skylake[1])["flags-builds"]
+    )
+
+
 @pytest.mark.parametrize(
     ("key", "compiles"), [("flags/cause/slowdown/interval", True), ("flags/slowdwn", False)]
 )
-def test_the_tables_and_numbers_in_latex(run, tmp_path, key, compiles):
-    if not shutil.which("pdflatex"):
-        pytest.skip("pdflatex is not installed")
-    tables = "\n\n".join(path.read_text() for path in run.glob("tables/*.tex"))
-    assert r"\_100\%" in tables
-    assert r"\textquoteleft{}x\textquoteright{}" in tables
-    (tmp_path / "paper.tex").write_text(
-        f"\\documentclass{{article}}\\usepackage{{booktabs}}\n{(run / 'numbers.tex').read_text()}"
-        f"\\begin{{document}}\\convlab{{{key}}}\n{tables}\\end{{document}}"
-    )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+def test_the_numbers_in_latex(run, tmp_path, key, compiles):
+    done = typeset(tmp_path, f"\\convlab{{{key}}}", (run / "numbers.tex").read_text())
     assert (done.returncode == 0) == compiles, done.stdout[-2000:]
-    assert compiles or b"no number with the key `flags/slowdwn'" in done.stdout
+    assert compiles or "no number with the key `flags/slowdwn'" in done.stdout
 
 
-@pytest.mark.parametrize(("width", "height", "scheme"), [(1280, 800, "light"), (375, 740, "dark")])
-def test_the_page_in_a_browser(run, width, height, scheme):
+@pytest.fixture(scope="module")
+def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": width, "height": height}, color_scheme=scheme)
-        page.set_default_timeout(15_000)
-        requests, errors = [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto((run / "report.html").as_uri())
+        yield playwright.chromium.launch(executable_path=chromium)
 
-        def each(selector, expression):
-            return page.eval_on_selector_all(selector, f"all => all.map(e => {expression})")
 
-        red = int(re.search(r"\d+", each("body", "getComputedStyle(e).backgroundColor")[0])[0])
-        assert (red < 128) == (scheme == "dark")
-        summary = page.locator("#summary").inner_text()
-        assert all(
-            text in summary for text in ("PyTorch forum", "1 case failed and 1 case gave a wrong result")
-        )
-        assert "flags-gap" not in summary
-        if width > 1000:
-            assert page.locator("#summary .puzzle").nth(4).bounding_box()["y"] < height - 60
-        assert page.locator(".claims li").count() == 17
+def opened(browser, run, width, height=740, scheme="light"):
+    page = browser.new_page(viewport={"width": width, "height": height}, color_scheme=scheme)
+    page.goto((run / "report.html").as_uri())
+    return page
 
-        page.locator("details:has(#flags-builds) summary").click()
-        page.locator("#flags-builds a").first.click()
-        assert page.locator("tr:target .command").is_visible()
 
-        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        assert [url for url in requests[1:] if not url.startswith("data:")] == errors == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert all(each("img", "e.naturalWidth > 0 && e.alt.length > 40"))
-        assert all(each("a[href^='#']", "!!document.getElementById(e.hash.slice(1))"))
-        assert all(
-            each("figure", "/^Figure \\d+\\./.test(e.innerText.trim()) && !!e.querySelector('[download]')")
-        )
-        heading = "e.closest('table').rows[0].cells[e.cellIndex]"
-        assert all(each("td", f"getComputedStyle(e).textAlign == getComputedStyle({heading}).textAlign"))
-        assert set(each("table", "e.id + '.csv'")) <= set(each("[download]", "e.download"))
-        [link] = each("[download='untimed.csv']", "e.href")
-        assert {"failed", "wrong"} <= set(
-            pd.read_csv(io.BytesIO(base64.b64decode(link.partition(",")[2]))).status
-        )
+def sideways(page):
+    """What is wider than the room that it has."""
+    return page.eval_on_selector_all(
+        "html, .scroll", "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.firstChild.id)"
+    )
 
-        builds = page.locator("#flags-builds").inner_text()
-        assert ODD in builds
-        assert "Clang, -O2" in builds
-        assert page.locator("#figure-peers, #figure-calibration, #peers-targets, #calibration").count() == 4
-        for descending in (False, True):
-            page.locator("#algorithms-cases th", has_text="time").click()
-            times = each("#algorithms-cases td:nth-child(4)", "+e.dataset.value")
-            assert len(times) > 5
-            assert times == sorted(times, reverse=descending)
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_each_verdicts_link_lands_on_its_number(browser, run, width):
+    page = opened(browser, run, width)
+    judged = pd.read_csv(run / "verdicts.csv").query("verdict != 'not measured'")
+    assert len(judged) > 10
+    for claim, verdict in zip(judged.claim, judged.verdict, strict=True):
+        link = page.locator(f"#claim-{claim} .evidence")
+        number = link.inner_text().rpartition(": ")[2]
+        assert re.match(r"-?[\d.,]+(×| \S?s)", number)
+        link.click()
+        cells = page.locator("tr:target td")
+        assert cells.all_text_contents()[::2] == [claim, number, verdict]
+        box = cells.nth(2).bounding_box()
+        assert 0 <= box["y"] <= 740 - box["height"]
+        assert 0 <= box["x"] <= width - box["width"]
+
+
+def test_every_table_is_printed_whole(browser, run):
+    page = opened(browser, run, 720)  # about the width of A4's text
+    page.emulate_media(media="print")
+    assert page.locator("details:not([open])").count() > 5
+    assert all(page.eval_on_selector_all("table", "all => all.map(e => e.checkVisibility())"))
+    assert sideways(page) == []
+
+
+@pytest.mark.parametrize(("width", "height", "scheme"), [(1280, 800, "light"), (375, 740, "dark")])
+def test_the_page_in_a_browser(browser, run, width, height, scheme):
+    page = browser.new_page(viewport={"width": width, "height": height}, color_scheme=scheme)
+    requests, errors = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto((run / "report.html").as_uri())
+
+    def each(selector, expression):
+        return page.eval_on_selector_all(selector, f"all => all.map(e => {expression})")
+
+    red = int(re.search(r"\d+", each("body", "getComputedStyle(e).backgroundColor")[0])[0])
+    assert (red < 128) == (scheme == "dark")
+    summary = page.locator("#summary").inner_text()
+    assert all(text in summary for text in ("PyTorch forum", "1 case failed and 1 case gave a wrong result"))
+    assert "flags-gap" not in summary
+    if width > 1000:
+        assert page.locator("#summary .puzzle").nth(4).bounding_box()["y"] < height - 60
+    assert page.locator(".claims li").count() == 17
+
+    page.locator("details:has(#flags-builds) summary").click()
+    page.locator("#flags-builds a").first.click()
+    assert page.locator("tr:target .command").is_visible()
+
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    assert [url for url in requests[1:] if not url.startswith("data:")] == errors == []
+    assert sideways(page) == []
+    assert all(each("img", "e.naturalWidth > 0 && e.alt.length > 40"))
+    assert all(each("a[href^='#']", "!!document.getElementById(e.hash.slice(1))"))
+    assert all(
+        each("figure", "/^Figure \\d+\\./.test(e.innerText.trim()) && !!e.querySelector('[download]')")
+    )
+    heading = "e.closest('table').rows[0].cells[e.cellIndex]"
+    assert all(each("td", f"getComputedStyle(e).textAlign == getComputedStyle({heading}).textAlign"))
+    assert set(each("table", "e.id + '.csv'")) <= set(each("[download]", "e.download"))
+    [link] = each("[download='untimed.csv']", "e.href")
+    assert {"failed", "wrong"} <= set(
+        pd.read_csv(io.BytesIO(base64.b64decode(link.partition(",")[2]))).status
+    )
+
+    builds = page.locator("#flags-builds").inner_text()
+    assert ODD in builds
+    assert "Clang, -O2" in builds
+    assert page.locator("#figure-peers, #figure-calibration, #peers-means, #calibration").count() == 4
+    for descending in (False, True):
+        page.locator("#algorithms-cases th", has_text="time").click()
+        times = each("#algorithms-cases td:nth-child(4)", "+e.dataset.value")
+        assert len(times) > 5
+        assert times == sorted(times, reverse=descending)

@@ -70,6 +70,7 @@ class Experiment:
     group_name: Callable[[TimedGroup], str | None] = lambda group: None
     # For numbers.tex, where each key starts with the experiment's name and a slash.
     numbers: Numbers = field(default_factory=dict)
+    results: Callable[[Run], Mapping[str, Any]] = lambda run: {}  # more entries, whose keys depend on the run
     headlines: Mapping[str, str] = field(default_factory=dict)  # names for the keys that `compare` draws
     # In the job, once the builds have run: the groups to time, and then the one that a search explains.
     complete: Callable[[list[Group], Harness], list[Group]] = lambda groups, harness: groups

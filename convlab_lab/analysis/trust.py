@@ -1,7 +1,7 @@
 """How far a run can be trusted."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from convlab_lab import units
@@ -87,6 +87,8 @@ def doubt(ratio: Interval) -> str:
     several groups is held against the mean of their noise.
     """
     cases: Any = ratio.cases
+    if ratio.low == ratio.high:  # a case over itself
+        return ""
     noise = statistics.geometric_mean([1 + share for share in _floors(cases).values()] or [1])
     if ratio.low > noise or ratio.high < 1 / noise:
         return ""
@@ -95,6 +97,14 @@ def doubt(ratio: Interval) -> str:
     if ratio.high > GAP**2 * ratio.low:
         return "The times varied too much from round to round."
     return ""
+
+
+def leads(ranked: Sequence[TimedCase]) -> bool:
+    """Whether the first of the cases is clearly faster than the second."""
+    if len(ranked) == 1:
+        return True
+    lead = ranked[1].over(ranked[0])
+    return lead.above_one and not doubt(lead)
 
 
 def measure_again(experiment: str) -> str:

@@ -7,11 +7,15 @@ import pandas as pd
 
 from convlab_lab import store
 from convlab_lab.analysis.compare import Change, Changes
-from convlab_lab.report import drawing, written
+from convlab_lab.looks import BLUE, RED, Look
+from convlab_lab.report import charts, drawing, written
 from convlab_lab.report.document import Table
 from convlab_lab.report.formats import plain_table
+from convlab_lab.report.frames import Measure
 
 MOST_SHOWN = 30
+RATIO = Measure("time", "ratio", "later time over earlier")
+LOOKS = {"slower": Look(RED), "faster": Look(BLUE)}
 
 
 def _name(change: Change) -> str:
@@ -23,27 +27,14 @@ def _verdict(change: Change) -> str:
     return "slower" if change.ratio.above_one else "faster" if change.ratio.differs else "no clear change"
 
 
-def _draw(changes: Changes, stem: Path) -> None:
-    shown = sorted(changes.timed, key=lambda c: (not c.ratio.differs, -abs(math.log(c.ratio.value))))[
-        :MOST_SHOWN
+def _chart(changes: Changes) -> charts.Chart:
+    by_size = sorted(changes.timed, key=lambda c: (not c.ratio.differs, -abs(math.log(c.ratio.value))))
+    shown = sorted(by_size[:MOST_SHOWN], key=lambda change: -change.ratio.value)
+    title = f"largest {len(shown)} of {len(changes.timed)} changes"
+    rows = [
+        {"panel": title, "series": _name(c), "variant_id": str(c.key), **RATIO.of(c.ratio)} for c in shown
     ]
-    shown.sort(key=lambda change: -change.ratio.value)
-    colours = {"slower": drawing.RED, "faster": drawing.BLUE}
-    with drawing.figure_style():
-        figure, [axes] = drawing.canvas(0.7 + 0.24 * len(shown))
-        for row, change in enumerate(shown):
-            colour = colours.get(_verdict(change), drawing.GREY)
-            axes.errorbar(
-                change.ratio.value, row, xerr=drawing.whiskers([change.ratio]), marker="o", color=colour
-            )
-        axes.axvline(1, color="black", linewidth=0.8)
-        drawing.name_rows(axes, list(map(_name, shown)))
-        drawing.log_scale(axes.xaxis, drawing.factor)
-        axes.set(
-            xlabel="later time over earlier",
-            title=f"largest {len(shown)} of {len(changes.timed)} changes",
-        )
-        drawing.save_output(figure, stem)
+    return charts.dots(rows, RATIO, {str(c.key): LOOKS.get(_verdict(c), Look()) for c in shown})
 
 
 def write_comparison(changes: Changes, folder: Path) -> None:
@@ -64,7 +55,7 @@ def write_comparison(changes: Changes, folder: Path) -> None:
     columns = [*store.KEY, "first_s", "second_s", "ratio", "ratio_low", "ratio_high", "change"]
     written.write_output(folder / "comparison.csv", store.to_csv(pd.DataFrame(rows, columns=columns)))
     if changes.timed:
-        _draw(changes, folder / "comparison")
+        charts.write_output(_chart(changes), folder / "comparison")
     else:  # an earlier comparison's figure would pass for this one's
         for suffix in drawing.UNDATED:
             written.remove(folder / f"comparison.{suffix}")

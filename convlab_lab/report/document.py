@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from convlab_lab import units
 from convlab_lab.analysis.claims import Answer, Post
@@ -14,20 +14,31 @@ from convlab_lab.analysis.trust import Caution
 from convlab_lab.stats import Interval
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from convlab_lab.report.charts import Chart
 
 NOT_MEASURED = "not measured"
 MOST_OPEN_ROWS = 12
+T = TypeVar("T")
 
 
 class Quantity(str):
-    """A cell's text, with the number that it sorts by."""
+    """A cell's text, with the number that it sorts by and that the table's CSV holds."""
 
     value: float
+    unit: str
+    low: float  # NaN, like `high`, without an interval
+    high: float
 
-    def __new__(cls, value: float, show: Callable[[float], str] = units.number) -> Self:
+    def __new__(
+        cls,
+        value: float,
+        show: Callable[[float], str] = units.number,
+        unit: str = "",
+        low: float = math.nan,
+        high: float = math.nan,
+    ) -> Self:
         cell = super().__new__(cls, NOT_MEASURED if math.isnan(value) else show(value))
-        cell.value = float(value)
+        cell.value, cell.unit, cell.low, cell.high = float(value), unit, float(low), float(high)
         return cell
 
 
@@ -53,32 +64,45 @@ def _cell_as_json(cell: str) -> list[Any]:
 
 def _cell_from_json(kind: str, text: str, fields: dict[str, Any]) -> str:
     if kind == "Quantity":
-        return Quantity(fields["value"], lambda _: text)
+        return Quantity(show=lambda _: text, **fields)
     return Link(text, **fields) if kind == "Link" else Code(text) if kind == "Code" else text
+
+
+def _estimate(interval: Interval, text: str, unit: str) -> Quantity:
+    return Quantity(interval.value, lambda _: text, unit, interval.low, interval.high)
 
 
 def time_of(case: TimedCase) -> Quantity:
     """The case's one time."""
-    return Quantity(case.seconds, lambda _: case.time)
+    return _estimate(case.interval, case.time, "s")
 
 
 def seconds(value: float) -> Quantity:
-    return Quantity(value, units.duration)
+    return Quantity(value, units.duration, "s")
 
 
 def times(ratio: Interval) -> Quantity:
-    is_exact = ratio.low == ratio.high
-    return Quantity(ratio.value, lambda _: ratio.factor if is_exact else str(ratio))
+    return _estimate(ratio, ratio.factor if ratio.low == ratio.high else str(ratio), "ratio")
+
+
+def factor(ratio: Interval) -> Quantity:
+    """A ratio whose interval only the CSV has."""
+    return _estimate(ratio, ratio.factor, "ratio")
+
+
+def roughly(value: float) -> Quantity:
+    """The time of one call, or of one sample."""
+    return Quantity(value, lambda once: units.duration(once, math.inf), "s")
 
 
 def timed(interval: Interval) -> Quantity:
     """A time with its interval."""
     low, high = (units.duration(end, interval.margin) for end in (interval.low, interval.high))
-    return Quantity(interval.value, lambda _: f"{interval.duration} [{low}, {high}]")
+    return _estimate(interval, f"{interval.duration} [{low}, {high}]", "s")
 
 
 def percent(share: float) -> Quantity:
-    return Quantity(share, lambda value: f"{value:,.0%}" if value >= 0.0095 else f"{100 * value:.1g}%")
+    return Quantity(100 * share, lambda value: f"{value:,.0f}%" if value >= 0.95 else f"{value:.1g}%", "%")
 
 
 def speedup(group: TimedGroup, case: TimedCase) -> str:
@@ -107,13 +131,19 @@ class Table:
 class Picture:
     name: str
     caption: str
-    figure: "Figure | None" = None  # until it is saved
-    alt: str = ""  # by default, made from the figure's axes and series
-    width: float = 0  # in inches, once it is saved
+    chart: "Chart | None" = None  # until it is saved
+    alt: str = ""  # this and the width, in inches, are known once it is saved
+    width: float = 0
 
 
 Parts = Iterator[Picture | Table | str]
 Part = Callable[[Run], Parts]
+
+
+def pages(name: str, items: Sequence[T], size: int) -> Iterator[tuple[str, Sequence[T]]]:
+    """Splits what would be illegible in one figure or table. The first page keeps the plain name."""
+    for index, start in enumerate(range(0, len(items), size)):
+        yield f"{name}-{index + 1}" if index else name, items[start : start + size]
 
 
 @dataclass
@@ -163,15 +193,13 @@ class Section:
         pictures = [Picture(**picture) for picture in stored["pictures"]]
         return cls(stored["name"], stored["title"], None, stored["paragraphs"], pictures, tables)
 
-    def fill(
-        self, run: Run, parts: Iterable[Part], save: Callable[[Picture, Part], Picture] = lambda p, part: p
-    ) -> None:
+    def fill(self, run: Run, parts: Iterable[Part], save: Callable[[Picture], Picture] = lambda p: p) -> None:
         """`save` gets each picture as it is made, so that a large run's figures are never all in memory."""
         for part in parts:
             try:
                 for item in part(run):
                     if isinstance(item, Picture):
-                        self.pictures.append(save(item, part))
+                        self.pictures.append(save(item))
                     elif isinstance(item, str):
                         self.paragraphs.append(item)
                     elif item.rows:

@@ -3,56 +3,25 @@
 import base64
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 from tabulate import tabulate
 
-from convlab_lab import store
 from convlab_lab.report.document import Code, Document, Table
+from convlab_lab.report.latex import latex_text, parts_of
+from convlab_lab.report.sheets import table_csv
 
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': r'\texttt{"}',
-    "`": r"\`{}", "×": r"$\times$", "µ": r"$\mu$", "²": "$^2$", "≥": r"$\geq$", "≤": r"$\leq$",
-    "±": r"$\pm$", "→": r"$\to$", "∞": r"$\infty$", "−": "$-$", "…": r"\ldots{}", "\n": " ",
-    "‘": r"\textquoteleft{}", "’": r"\textquoteright{}", "“": r"\textquotedblleft{}",
-    "”": r"\textquotedblright{}", "–": r"\textendash{}", "—": r"\textemdash{}",
-}  # fmt: skip
-_IN_EVERY_FONT = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝ")
-WRAPPED_FROM = 30  # characters
 MARKDOWN_FIGURES = 4  # in a section; the rest are links
 TERMINAL_WIDTH = 100
 MEDIA = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv", "tex": "text/plain"}
 
 
-def latex_text(text: str) -> str:
-    """pdflatex has no glyph for most of Unicode, so the rest is written as its code point."""
-    safe = ((c.isascii() and c.isprintable()) or c in _IN_EVERY_FONT for c in text)
-    escaped = (
-        _LATEX.get(c) or (c if ok else f"{{[}}U+{ord(c):04X}{{]}}") for c, ok in zip(text, safe, strict=True)
-    )
-    return re.sub("-(?=-)", "-{}", "".join(escaped))
-
-
 def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text).replace("\n", " ")
-
-
-def _latex_columns(table: Table) -> str:
-    columns: list[Sequence[str]] = list(zip(*table.rows, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    wide = [min(width, 80) if width > WRAPPED_FROM else 0 for width in widths]
-    room = max(0.4, 0.92 - sum(w + 2 for w, wraps in zip(widths, wide, strict=True) if not wraps) / 85)
-    return "".join(
-        f"p{{{room * wraps / sum(wide):.2f}\\linewidth}}" if wraps else "r" if is_numeric else "l"
-        for is_numeric, wraps in zip(table.numeric, wide, strict=True)
-    )
 
 
 @cache
@@ -77,7 +46,11 @@ def page(document: Document, folder: Path) -> str:
         content = base64.b64encode((folder / path).read_bytes()).decode()
         return f"data:{MEDIA[path.rpartition('.')[2]]};base64,{content}"
 
-    return _environment().get_template("report.html").render(document=document, embedded=embedded)
+    def is_in_parts(name: str) -> bool:
+        return (folder / f"tables/{name}-part2.tex").exists()
+
+    template = _environment().get_template("report.html")
+    return template.render(document=document, embedded=embedded, is_in_parts=is_in_parts)
 
 
 def markdown(document: Document) -> str:
@@ -85,13 +58,14 @@ def markdown(document: Document) -> str:
 
 
 def table_files(document: Document) -> dict[str, str]:
-    """Each table in LaTeX and as CSV, by the file's name."""
+    """Each table as CSV and in LaTeX, by the file's name. One that fills a page goes on in NAME-part2.tex."""
     template, files = _environment().get_template("table.tex"), {}
     for table in (table for section in document.sections for table in section.tables):
-        files[f"{table.name}.tex"] = template.render(table=table, columns=_latex_columns(table))
-        files[f"{table.name}.csv"] = store.to_csv(
-            pd.DataFrame(table.rows, columns=table.columns, dtype=object)
-        )
+        files[f"{table.name}.csv"] = table_csv(table)
+        parts = list(parts_of(table))
+        for number, part in enumerate(parts, 1):
+            name = f"{table.name}-part{number}" if number > 1 else table.name
+            files[f"{name}.tex"] = template.render(table=table, part=part, number=number, count=len(parts))
     return files
 
 

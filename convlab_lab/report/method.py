@@ -73,7 +73,9 @@ def machine(run: Run) -> Parts:
                 job["finished"][:16].replace("T", " "),
                 seconds(job["conditions"]["wall_seconds"]),
                 *(
-                    NOT_MEASURED if job["conditions"][key] is None else Quantity(job["conditions"][key])
+                    NOT_MEASURED
+                    if job["conditions"][key] is None
+                    else Quantity(job["conditions"][key], "{:.2f}".format, "cores")
                     for key in ("other_load_cores", "steal_cores")
                 ),
                 job["revision"] or "",
@@ -85,7 +87,7 @@ def machine(run: Run) -> Parts:
 
 
 def _floor(share: float) -> Quantity:
-    return Quantity(share, lambda _: percent(share) if share < 1 else "over 100%")
+    return percent(share) if share < 1 else Quantity(100 * share, lambda _: "over 100%", "%")
 
 
 def noise(run: Run) -> Parts:

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from itertools import cycle
 from pathlib import Path
 
 import pandas as pd
@@ -12,12 +11,14 @@ from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import Verdict
 from convlab_lab.analysis.replication import ClaimAcrossRuns, Headline, claims_across, headlines_across
 from convlab_lab.analysis.run import Run
-from convlab_lab.report import drawing, written
+from convlab_lab.looks import distinct_looks
+from convlab_lab.report import charts, written
 from convlab_lab.report.document import NOT_MEASURED, Table
 from convlab_lab.report.formats import TERMINAL_WIDTH, plain_table
-from convlab_lab.report.points import points_csv
+from convlab_lab.report.frames import Measure
+from convlab_lab.report.sheets import to_csv
 
-COLOURS = (drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PURPLE, drawing.BROWN, drawing.SKY)
+RATIO = Measure("time", "ratio", "ratio of times")
 
 
 def _machine(run: Run) -> str:
@@ -53,20 +54,14 @@ def _verdicts(rows: Sequence[ClaimAcrossRuns], names: list[str], folder: Path) -
 
 
 def _draw(headlines: Sequence[Headline], names: list[str], stem: Path) -> None:
-    rows = [headline.name for headline in headlines]
-    with drawing.figure_style():
-        figure, [axes] = drawing.canvas(0.7 + 0.15 * len(names) + max(0.26, 0.09 * len(names)) * len(rows))
-        for index, (name, colour, marker) in enumerate(zip(names, cycle(COLOURS), cycle("osD^v"))):
-            points = {row: line.ratios[name] for row, line in enumerate(headlines) if name in line.ratios}
-            shift = 0.7 * ((index + 0.5) / len(names) - 0.5)
-            drawing.dots(axes, name, rows, points, shift, color=colour, marker=marker)
-        axes.axvline(1, color="black", linewidth=0.8)
-        drawing.name_rows(axes, rows)
-        drawing.log_scale(axes.xaxis, drawing.factor)
-        axes.set_xlabel("ratio of times")
-        drawing.legend(figure)
-        written.write_output(stem.with_suffix(".csv"), points_csv(figure))
-        drawing.save_output(figure, stem)
+    rows = [
+        {"series": name, "row": headline.name, **RATIO.of(ratio)}
+        for headline in headlines
+        for name, ratio in headline.ratios.items()
+    ]
+    chart = charts.dots(rows, RATIO, distinct_looks(names))
+    written.write_output(stem.with_suffix(".csv"), to_csv(chart.frame))
+    charts.write_output(chart, stem)
 
 
 def write_replication(runs: Mapping[str, Run], folder: Path) -> str:

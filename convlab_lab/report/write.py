@@ -11,6 +11,7 @@ from convlab_lab.analysis.run import Run
 from convlab_lab.analysis.summary import summarise, verdicts
 from convlab_lab.files import to_json, write_text
 from convlab_lab.report import formats, written
+from convlab_lab.report.collecting import seldom_collecting
 from convlab_lab.report.compose import compose
 from convlab_lab.report.document import Section
 from convlab_lab.report.settings import SETTINGS_FILE, Settings
@@ -31,16 +32,17 @@ def write_pages(run: Run, folder: Path, plotted: Mapping[str, Section]) -> str:
     tables, summary = formats.table_files(document), formats.terminal(document)
     for name, text in tables.items():
         written.write(folder / "tables" / name, text)
+    written.remove_others(folder / "tables", {Path(name).stem for name in tables})
     write_text(folder / "summary.txt", summary)
     write_text(folder / "report.md", formats.markdown(document))
     write_text(folder / "report.html", formats.page(document, folder))
     figures = [picture.name for section in plotted.values() for picture in section.pictures]
     figures += [figure for name in plotted for figure in run.experiments[name].figures]
     written.remove_others(folder / "figures", figures)
-    written.remove_others(folder / "tables", {Path(name).stem for name in tables})
     return summary
 
 
+@seldom_collecting()
 def write_report(run: Run, folder: Path, settings: Settings | None = None) -> str:
     """All that the workflow's last rules write, in one go. By default, figures look as they last did."""
     from convlab_lab.report.plots import plot  # here, because the other callers need no Matplotlib

@@ -1,6 +1,6 @@
 """Writes into folders that users keep files in too, and knows afterwards which files are convlab's.
 
-Each file's hash is noted under the same name in a hidden folder, so jobs can write side by side.
+Each file's hash is noted in a file of its own, in a hidden folder, so that jobs can write side by side.
 """
 
 import sys
@@ -13,15 +13,19 @@ from convlab_lab.files import sha256, write_text
 NOTES = ".written"
 
 
+def _note_of(path: Path) -> Path:
+    return path.parent / NOTES / f"{path.name}.sha256"
+
+
 def note(path: Path) -> None:
     """Call once the file is written."""
     (path.parent / NOTES).mkdir(exist_ok=True)
-    (path.parent / NOTES / path.name).write_text(sha256(path))
+    _note_of(path).write_text(sha256(path))
 
 
 def is_ours(path: Path) -> bool:
     """A file that was edited afterwards is the user's."""
-    noted = path.parent / NOTES / path.name
+    noted = _note_of(path)
     return path.is_file() and noted.is_file() and noted.read_bytes() == sha256(path).encode()
 
 
@@ -47,11 +51,11 @@ def write_output(path: Path, text: str) -> None:
 def remove(path: Path) -> None:
     if is_ours(path):
         path.unlink()
-    (path.parent / NOTES / path.name).unlink(missing_ok=True)
+    _note_of(path).unlink(missing_ok=True)
 
 
 def remove_others(folder: Path, stems: Collection[str]) -> None:
     """Removes the files that convlab wrote earlier, and that have none of these names."""
-    for noted in list((folder / NOTES).glob("*")):
-        if noted.stem not in stems:
-            remove(folder / noted.name)
+    for noted in list((folder / NOTES).glob("*.sha256")):
+        if (path := folder / noted.stem).stem not in stems:
+            remove(path)

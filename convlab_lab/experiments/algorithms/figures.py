@@ -1,58 +1,124 @@
 """Figures and tables of the algorithms experiment."""
 
 import math
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import partial
 
-import numpy as np
-from matplotlib.patches import Rectangle
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 
 from convlab_lab import units
+from convlab_lab.analysis import trust
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase, TimedGroup
-from convlab_lab.convolution.cases import TORCH
+from convlab_lab.convolution.cases import FFT_PYTHON, OURS, TORCH
+from convlab_lab.convolution.looks import convolution_looks, users_kernels
 from convlab_lab.convolution.names import square
 from convlab_lab.experiments.algorithms.cases import FORCED, REORDERED, TEXTBOOK
 from convlab_lab.experiments.limits import shares as limits
 from convlab_lab.files import fingerprint, slug
-from convlab_lab.report import drawing
-from convlab_lab.report.document import Parts, Picture, Quantity, Table, speedup, time_of
+from convlab_lab.looks import BROWN, GREY, ORANGE, PURPLE, Look, Looks
+from convlab_lab.report import charts, drawing, frames, grids
+from convlab_lab.report.document import (
+    Parts,
+    Picture,
+    Quantity,
+    Table,
+    roughly,
+    speedup,
+    time_of,
+)
+from convlab_lab.report.drawing import Legend
+from convlab_lab.report.frames import KEY, Measure
+from convlab_lab.stats import Interval
 
-LOOKS = drawing.LOOKS | {
-    TEXTBOOK: (drawing.GREY, "X"),
-    REORDERED: (drawing.ORANGE, "P"),
-    **{id: (drawing.GREEN, marker) for id, marker in zip(FORCED.values(), "<>*", strict=True)},
-}
+KERNEL = charts.Scale("kernel_px", "kernel width in pixels")
+RATE = Measure("rate", "gflop_per_s", "GFLOP/s", "{:g}".format)
+INTENSITY, LIMIT = "flop_per_byte", "machine's limit"
+CROSSING = (TORCH, REORDERED, FFT_PYTHON, OURS)  # the others lie on top of these, and would hide them
 
 
-def _winners(groups: list[TimedGroup]) -> str:
+def _looks(run: Run) -> Looks:
+    colours = (BROWN, PURPLE, "black")
+    return convolution_looks(run.config) | {
+        TEXTBOOK: Look(GREY, "X"),
+        REORDERED: Look(ORANGE, "P"),
+        LIMIT: Look("black", ""),
+        **{id: Look(c, m, True) for id, c, m in zip(FORCED.values(), colours, "<>*", strict=True)},
+    }
+
+
+def _winners(groups: list[TimedGroup], among: Collection[str]) -> str:
     sizes: dict[str, list[str]] = {}
     for group in groups:
-        if ranked := [case for case in group.ranked() if case.id not in FORCED.values()]:
-            sizes.setdefault(ranked[0].variant, []).append(square(group.parameters["kernel"]))
-    return "; ".join(f"{variant} at {units.listing(kernels)}" for variant, kernels in sizes.items())
+        if ranked := [case for case in group.ranked() if case.id in among]:
+            name = ranked[0].name if trust.leads(ranked) else "no clear winner"
+            sizes.setdefault(name, []).append(square(group.parameters["kernel"]))
+    return "; ".join(f"{name} at {units.listing(kernels)}" for name, kernels in sizes.items())
 
 
-def crossover(run: Run) -> Parts:
-    every = run.groups("algorithms", part="sweep")
+def _stops(groups: list[TimedGroup], among: Collection[str]) -> str:
+    """For each series that lacks points, the first of those and its reason."""
+    missing = [
+        case for group in reversed(groups) for case in group.listed() if case.id in among and not case.ok
+    ]
+    return "".join(
+        f" {case.name} has no time at {square(case.parameters['kernel'])} ({case.status}: {case.reason})."
+        for case in {case.id: case for case in missing}.values()
+    )
+
+
+def _sweeps(run: Run, name: str) -> Iterator[tuple[str, str, list[TimedGroup], charts.Chart]]:
+    """For each number of channels: a figure's name, what was timed, its groups and all of their times."""
+    every = [group for group in run.groups("algorithms", part="sweep") if group.ranked()]
     for index, channels in enumerate(sorted({group.parameters["channels"] for group in every})):
         groups = sorted(
             (g for g in every if g.parameters["channels"] == channels), key=lambda g: g.parameters["kernel"]
         )
-        figure, [axes] = drawing.canvas(3.4)
-        for id, name in {case.id: case.variant for group in groups for case in group.listed()}.items():
-            points = {g.parameters["kernel"]: c.interval for g in groups for c in g.ranked() if c.id == id}
-            forced = {"linestyle": ":", "markerfacecolor": "none"} if id in FORCED.values() else {}
-            drawing.curve(axes, name, points, id, **drawing.look(id, LOOKS), **forced)
-        drawing.log_scale(axes.yaxis)
-        drawing.log_ticks(axes, [group.parameters["kernel"] for group in groups])
-        axes.set(xlabel="kernel size (pixels a side)", ylabel="time a call")
-        drawing.legend(figure)
+        rows = [frames.timed(c, kernel_px=g.parameters["kernel"]) for g in groups for c in g.listed() if c.ok]
+        image = f"a {square(groups[0].parameters['input'][-1])} image of {units.plural(channels, 'channel')}"
+        yield f"{name}-c{channels}" if index else name, image, groups, charts.lines(rows, KERNEL, _looks(run))
+
+
+def crossover(run: Run) -> Parts:
+    for name, image, groups, chart in _sweeps(run, "algorithms-crossover"):
+        rivals = {case.id for group in groups for case in group.listed()} - set(FORCED.values())
+        best = [case.id for g in groups for case in [c for c in g.ranked() if c.id in rivals][:1]]
+        shown = [*CROSSING, *users_kernels(run.config), *best]
         caption = (
-            f"On a {square(groups[0].parameters['input'][-1])} image of {units.plural(channels, 'channel')} "
-            f"and one thread, the fastest is {_winners(groups)}. Dotted lines force convlab to use one "
-            "algorithm. A missing point was skipped or failed, and the last table says why."
+            f"The fastest variant on {image} and one thread: {_winners(groups, rivals)}."
+            f"{_stops(groups, shown)} The table of cases also has the variants that are not drawn."
         )
-        yield Picture(
-            f"algorithms-crossover-c{channels}" if index else "algorithms-crossover", caption, figure
+        yield Picture(name, caption, chart.showing(shown))
+
+
+def choice(run: Run) -> Parts:
+    for name, image, groups, chart in _sweeps(run, "algorithms-choice"):
+        if winners := _winners(groups, FORCED.values()):
+            shown = [OURS, *FORCED.values()]
+            caption = (
+                f"convlab chooses its algorithm by the shape, and dotted lines force one. The fastest of "
+                f"those on {image}: {winners}. Winograd is only for 3×3.{_stops(groups, shown)}"
+            )
+            yield Picture(name, caption, chart.showing(shown))
+
+
+def _draw_roofline(frame: pd.DataFrame, looks: Looks) -> Figure:
+    legend = Legend(charts.series_of(frame), looks, has_lines=False)
+    figure, [axes] = drawing.canvas(2.2 + legend.height)
+    limit, points = frame[frame[KEY] == LIMIT], frame[frame[KEY] != LIMIT]
+    sns.lineplot(limit, x=INTENSITY, y=RATE.column, color="black", estimator=None, ax=axes)
+    if len(points):
+        sns.scatterplot(
+            points, x=INTENSITY, y=RATE.column, **charts.by_series(points, looks), linewidth=0, ax=axes
         )
+        charts.intervals(axes.vlines, points, INTENSITY, RATE, looks)
+    for axis in (axes.xaxis, axes.yaxis):
+        drawing.log_scale(axis, "{:,g}".format)
+    axes.set(xlabel="FLOP per byte moved", ylabel=RATE.label)
+    legend.add_to(figure)
+    return figure
 
 
 def roofline(run: Run) -> Parts:
@@ -65,79 +131,53 @@ def roofline(run: Run) -> Parts:
     cases = [case for case in cases if not math.isnan(limits.share_of_peak(run, case))]
     if not cases:
         return
-    figure, [axes] = drawing.canvas(2.6)
-    intensities = [case.flops / case.bytes for case in cases]
-    ridge = peak / bandwidth
-    grid = np.array([min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2])
-    axes.plot(grid, np.minimum(peak, grid * bandwidth) / 1e9, color="black", label="machine's limit")
-    for intensity in grid:
-        drawing.record(
-            axes, "machine's limit", None, x=intensity, value=min(peak, intensity * bandwidth) / 1e9
-        )
-    for id, name in {case.id: case.variant for case in cases}.items():
-        own = [case for case in cases if case.id == id]
-        rates = {c.flops / c.bytes: c.interval.inverse().scaled(c.flops / 1e9) for c in own}
-        drawing.curve(axes, name, rates, id, **drawing.look(id, LOOKS), linestyle="none")
-    for axis in (axes.xaxis, axes.yaxis):
-        drawing.log_scale(axis, lambda value: f"{value:g}")
-    axes.set(xlabel="FLOP a byte of input, weights and output", ylabel="GFLOP/s")
-    drawing.legend(figure)
-    best = {c.variant: limits.share_of_peak(run, c) for c in sorted(cases, key=lambda c: c.flops / c.seconds)}
-    shares = units.listing(f"{share:.0%} for {variant}" for variant, share in best.items())
-    caption = (
-        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. The highest "
-        f"share of that peak is {shares}. Data that stays in a cache can pass the sloping limit."
+    rows = [
+        {**frames.named(c), "shape": c.timed_in.name, INTENSITY: c.flops / c.bytes, **RATE.of(_gflops(c))}
+        for c in cases
+    ]
+    intensities, ridge = [case.flops / case.bytes for case in cases], peak / bandwidth
+    rows += [
+        dict.fromkeys(frames.SERIES, LIMIT) | {INTENSITY: x, RATE.column: min(peak, x * bandwidth) / 1e9}
+        for x in (min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2)
+    ]
+    best = {case.id: case for case in sorted(cases, key=lambda case: case.flops / case.seconds)}
+    shares = units.listing(
+        f"{limits.share_of_peak(run, case):.0%} for {case.name} ({case.timed_in.name})"
+        for case in best.values()
     )
-    yield Picture("algorithms-roofline", caption, figure)
+    caption = (
+        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. Among the "
+        f"shapes drawn, the highest share of that peak is {shares}. The bytes are those of the input, "
+        "weights and output, and data that stays in a cache can pass the sloping limit."
+    )
+    alt = (
+        "Scatter plot of GFLOP/s against FLOP per byte for the direct algorithms, under the machine's limit."
+    )
+    draw = partial(_draw_roofline, looks=_looks(run))
+    yield Picture("algorithms-roofline", caption, charts.Chart(pd.DataFrame(rows), draw, alt))
 
 
 def winner_map(run: Run) -> Parts:
     groups = [group for group in run.groups("algorithms", part="map") if group.ranked()]
     if not groups:
         return
-    kernels, channels = (
-        sorted({group.parameters[key] for group in groups}) for key in ("kernel", "channels")
-    )
-    figure, [axes] = drawing.canvas(0.6 + 0.45 * len(channels))
-    wins: dict[str, int] = {}
-    for group in groups:
-        if not (ranked := drawing.shown(group.ranked())):
-            continue
-        best, *others = ranked
-        x, y = kernels.index(group.parameters["kernel"]), channels.index(group.parameters["channels"])
-        is_clear = not others or others[0].over(best).above_one
-        axes.add_patch(
-            Rectangle(
-                (x - 0.48, y - 0.47),
-                0.96,
-                0.94,
-                color=drawing.look(best.id, LOOKS)["color"],
-                alpha=0.3,
-                linewidth=0,
-            )
-        )
-        name = drawing.wrapped(drawing.case_label(best), 48 // len(kernels))
-        axes.text(x, y, f"{name}{'' if is_clear else '*'}\n{best.time}", ha="center", va="center")
-        place = {"kernel": group.parameters["kernel"], "channels": group.parameters["channels"]}
-        drawing.record(axes, drawing.case_label(best), best.interval, **place, clear_lead=is_clear)
-        wins[best.variant] = wins.get(best.variant, 0) + 1
-    axes.set_xticks(range(len(kernels)), map(str, kernels))
-    axes.set_yticks(range(len(channels)), map(str, channels))
-    axes.set(
-        xlim=(-0.5, len(kernels) - 0.5),
-        ylim=(-0.5, len(channels) - 0.5),
-        xlabel="kernel size",
-        ylabel="channels",
-    )
-    axes.grid(False)
-    tally = units.listing(f"{variant} in {count}" for variant, count in wins.items())
-    yield Picture(
-        "algorithms-map",
+    groups.sort(key=lambda group: (-group.parameters["channels"], group.parameters["kernel"]))
+    rows = [
+        frames.timed(g.ranked()[0], row=str(g.parameters["channels"]), column=str(g.parameters["kernel"]))
+        | {"clear_lead": trust.leads(g.ranked())}
+        for g in groups
+    ]
+    wins = Counter(row["series"] for row in rows)
+    caption = (
         f"Of {len(groups)} shapes with a {square(groups[0].parameters['input'][-1])} image, the fastest is "
-        f"{tally}. A star marks a lead within the noise.",
-        figure,
-        "Grid of kernel sizes and channel counts, with the fastest algorithm and its time in each cell.",
+        f"{units.listing(f'{name} in {count}' for name, count in wins.most_common())}. A star marks a lead "
+        "within the noise."
     )
+    yield Picture("algorithms-map", caption, grids.winners(rows, _looks(run), KERNEL.label, "channels"))
+
+
+def _gflops(case: TimedCase) -> Interval:
+    return case.interval.inverse().scaled(case.flops / 1e9)
 
 
 def picture_name(prefix: str, name: str) -> str:
@@ -150,12 +190,12 @@ def workloads(run: Run) -> Parts:
             name, best = group.parameters["name_given"], ranked[0]
             caption = (
                 f"On {group.name}, {best.name} is fastest at {best.time}, which is {speedup(group, best)} "
-                f"the speed of {best.baseline}."
+                f"the speed of {best.baseline}.{' Its lead is within the noise.' * (not trust.leads(ranked))}"
             )
             yield Picture(
                 picture_name("algorithms-workload", name),
                 caption,
-                drawing.time_dots(ranked, LOOKS, group.name),
+                charts.time_dots(ranked, _looks(run), group.name),
             )
 
 
@@ -164,7 +204,7 @@ def _ran(case: TimedCase) -> str:
 
 
 def _rate(run: Run, case: TimedCase) -> str:
-    rate = case.interval.inverse().scaled(case.flops / 1e9)
+    rate = _gflops(case)
     is_direct = not math.isnan(limits.share_of_peak(run, case))
     return Quantity(rate.value, lambda value: units.measured(value, rate.margin)) if is_direct else ""
 
@@ -192,12 +232,12 @@ def cases(run: Run) -> Parts:
                 case.variant,
                 _ran(case),
                 time_of(case),
-                Quantity(case.first_call_s, lambda once: units.duration(once, math.inf)),
+                roughly(case.first_call_s),
                 case.baseline,
                 speedup(group, case),
                 _rate(run, case),
                 limits.peak_cell(run, case),
-                Quantity(case.peak_bytes, units.size),
+                Quantity(case.peak_bytes, units.size, "bytes"),
                 Quantity(case.error, "{:.1e}".format),
             ]
             for group in run.groups("algorithms")
@@ -207,4 +247,4 @@ def cases(run: Run) -> Parts:
     )
 
 
-PARTS = [crossover, roofline, winner_map, workloads, cases]
+PARTS = [crossover, choice, roofline, winner_map, workloads, cases]

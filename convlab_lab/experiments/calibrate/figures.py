@@ -1,11 +1,39 @@
 """The harness's own error rates."""
 
+from functools import partial
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
 from convlab_lab import units
 from convlab_lab.analysis.run import Run
 from convlab_lab.experiments.calibrate.gate_rates import gate_rates
 from convlab_lab.experiments.calibrate.rates import LEAST_CAUGHT, MOST_FALSE_ALARMS, calibrations
-from convlab_lab.report import drawing
+from convlab_lab.looks import GREY, RED, Look
+from convlab_lab.report import charts, drawing
 from convlab_lab.report.document import Parts, Picture, Quantity, Table
+from convlab_lab.report.drawing import Legend
+from convlab_lab.report.frames import Measure
+
+RATIO = Measure("time", "ratio", "time ratio")
+SAME, MORE = "the same kernel", "10% more work"
+LOOKS = {SAME: Look(GREY), MORE: Look(RED)}
+
+
+def _draw(frame: pd.DataFrame) -> Figure:
+    panels, legend = charts.panels_of(frame), Legend(charts.series_of(frame), LOOKS, has_lines=False)
+    figure, every = drawing.canvas(0.5 + 1.2 * len(panels) + legend.height, len(panels), sharex=True)
+    for axes, (title, rows) in zip(every, panels, strict=True):
+        sns.scatterplot(
+            rows, x="rank", y=RATIO.column, **charts.by_series(rows, LOOKS), s=3, linewidth=0, ax=axes
+        )
+        charts.intervals(partial(axes.vlines, alpha=0.4), rows, "rank", RATIO, LOOKS)
+        axes.axhline(1, color="black", linewidth=0.6)
+        axes.set(title=title, xlabel="", ylabel=RATIO.label)
+    every[-1].set_xlabel("comparison, by measured ratio", visible=True)
+    legend.add_to(figure)
+    return figure
 
 
 def rates(run: Run) -> Parts:
@@ -14,34 +42,25 @@ def rates(run: Run) -> Parts:
         "calibration",
         f"At most {MOST_FALSE_ALARMS:.0%} of identical kernels may be called different, and at least "
         f"{LEAST_CAUGHT:.0%} of those with 10% more work must be caught.",
-        ["threads", "called different", "caught", "result"],
+        ["threads", "identical pairs", "called different", "pairs with more work", "caught", "result"],
         [
             [
                 Quantity(c.threads),
-                f"{c.false_alarms} of {len(c.same)}",
-                f"{c.caught} of {len(c.more)}",
+                *map(Quantity, (len(c.same), c.false_alarms, len(c.more), c.caught)),
                 c.verdict,
             ]
             for c in found
         ],
     )
-    figure, panels = drawing.canvas(0.7 + 1.2 * len(found), len(found), sharex=True)
-    for axes, calibration in zip(panels, found, strict=True):
-        for name, ratios, colour in (
-            ("the same kernel", calibration.same, drawing.GREY),
-            ("10% more work", calibration.more, drawing.RED),
-        ):
-            points = dict(enumerate(sorted(ratios, key=lambda ratio: ratio.value), 1))
-            drawing.curve(
-                axes, name, points, color=colour, marker="o", linestyle="none", markersize=1.5, elinewidth=0.4
-            )
-        axes.axhline(1, color="black", linewidth=0.6)
-        axes.set(title=units.plural(calibration.threads, "thread"), ylabel="time ratio")
-    panels[-1].set_xlabel("comparison, by measured ratio")
-    drawing.legend(figure)
-    yield Picture(
-        "calibration", " ".join(f"On {units.plural(c.threads, 'thread')}: {c}." for c in found), figure
+    frame = pd.DataFrame(
+        {"panel": units.plural(c.threads, "thread"), "series": name, "rank": rank, **RATIO.of(ratio)}
+        for c in found
+        for name, ratios in ((SAME, c.same), (MORE, c.more))
+        for rank, ratio in enumerate(sorted(ratios, key=lambda ratio: ratio.value), 1)
     )
+    caption = " ".join(f"On {units.plural(c.threads, 'thread')}: {c}." for c in found)
+    alt = f"Dot plot of each comparison's time ratio and interval, for {SAME} and for {MORE}."
+    yield Picture("calibration", caption, charts.Chart(frame, _draw, alt))
 
 
 PARTS = [rates, gate_rates]

@@ -15,7 +15,7 @@ from convlab_lab.experiments.flags.claims import INSIDE, bisection, gaps_by_sour
 from convlab_lab.experiments.flags.heat_map import MARK, heat_maps, ineffective, paged_panels
 from convlab_lab.experiments.limits.shares import peak_cell
 from convlab_lab.files import fingerprint
-from convlab_lab.report import drawing
+from convlab_lab.report import charts
 from convlab_lab.report.commands import pasteable
 from convlab_lab.report.document import (
     Code,
@@ -24,6 +24,7 @@ from convlab_lab.report.document import (
     Picture,
     Quantity,
     Table,
+    pages,
     percent,
     speedup,
     time_of,
@@ -65,16 +66,12 @@ def _span(cases: Sequence[TimedCase]) -> str:
 
 
 def matrix(run: Run) -> Parts:
-    for name, [panels] in drawing.pages("flags-matrix", paged_panels(run, _groups(run)), 1):
-        figure, cases = heat_maps(run, panels)
+    for name, [panels] in pages("flags-matrix", paged_panels(run, _groups(run)), 1):
+        chart, cases = heat_maps(run, panels)
         caption = _span(cases)
         if any(case.ok and ineffective(run, case) for case in cases):
             caption += f" {MARK} marks a build in which a flag did nothing; the table of builds says which."
-        alt = (
-            f"Heat maps of the time of {len(cases)} builds, with flags as rows and darker cells for slower "
-            "ones."
-        )
-        yield Picture(name, caption, figure, alt)
+        yield Picture(name, caption, chart)
 
 
 def builds(run: Run) -> Parts:
@@ -177,7 +174,7 @@ def cause(run: Run) -> Parts:
     if found["fix"]:
         caption += f" The fix takes it from {change(slow, group.case(fixed_by(found['fix'])))}."
     timed = [case for case in group.listed() if case.ok]
-    yield Picture("flags-cause", caption, drawing.time_dots(timed, title=shapes(group.parameters)))
+    yield Picture("flags-cause", caption, charts.time_dots(timed, title=shapes(group.parameters)))
     widths = (
         f"The widest arithmetic in the machine code is {vector_width(built['fast'])} in the {fast.name} and "
         f"{vector_width(built['slow'])} in the {slow.name}."
@@ -193,7 +190,11 @@ def cause(run: Run) -> Parts:
         f"the baseline, some of the {slow.name}'s flags, and times it briefly.",
         ["step", "differences applied", "slowdown"],
         [
-            [Quantity(number), ", ".join(step["changes"]), Quantity(step["slowdown"] or math.nan, _roughly)]
+            [
+                Quantity(number),
+                ", ".join(step["changes"]),
+                Quantity(step["slowdown"] or math.nan, _roughly, "ratio"),
+            ]
             for number, step in enumerate(found["steps"], 1)
         ],
         folded=True,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from convlab_lab import units
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase
@@ -12,6 +13,7 @@ TRANSFORMS = ("fft", "winograd", "oaconvolve", "opencv")  # OpenCV takes a trans
 BEST_PERCENT = 5  # the median of a disturbed job would set the limit low, and flatter every share of it
 
 
+@lru_cache(16)  # every case of a run asks
 def _rate(run: Run, name: str, amount: str, threads: int) -> float:
     """Between the measured thread counts, by a straight line. NaN if not measured."""
     try:

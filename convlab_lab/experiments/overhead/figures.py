@@ -1,5 +1,8 @@
 """Figures and tables of the overhead experiment."""
 
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from convlab_lab.analysis.claims import change
@@ -15,83 +18,87 @@ from convlab_lab.experiments.overhead.cases import (
     TORCH_64,
 )
 from convlab_lab.experiments.overhead.claims import crossover, sizes, split
-from convlab_lab.report import drawing
-from convlab_lab.report.document import Parts, Picture, Quantity, Table, speedup, time_of
+from convlab_lab.looks import BLUE, BROWN, ORANGE, SKY, Look
+from convlab_lab.report import charts, drawing, frames
+from convlab_lab.report.document import (
+    Parts,
+    Picture,
+    Quantity,
+    Table,
+    speedup,
+    time_of,
+)
+from convlab_lab.report.frames import KEY, TIME
 
 LOOKS = {
-    NUMPY: (drawing.ORANGE, "o"),
-    TORCH: (drawing.BLUE, "o"),
-    NUMPY_32: (drawing.BROWN, "s"),
-    TORCH_64: (drawing.SKY, "s"),
+    NUMPY: Look(ORANGE, "o"),
+    TORCH: Look(BLUE, "o"),
+    NUMPY_32: Look(BROWN, "s", is_dotted=True),
+    TORCH_64: Look(SKY, "s", is_dotted=True),
 }
+ELEMENTS = charts.Scale("elements", "elements", EngFormatter(sep=""))
 
 
 def against_size(run: Run) -> Parts:
     statements = list(
         dict.fromkeys(group.parameters["statement"] for group in run.groups("overhead", part="sizes"))
     )
-    figure, panels = drawing.canvas(0.8 + 1.1 * len(statements), len(statements), sharex=True)
-    rows = []
-    for axes, statement in zip(panels, statements, strict=True):
+    points, rows = [], []
+    for statement in statements:
         groups = sizes(run, statement)
-        for library in LIBRARIES:
-            drawing.curve(
-                axes,
-                LABELS[library],
-                {g.parameters["side"] ** 2: g.case(library).interval for g in groups},
-                library,
-                **drawing.look(library, LOOKS),
-            )
-        drawing.log_scale(axes.yaxis)
-        axes.set_title(statement)
+        points += [
+            frames.timed(group.case(library), panel=statement, elements=group.parameters["side"] ** 2)
+            for library in LIBRARIES
+            for group in groups
+        ]
         for numpy, torch in ((NUMPY, TORCH), (NUMPY_32, TORCH), (NUMPY, TORCH_64)):
             elements = crossover(groups, numpy, torch)
             closes = (
                 Quantity(float(f"{elements:.2g}"), "{:,.0f}".format)
                 if elements
-                else "not within the sizes tried"
+                else "not at the largest size"
             )
             fixed = (time_of(groups[0].case(library)) for library in (numpy, torch))
             rows.append([statement, f"{LABELS[numpy]}, {LABELS[torch]}", *fixed, closes])
-    drawing.log_scale(panels[-1].xaxis, EngFormatter(sep=""))
-    panels[-1].set_xlabel("elements")
-    figure.supylabel("time a call")
-    drawing.legend(figure)
     ratios = [group.case(TORCH).over(group.case(NUMPY_32)) for group in sizes(run, statements[0])]
     first, last = ratios[0], ratios[-1]
     caption = (
         f"For {statements[0]}, with float32 in both, torch takes {first} as long as NumPy on the smallest "
         f"array, and {last} on the largest."
     )
-    yield Picture("overhead-size", caption, figure)
+    yield Picture("overhead-size", caption, charts.lines(points, ELEMENTS, LOOKS, stacked=True))
     columns = ["operation", "dtypes", "NumPy", "torch", "gap under 1.5× from (elements)"]
     yield Table(
         "overhead-crossover",
-        "The time of a call on the smallest array, and the size from which torch is close to its baseline, "
-        "NumPy.",
+        "The time of a call on the smallest array, and the size from which torch stays close to its "
+        "baseline, NumPy.",
         columns,
         rows,
     )
 
 
+def _draw_split(frame: pd.DataFrame) -> Figure:
+    names = [drawing.wrapped(name, 28) for name in frame.series]
+    figure, [axes] = drawing.canvas(0.5 + (0.045 + drawing.LINE * drawing.line_count(names)) * len(names))
+    sns.barplot(frame, x=TIME.column, y=KEY, color=BLUE, saturation=1, errorbar=None, ax=axes)
+    low, high = (frame[column] for column in TIME.columns[1:])
+    axes.hlines(range(len(frame)), low, high, color="black", linewidth=0.7)
+    drawing.name_rows(axes, names)
+    axes.xaxis.set_major_formatter(lambda seconds, _: f"{seconds * 1e6:g}")
+    axes.set_xlabel("µs per call")
+    return figure
+
+
 def split_of_a_call(run: Run) -> Parts:
-    found = split(run)
-    parts = {name: part for name, part in found.items() if drawing.shows(name)}
-    figure, [axes] = drawing.canvas(0.6 + 0.17 * len(parts))
-    micro = [part.scaled(1e6) for part in parts.values()]
-    errors = [[part.value - part.low for part in micro], [part.high - part.value for part in micro]]
-    axes.barh(range(len(parts)), [part.value for part in micro], xerr=errors, color=drawing.BLUE)
-    for name, part in parts.items():
-        drawing.record(axes, drawing.renamed(name), part)
-    drawing.name_rows(axes, list(parts))
-    axes.set_xlabel("µs a call")
-    largest = max(found, key=lambda name: found[name].value)
+    parts = split(run)
+    largest = max(parts, key=lambda name: parts[name].value)
     caption = (
-        f"Of torch's x + 1 on a 3×3, {largest} takes {found[largest].duration} and the arithmetic "
-        f"{found['the arithmetic'].duration}."
+        f"Of torch's x + 1 on a 3×3, {largest} takes {parts[largest].duration} and the arithmetic "
+        f"{parts['the arithmetic'].duration}."
     )
+    frame = pd.DataFrame({"series": name, **TIME.of(part)} for name, part in parts.items())
     alt = f"Bar chart of the parts of one call: {'; '.join(f'{n}, {p.duration}' for n, p in parts.items())}."
-    yield Picture("overhead-split", caption, figure, alt)
+    yield Picture("overhead-split", caption, charts.Chart(frame, _draw_split, alt))
 
 
 def remedies(run: Run) -> Parts:
@@ -101,7 +108,7 @@ def remedies(run: Run) -> Parts:
         f"The fastest way to transform {group.parameters['items']} tensors of 3×3 is “{best.name}”. It takes "
         f"the code as written from {change(plain, best)}."
     )
-    yield Picture("overhead-remedies", caption, drawing.time_dots(group.ranked()))
+    yield Picture("overhead-remedies", caption, charts.time_dots(group.ranked()))
 
 
 def cases(run: Run) -> Parts:

@@ -21,7 +21,7 @@ ENVIRONMENT = {
 }
 ONNX_REFUSAL = "ONNX Runtime has no setting that holds it to AVX2"
 CAVEAT = (
-    f"{ONNX_REFUSAL}, so it is not raced here, and a target that needs it cannot read met. Two peers "
+    f"{ONNX_REFUSAL}, so it is not raced here. Two peers "
     "are raced although they may still use AVX-512: SciPy in its NumPy steps, and MKL under torch on an "
     "AMD CPU."
 )

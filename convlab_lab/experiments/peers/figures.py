@@ -1,100 +1,110 @@
 """Our operators against the fastest peers."""
 
 from collections.abc import Iterable
+from functools import partial
+from itertools import cycle
 
 from convlab_lab import units
 from convlab_lab.analysis.run import Run, TimedCase
 from convlab_lab.experiments.limits import shares as limits
-from convlab_lab.experiments.peers import avx2, contests, model_figures
-from convlab_lab.experiments.peers import targets as goals
+from convlab_lab.experiments.peers import avx2, contests, means, model_figures
 from convlab_lab.experiments.peers.cases import AVX2, NATIVE
 from convlab_lab.experiments.peers.contests import Contest
+from convlab_lab.experiments.peers.means import Standing
 from convlab_lab.experiments.peers.variants import ONE_SHOT, PREPARED
-from convlab_lab.report import drawing
-from convlab_lab.report.document import NOT_MEASURED, Parts, Picture, Quantity, Table, percent, time_of, times
+from convlab_lab.looks import GREEN, GREY, Look
+from convlab_lab.report import charts, frames
+from convlab_lab.report.document import (
+    NOT_MEASURED,
+    Parts,
+    Picture,
+    Quantity,
+    Table,
+    pages,
+    percent,
+    time_of,
+    times,
+)
 from convlab_lab.stats import Interval
 
 ROWS_A_FIGURE = 48
+SPEEDUP = frames.speedup_over("the fastest peer")
 
 
-def _target_table(name: str, caption: str, standings: Iterable[goals.Standing]) -> Table:
+def _table_of_means(name: str, caption: str, standings: Iterable[Standing]) -> Table:
     rows = [
-        [s.name, Quantity(s.threads), s.target, s.measured, s.result, ", ".join(s.absent)] for s in standings
+        [
+            s.name,
+            Quantity(s.threads),
+            times(s.mean) if s.mean else NOT_MEASURED,
+            Quantity(len(s.timed), partial(_count_of, len(s.members))),
+            *([times(s.timed[0][0]), s.timed[0][1]] if s.timed else ["", ""]),
+            ", ".join(s.absent),
+        ]
+        for s in standings
     ]
-    return Table(name, caption, ["family", "threads", "target", "measured", "result", "did not run"], rows)
+    columns = ["family", "threads", "geometric mean", "shapes", "worst", "worst shape", "have no time"]
+    return Table(name, caption, columns, rows)
 
 
-def targets(run: Run) -> Parts:
+def _count_of(total: int, count: float) -> str:
+    return f"{count:g}" + f" of {total}" * (count < total)
+
+
+def family_means(run: Run) -> Parts:
     run.groups("peers")  # raises NotMeasured if there are none
     caption = (
-        "Speed-up over the fastest peer, with weights prepared on both sides except in training. A target is "
-        "met if the whole interval reaches it and every peer ran."
+        "Speed-up over the fastest peer, with weights prepared on both sides except in training. A peer "
+        "that has no time was too slow to wait for, or could not run, and the last table says which."
     )
-    standings = [
-        *goals.family_standings(run, NATIVE),
-        *goals.model_standings(run),
-        *goals.other_standings(run),
-    ]
-    yield _target_table("peers-targets", caption, standings)
+    yield _table_of_means("peers-means", caption, [*means.main_standings(run), *means.other_standings(run)])
 
-    name, caption = "peers-targets-avx2", "The same with both sides held to AVX2."
-    if contests.against_peers(run, AVX2, PREPARED):
-        yield _target_table(name, f"{caption} {avx2.CAVEAT}", goals.family_standings(run, AVX2))
+    name, caption = "peers-means-avx2", "The same with both sides held to AVX2."
+    if held := contests.against_peers(run, AVX2, PREPARED):
+        yield _table_of_means(name, f"{caption} {avx2.CAVEAT}", means.standings(held))
     else:
         reason = avx2.why_not(run.host["architecture"], run.host["features"])
         row = [NOT_MEASURED, reason or "the run raced no family that peers.avx2 names"]
         yield Table(name, caption, ["result", "reason"], [row])
 
+    caption = "Speed-up over the fastest peer when neither side prepares its weights."
+    one_shot = contests.against_peers(run, NATIVE, ONE_SHOT)
+    yield _table_of_means("peers-one-shot", caption, means.standings(one_shot))
 
-def one_shot_means(run: Run) -> Parts:
-    every = contests.against_peers(run, NATIVE, ONE_SHOT)
+
+def steadiness(run: Run) -> Parts:
     rows = [
-        [family, Quantity(threads), found[1]]
-        for family in dict.fromkeys(contest.family for contest in every)
-        for threads in goals.thread_counts(run)
-        if (found := goals.mean_of(goals.among(every, threads, family)))
+        [c.shape, Quantity(c.threads), times(means.unsteadiness(c.ours, c.peer))]
+        for c in contests.against_copy(run)
+        if c.ours and c.peer
     ]
-    caption = "Speed-up over the fastest peer when neither side prepares its weights. This has no targets."
-    yield Table("peers-one-shot", caption, ["family", "threads", "geometric mean"], rows)
+    caption = (
+        "How much gather_rows varies from call to call: its p99 over its median, divided by a plain copy's."
+    )
+    yield Table("peers-steadiness", caption, ["rows", "threads", "against a copy"], rows, folded=True)
 
 
 def _pictures(name: str, subject: str, every: list[Contest]) -> Parts:
-    rows: dict[str, dict[int, Contest]] = {}
+    timed: dict[str, list[tuple[str, Interval]]] = {}
     for contest in every:
         if contest.speedup:
-            rows.setdefault(f"{contest.family}: {contest.shape}", {})[contest.threads] = contest
+            row = contest.shape if contest.family == contests.MODELS else f"{contest.family}: {contest.shape}"
+            timed.setdefault(row, []).append((units.plural(contest.threads, "thread"), contest.speedup))
     counts = sorted({contest.threads for contest in every})
-    for page_name, page in drawing.pages(name, list(rows), ROWS_A_FIGURE):
-        lines = max(len(drawing.label(row).splitlines()) for row in page)
-        figure, [axes] = drawing.canvas(0.8 + 0.135 * lines * len(page))
-        shown: list[Interval] = []
-        for index, threads in enumerate(counts):
-            found = {place: rows[row].get(threads) for place, row in enumerate(page)}
-            points = {place: c.speedup for place, c in found.items() if c and c.speedup}
-            offset = 0.5 * ((index + 0.5) / len(counts) - 0.5)
-            shown += points.values()
-            drawing.dots(
-                axes,
-                units.plural(threads, "thread"),
-                page,
-                points,
-                offset,
-                color=drawing.GREEN,
-                marker="Dos^"[index % 4],
-                markersize=3,
-                markerfacecolor="white" if index % 2 else None,
-            )
-        axes.axvline(1, color="black", linewidth=0.8)
-        drawing.name_rows(axes, page)
-        drawing.log_scale(axes.xaxis, drawing.factor)
-        axes.set_xlabel("speed-up over the fastest peer")
-        drawing.legend(figure)
+    shades = cycle([GREEN, "black", GREY])
+    looks = {
+        units.plural(n, "thread"): Look(shade, marker)
+        for n, shade, marker in zip(counts, shades, cycle("Dos^"))
+    }
+    for page_name, page in pages(name, list(timed), ROWS_A_FIGURE):
+        rows = [{"series": series, "row": row, **SPEEDUP.of(r)} for row in page for series, r in timed[row]]
+        shown = [ratio for row in page for _, ratio in timed[row]]
         wins, losses = sum(r.above_one for r in shown), sum(r.differs and not r.above_one for r in shown)
         yield Picture(
             page_name,
             f"{subject}: of {len(shown)} comparisons, convlab wins {wins} and loses {losses}, and "
             f"{len(shown) - wins - losses} show no clear difference.",
-            figure,
+            charts.dots(rows, SPEEDUP, looks),
         )
 
 
@@ -162,4 +172,4 @@ def shapes(run: Run) -> Parts:
     yield _shape_table(run, "peers-same-tensors", caption, contests.against_torch(run))
 
 
-PARTS = [targets, model_figures.races, one_shot_means, speedups, shapes, model_figures.under_enable]
+PARTS = [family_means, model_figures.races, speedups, shapes, model_figures.under_enable, steadiness]

@@ -17,14 +17,14 @@ def _best_time(group: TimedGroup, threads: int, way: str) -> str:
 def races(run: Run) -> Parts:
     if not (every := contests.models(run)):
         return
-    rows = []
+    rows, ways = [], [way for way in COLUMNS if any(contest.group.has(way) for contest in every)]
     for contest in sorted(every, key=lambda contest: contest.threads):
         group = contest.group
         rows.append(
             [
                 contest.shape,
                 Quantity(contest.threads),
-                *(_best_time(group, contest.threads, way) for way in COLUMNS),
+                *(_best_time(group, contest.threads, way) for way in ways),
                 contest.peer.variant if contest.peer else "",
                 times(contest.speedup) if contest.speedup else NOT_MEASURED,
             ]
@@ -33,7 +33,7 @@ def races(run: Run) -> Parts:
         "Whole models at batch 1 in float32, with torch and optimize each in its better layout. The speed-up "
         "is that of convlab.compile over the fastest peer. Compiling is not timed, for us or for a peer."
     )
-    columns = ["model", "threads", *map(group.label_of, COLUMNS), "fastest peer", "speed-up"]
+    columns = ["model", "threads", *map(group.label_of, ways), "fastest peer", "speed-up"]
     yield Table("peers-models", caption, columns, rows)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from convlab_lab.analysis.experiment import Experiment, Role
 from convlab_lab.config.loading import SectionRules
 from convlab_lab.config.types import enabled
-from convlab_lab.experiments.study import cases
+from convlab_lab.experiments.study import cases, claims
 from convlab_lab.experiments.study.config import Studies, study_problems
 
 
@@ -18,8 +18,10 @@ def _study(name: str) -> Experiment:
         family=EXPERIMENT.name,
         member=None,
         jobs=partial(cases.jobs, name),
+        answer=partial(claims.answer, name),
+        results=partial(claims.results, name),
         figures=(f"{name}-speedup",),
-        printed=(f"{name}-winners",),
+        printed=(f"{name}-winners", f"{name}-means"),
     )
 
 

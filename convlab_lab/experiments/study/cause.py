@@ -1,5 +1,6 @@
 """What the bisection found between a study's fastest and slowest build."""
 
+from convlab_lab.analysis import trust
 from convlab_lab.analysis.run import Run
 from convlab_lab.diagnose.variants import FAST, SLOW, fixed_by
 from convlab_lab.report.document import Parts, Table
@@ -11,18 +12,23 @@ def cause(name: str, run: Run) -> Parts:
         fast, slow, ends = group.case(FAST), group.case(SLOW), group.parameters
         job = run.jobs[fast.job]
         found = job["bisection"]
-        text = (
-            f"The builds are furthest apart at {ends['at']}, where {ends['slow']} takes {slow.over(fast)} "
-            "the "
-            f"time of {ends['fast']}."
-        )
+        where = f" at {ends['at']}" if len(run.find(name, part="cell")) > 1 else ""
+        text = f"The builds that are furthest apart{where} are {ends['fast']} and {ends['slow']}"
+        if reason := trust.doubt(slow.over(fast)):
+            yield f"{text}, but the run is too noisy to explain that. {reason} {trust.measure_again(name)}"
+            continue
+        text += f", which takes {slow.over(fast)} as long."
         causes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
         text += (
             f" The cause is {', and also '.join(causes)}." if causes else " No flag explains that on its own."
         )
         if fix := found["fix"]:
             change = f"append {' '.join(fix['append'])}" if "append" in fix else "; ".join(fix["edits"])
-            text += f" To make the slow build {slow.over(group.case(fixed_by(fix)))} faster, {change}."
+            gain = slow.over(group.case(fixed_by(fix)))
+            if reason := trust.doubt(gain):
+                text += f" The run is too noisy to advise a fix. {reason} {trust.measure_again(name)}"
+            else:
+                text += f" To make the slow build {gain} faster, {change}."
         yield text
         yield Table(
             f"{name}-remarks",

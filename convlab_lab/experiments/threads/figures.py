@@ -1,46 +1,22 @@
 """Figures and tables of the threads experiment."""
 
-from matplotlib.figure import Figure
-
-from convlab_lab.analysis.run import Run, TimedGroup
+from convlab_lab.analysis.run import Run
 from convlab_lab.convolution.cases import TORCH
-from convlab_lab.experiments.threads.cases import LABELS, LADDER
+from convlab_lab.convolution.looks import convolution_looks
+from convlab_lab.experiments.threads.cases import LADDER
 from convlab_lab.experiments.threads.claims import BY_SIZE, by_size, operations, size_label
-from convlab_lab.report import drawing
-from convlab_lab.report.document import Parts, Picture, Quantity, Table, speedup, time_of
+from convlab_lab.looks import MARKERS, Look
+from convlab_lab.report import charts, frames
+from convlab_lab.report.document import Parts, Picture, Quantity, Table, pages, speedup, time_of
+from convlab_lab.report.frames import Measure
 
-
-def _panels(groups: list[TimedGroup]) -> Figure:
-    columns = min(2 if drawing.room() < 1.7 else 4, len(groups))
-    rows = -(-len(groups) // columns)
-    figure, panels = drawing.canvas(0.9 + (1.25 if columns < 3 else 1.6) * rows, rows, columns)
-    for axes, group in zip(panels, groups, strict=False):
-        for id, name in {case.id: case.variant for case in group.listed()}.items():
-            drawing.curve(
-                axes,
-                name,
-                {c.threads: c.interval for c in group.listed() if c.ok and c.id == id},
-                id,
-                **drawing.look(id),
-            )
-        drawing.log_scale(axes.yaxis)
-        drawing.log_ticks(axes, group.thread_counts)
-        axes.set(
-            title=drawing.label(
-                group.parameters.get("name_given") or f"{size_label(group)} kernel", 44 // columns
-            ),
-            xlabel="threads",
-        )
-    for unused in panels[len(groups) :]:
-        unused.set_visible(False)
-    figure.supylabel("time a call")
-    drawing.legend(figure, 3)
-    return figure
+THREADS = charts.Scale("threads", "threads")
+OVER_TORCH = Measure("time", "ratio", "time over F.conv2d's")
 
 
 def scaling(run: Run) -> Parts:
     every = run.groups("threads", part="scaling") + run.find("threads", part="workload")
-    for name, groups in drawing.pages("threads-scaling", [group for group in every if group.ranked()], 6):
+    for name, groups in pages("threads-scaling", [group for group in every if group.ranked()], 6):
         counts = groups[0].thread_counts
         gains = [
             one.over(many)
@@ -56,7 +32,21 @@ def scaling(run: Run) -> Parts:
                 f"On {counts[-1]} threads the variants are {gains[0].factor} to {gains[-1].factor} as fast "
                 f"as on {counts[0]}."
             )
-        yield Picture(name, caption, _panels(list(groups)))
+        rows = [
+            frames.timed(
+                case,
+                panel=group.parameters.get("name_given") or f"{size_label(group)} kernel",
+                threads=case.threads,
+            )
+            for group in groups
+            for case in group.listed()
+            if case.ok
+        ]
+        missing = {c.name: c for group in groups for c in group.listed() if not c.ok}
+        caption += "".join(
+            f" {c.name} has no time for {c.timed_in.name} ({c.status}: {c.reason})." for c in missing.values()
+        )
+        yield Picture(name, caption, charts.lines(rows, THREADS, convolution_looks(run.config)))
 
 
 def verdicts_by_size(run: Run) -> Parts:
@@ -76,25 +66,26 @@ def verdicts_by_size(run: Run) -> Parts:
 
 def vectors(run: Run) -> Parts:
     groups = run.groups("threads", part="vectors")
-    figure, [axes] = drawing.canvas(2.7)
-    slowest, steps = [], [LABELS[id] for id in LADDER]
-    for index, group in enumerate(groups):
-        torch = group.case(TORCH)
-        points = {LADDER.index(case.id): case.over(torch) for case in group.ranked()}
-        slowest.append(max(points.values(), key=lambda ratio: ratio.value))
-        offset = 0.6 * ((index + 0.5) / len(groups) - 0.5)
-        shade = str(0.7 * (1 - (index + 1) / len(groups)))
-        drawing.dots(axes, size_label(group), steps, points, offset, color=shade, marker="os^Dv"[index % 5])
-    drawing.name_rows(axes, steps)
-    drawing.log_scale(axes.xaxis, drawing.factor)
-    axes.set_xlabel("time over F.conv2d's")
-    drawing.legend(figure, 4)
+    ratios = [
+        (size_label(group), case, case.over(group.case(TORCH)))
+        for id in LADDER
+        for group in groups
+        for case in group.ranked()
+        if case.id == id
+    ]
+    if not ratios:
+        return
+    size, case, slowest = max(ratios, key=lambda found: found[2].value)
     caption = (
-        f"Vector instructions are turned down step by step, on one thread. The slowest step takes "
-        f"{max(slowest, key=lambda ratio: ratio.value)} as long as F.conv2d. Each series is a kernel size."
+        f"Vector instructions are turned down step by step, on one thread. The slowest step is “{case.name}” "
+        f"at {size}, which takes {slowest} as long as F.conv2d. Each series is a kernel size."
     )
-    alt = f"Dot plot of the time over F.conv2d's, at each kernel size, for: {'; '.join(steps)}."
-    yield Picture("threads-vectors", caption, figure, alt)
+    looks = {
+        size_label(group): Look(str(0.7 * (1 - number / len(groups))), MARKERS[number % 5])
+        for number, group in enumerate(groups, 1)
+    }
+    rows = [{"series": size, "row": case.name, **OVER_TORCH.of(ratio)} for size, case, ratio in ratios]
+    yield Picture("threads-vectors", caption, charts.dots(rows, OVER_TORCH, looks))
 
 
 def cases(run: Run) -> Parts:

@@ -1,0 +1,156 @@
+"""What the report says of a study: its winner, its means, its numbers and its figures."""
+
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from support import FIXTURE
+
+from convlab_lab import store
+from convlab_lab.analysis.numbers import numbers
+from convlab_lab.analysis.run import Run
+from convlab_lab.experiments import open_run
+from convlab_lab.report import drawing, formats, frames
+from convlab_lab.report.compose import compose
+from convlab_lab.report.document import Picture, Table
+
+STORED = FIXTURE.with_name("format-2")
+O2, NATIVE, CLANG = "gcc | O2", "gcc | native", "clang | O2"
+
+
+@pytest.fixture(scope="module")
+def study():
+    """Makes a run of the study softmax from {(program, size): {variant: seconds, or None if it failed}}."""
+    record, experiments = store.load(STORED), open_run(STORED).experiments
+    case = record.cases.query("job == 'study-softmax'").iloc[0].to_dict()
+    sample = record.samples.query("job == 'study-softmax'").iloc[0].to_dict()
+
+    def make(times, counts=(1,), noise=0.01):
+        generator, cases, samples = np.random.default_rng(0), [], []
+        for ((program, size), variants), threads in itertools.product(times.items(), counts):
+            cell = {axis: value for axis, value in {"program": program, "size": size}.items() if value}
+            baseline = next(name for name, seconds in variants.items() if seconds)
+            for slot, (name, seconds) in enumerate(variants.items()):
+                key = {"group": str(cell), "variant": name, "threads": threads}
+                facts = {"group_id": f"cell:{cell}", "variant_id": f"build:{name}", "baseline": baseline}
+                facts["parameters"] = json.dumps({"part": "cell", "cell": cell})
+                cases.append(
+                    case | key | facts | ({} if seconds else {"status": "failed", "reason": "crashed"})
+                )
+                for index, step in np.ndindex(6, 2) if seconds else ():
+                    time = seconds * np.exp(generator.normal(0, noise))
+                    samples.append(
+                        sample | key | {"round": index, "order": 99 * step + slot, "seconds": time}
+                    )
+        jobs = {"study-softmax": record.jobs["study-softmax"]}
+        return Run(store.Record(record.config, jobs, pd.DataFrame(cases), pd.DataFrame(samples)), experiments)
+
+    return make
+
+
+def headline(run):
+    return run.experiments["softmax"].answer(run).headline
+
+
+def shown(run, kind):
+    items = (item for part in run.experiments["softmax"].load_parts() for item in part(run))
+    return {item.name: item for item in items if isinstance(item, kind)}
+
+
+SUITE = {
+    ("lu", 256): {O2: 8, NATIVE: 1, CLANG: 4},
+    ("lu", 1024): {O2: 8, NATIVE: 2, CLANG: 4},
+    ("zip", None): {O2: 8, NATIVE: 32, CLANG: 16},
+}
+
+
+def test_a_suite_names_its_winner_and_that_ones_worst_loss(study):
+    run = study(SUITE, noise=0)
+    assert headline(run).startswith(
+        "gcc | native is fastest overall. It is 2.00× [2.00, 2.00] as fast as gcc | O2, as the geometric "
+        "mean over 3 groups. Its worst loss is at zip, where gcc | O2 is 4.00× [4.00, 4.00] as fast."
+    )
+    table = shown(run, Table)["softmax-summary"]
+    assert list(table.columns) == ["group", O2, NATIVE, CLANG]
+    assert {row[0]: row[2] for row in table.rows} == {
+        "lu, size=256": "8.00×",
+        "lu, size=1024": "4.00×",
+        "zip": "0.250×",
+        "geometric mean": "2.00×",
+    }
+    drawn = shown(run, Picture)["softmax-summary"].chart.frame
+    assert list(drawn.series) == [NATIVE, CLANG, O2]
+    assert list(drawn.speedup_ratio) == pytest.approx([2, 2 ** (1 / 3), 1])
+
+
+def test_a_studys_times_speed_ups_and_means_are_numbers(study):
+    found = numbers(study(SUITE))
+    mean = found["study/softmax/mean/gcc-native"]
+    assert 1.95 < mean["low"] < mean["value"] < mean["high"] < 2.05
+    assert found["study/softmax/lu-size-256/gcc-native/time"]["value"] == pytest.approx(1, rel=0.02)
+    assert found["study/softmax/zip/clang-O2/speedup"]["value"] == pytest.approx(0.5, rel=0.02)
+    assert "convlab:study/softmax/mean/gcc-native/interval" in formats.latex_numbers(found)
+    assert "study/softmax/mean/gcc-native-threads-2" in numbers(study(SUITE, counts=(1, 2)))
+    alike = numbers(study({(None, None): {"a+": 1, "a-": 2, "two_pass": 4}}))
+    times = [alike[f"study/softmax/all/{key}/time"]["value"] for key in ("a", "a-2", "two_pass")]
+    assert times == pytest.approx([1, 2, 4], rel=0.02)
+
+
+def test_a_variant_cannot_win_by_failing_where_it_is_slow(study):
+    run = study(SUITE | {("zip", None): {O2: 8, NATIVE: None, CLANG: 16}})
+    assert headline(run).startswith("clang | O2 is fastest overall.")
+    assert headline(run).endswith("Not ranked, for lack of a time in some group: gcc | native.")
+    found = numbers(run)
+    assert found["study/softmax/mean/gcc-native"]["text"].endswith("× (over 2 of 3 groups)")
+    assert found["study/softmax/zip/gcc-native/time"] == {"text": "not measured", "reason": "failed: crashed"}
+    assert [row[2] for row in shown(run, Table)["softmax-summary"].rows[2:]] == ["failed", "incomplete"]
+    assert "gcc | native, over 2 of 3 groups" in set(
+        shown(run, Picture)["softmax-summary"].chart.frame.series
+    )
+
+
+def test_a_mean_never_mixes_baselines(study):
+    run = study(SUITE | {("zip", None): {O2: None, NATIVE: 32, CLANG: 16}})
+    assert numbers(run)["study/softmax/mean/gcc-native"]["value"] == pytest.approx(32**0.5, rel=0.02)
+    assert "over 2 of 3 groups" in headline(run)
+
+
+def test_a_tie_at_the_top_still_says_what_differs_and_where(study):
+    times = {(name, None): {O2: 5 if name == "c" else 1, NATIVE: 1, CLANG: 1} for name in "abcd"}
+    text = headline(study(times))
+    assert "tie for fastest overall" in text
+    assert "The widest gap is 5.0" in text
+    assert text.endswith("and gcc | O2 at c.")
+
+
+def test_a_noisy_study_names_no_winner(study):
+    run = study({(None, None): {O2: 1, NATIVE: 1.1}}, noise=2)
+    assert compose(run, {}).sections[0].answer.headline.startswith("This run is too noisy to answer.")
+
+
+def test_the_stored_study_has_a_winner_and_no_word_of_absent_axes():
+    run = open_run(STORED)
+    assert headline(run).startswith("gcc | fast-math is fastest. It is 2.76× [2.73, 2.80] as fast as NumPy")
+    [cause] = [item for item in run.experiments["softmax"].load_parts()[-1](run) if isinstance(item, str)]
+    assert cause.startswith("The builds that are furthest apart are gcc | fast-math and ")
+
+
+def test_many_long_names_are_legible_and_complete(study):
+    names = ["_private", *(f"clang | -O3 -march=native -ffast-math -funroll-loops {n}" for n in range(31))]
+    run = study({(None, size): {name: size * (1 + n) for n, name in enumerate(names)} for size in (1, 2)})
+    pictures = shown(run, Picture)
+    with drawing.figure_style():
+        dots, lines = (
+            pictures[name].chart.draw(frames.relabelled(pictures[name].chart.frame, {}))
+            for name in ("softmax-speedup", "softmax-time")
+        )
+        FigureCanvasAgg(dots).draw()
+    labels = dots.axes[0].get_yticklabels()
+    assert [label.get_text().replace("\n", " ") for label in labels] == names
+    assert not any(
+        a.get_window_extent().overlaps(b.get_window_extent()) for a, b in itertools.pairwise(labels)
+    )
+    assert lines.legends[0].get_texts()[0].get_text() == "_private"
