@@ -46,7 +46,7 @@ def measure_pair(harness: Harness, group: Group, percent: float) -> TimedGroup:
     def is_settled(timed: TimedGroup) -> bool:
         times.append(time.monotonic())
         # Each look doubles the rounds. The first one's time includes the screening.
-        coming = (times[-1] - times[-2]) * (2 if len(times) > 3 else 1)
+        coming = (times[-1] - times[-2]) * (2 if len(times) > 2 else 1)
         has_time = times[-1] + MARGIN * coming <= times[0] + harness.budget.gate_seconds
         return not has_time or outcome(slowdown(*timed.cases.values()), percent) != UNDECIDED
 
