@@ -11,7 +11,7 @@ from support import QUICK, ROOT, plan_for
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.cases import conv_group, subject
 from convlab_lab.experiments import load_config
-from convlab_lab.measure import harness as harness_module
+from convlab_lab.measure import rounds as rounds_module
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Case, Group, Need, Sampling
@@ -103,7 +103,7 @@ def test_a_case_that_a_claim_needs_is_never_skipped_for_time():
 
 
 def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch):
-    monkeypatch.setattr(harness_module, "SETTLE_SECONDS", 10)
+    monkeypatch.setattr(rounds_module, "SETTLE_SECONDS", 10)
     _, samples = rows_of([measure([planted("GOOD"), planted("FAULTS_AT_FIRST")])])
     faults = [s["page_faults"] * s["calls"] for s in samples if s["variant"] == "FAULTS_AT_FIRST"]
     assert faults
@@ -111,7 +111,7 @@ def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch)
 
 
 def test_a_split_group_has_the_baseline_in_every_part(monkeypatch):
-    monkeypatch.setattr(harness_module, "MAX_WORKERS", 2)
+    monkeypatch.setattr(rounds_module, "MAX_WORKERS", 2)
     result = measure([planted("GOOD"), planted("OTHER"), planted("THIRD")])
     assert len(result.case("GOOD").series().value) == 3 * len(result.case("THIRD").series().value) > 0
 

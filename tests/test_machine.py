@@ -95,7 +95,7 @@ def test_rounds_are_split_by_a_cgroups_memory_limit(files, tmp_path, monkeypatch
     assert (describe().memory_bytes, available_memory()) == (90 * MB, 60 * MB)
     config = load_config(local=False)
     with Harness(config.timing, config.budget, 0, 1) as harness:
-        assert harness._room == 30 * MB
+        assert harness._rounds._room == 30 * MB
 
 
 @pytest.mark.parametrize("timing", [True, False])
