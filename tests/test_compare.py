@@ -17,21 +17,24 @@ def gather_run(**changed):
     return synthetic_run(seconds, experiments=["limits", "gather"])
 
 
+def slower(first, second, percent):
+    return {key[2] for key in decide(compare(run_of(first), run_of(second)), percent, False).having("failed")}
+
+
 def test_only_the_case_that_changed_is_slower():
-    changes = compare(run_of(gather_run()), run_of(gather_run(embedding=1.3)))
-    assert {change.after.variant for change in changes.slower_than(10)} == {"embedding"}
-    assert changes.slower_than(40) == []
+    assert slower(gather_run(), gather_run(embedding=1.3), 10) == {"embedding"}
+    assert not slower(gather_run(), gather_run(embedding=1.3), 40)
 
 
 def test_a_machine_that_drifted_as_a_whole_is_no_regression():
-    assert compare(run_of(gather_run()), run_of(gather_run(everything=1.2))).slower_than(5) == []
+    assert not slower(gather_run(), gather_run(everything=1.2), 5)
 
 
 def test_a_change_within_the_machines_own_swing_is_no_regression():
     first, second = gather_run(), gather_run(embedding=1.3)
     disturbed = (first.samples["round"] == 0) & (first.samples.variant != "embedding")
     first.samples.loc[disturbed, "seconds"] *= 1.5
-    assert compare(run_of(first), run_of(second)).slower_than(10) == []
+    assert not slower(first, second, 10)
 
 
 def test_cases_that_cannot_be_compared_are_listed():

@@ -1,6 +1,7 @@
 """Imports point one way, the general layers name no experiment, and only measuring needs torch."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -32,6 +33,19 @@ def test_imports_point_down():
                 (path.name, name) for name, *_ in imports_of(path) if LAYERS.index(name) < LAYERS.index(own)
             ]
     assert upward == []
+
+
+def test_there_is_no_import_circle():
+    """Imports inside a function, or only for type checking, count too."""
+    paths = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+    graph = {}
+    for module, path in paths.items():
+        meant = (
+            [(*name, "__init__"), (*name,), (*name[:-1],), (*name[:-1], "__init__")]
+            for name in imports_of(path)
+        )
+        graph[module] = {next(filter(paths.__contains__, options)) for options in meant} - {module}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(paths)
 
 
 def test_the_general_layers_name_no_experiment():

@@ -105,10 +105,6 @@ def any_of(verdicts: Iterable[Verdict]) -> Verdict:
     return _combined(verdicts, (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED, NOT_MEASURED), +1)
 
 
-def yes_or_no(verdict: Verdict) -> str:
-    return {REPRODUCED: "Yes.", NOT_REPRODUCED: "No."}.get(verdict, "Unclear.")
-
-
 def change(before: TimedCase, after: TimedCase) -> str:
     """Two times and their ratio, to follow the word "from"."""
     is_gain = after.seconds <= before.seconds

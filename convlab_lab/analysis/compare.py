@@ -85,9 +85,6 @@ class Changes:
         """The machine's own limits are no regression of the user's."""
         return [change for change in self.timed if change.key[0] not in self.yardsticks]
 
-    def slower_than(self, percent: float) -> list[Change]:
-        return [change for change in self.judged if change.ratio.low > 1 + percent / 100]
-
 
 def _state(case: TimedCase) -> str:
     return f"{case.status} ({case.reason})" if case.reason else case.status
