@@ -2,9 +2,11 @@
 
 import json
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from contextlib import chdir
 from pathlib import Path
@@ -30,6 +32,13 @@ NAP = 0.001
 def work(x, n):
     time.sleep(NAP)
     return x * n
+"""
+FINDER = """
+import sys
+from importlib.machinery import PathFinder
+class Finder:
+    def find_spec(name, *rest): return PathFinder.find_spec(name, [{folder!r}]) if name == "mylib" else None
+sys.meta_path.append(Finder)
 """
 PROJECT = """
 [build-system]
@@ -171,6 +180,24 @@ def test_each_side_imports_its_own_modules(repository, against, monkeypatch, pla
     commit()
     slow_down(library)
     assert against("--only", "work") == (1, {"work": "failed"}, [f"{place} (changed)"])
+
+
+def test_an_editable_install_that_uses_a_finder_needs_no_setup(repository, against, monkeypatch, tmp_path):
+    library = move_library(repository, "lib/mylib/__init__.py", "from mylib import work")
+    commit()
+    site = tmp_path / "site"
+    (site / "mylib-1.dist-info").mkdir(parents=True)
+    origin = {"url": repository.as_uri(), "dir_info": {"editable": True}}
+    files = {"METADATA": "Name: mylib", "top_level.txt": "mylib", "direct_url.json": json.dumps(origin)}
+    for name, text in files.items():
+        (site / "mylib-1.dist-info" / name).write_text(text)
+    (site / "sitecustomize.py").write_text(FINDER.format(folder=str(repository / "lib")))
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    runpy.run_path(site / "sitecustomize.py")
+    slow_down(library)
+    assert against("--only", "work") == (1, {"work": "failed"}, ["lib/mylib/__init__.py (changed)"])
 
 
 def test_a_side_that_would_run_the_working_trees_code_is_refused(repository, against):

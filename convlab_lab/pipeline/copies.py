@@ -21,6 +21,7 @@ from convlab_lab.pipeline.working_tree import WorkingTree
 from convlab_lab.toolchain.running import BuildFailed, run_step
 
 MOST_COPIED_BYTES = 200e6  # of the files that git does not track. The largest are linked
+_LONG_AGO = 315_619_200  # zip files, and so wheels, take no earlier date
 _OTHER_TARGETS = ("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_ROOT", "UV_SYSTEM_PYTHON")
 
 
@@ -96,6 +97,7 @@ class Copy:
             for name, value in os.environ.items()
             if str(self.tree.root) in value
         }
+        variables["TORCH_EXTENSIONS_DIR"] = str(self.home / "extensions")  # torch keeps them by name alone
         scripts = [str(self._prefix / "bin"), sysconfig.get_path("scripts")]
         variables["PATH"] = _search_path(*scripts, variables.get("PATH", os.environ.get("PATH")))
         variables["PYTHONPATH"] = _search_path(
@@ -146,9 +148,6 @@ class Copy:
             except BuildFailed as failure:
                 said = str(failure).removeprefix("did not compile: ")
                 raise UserError(f"`setup: {command}` failed in a copy of {side}: {said}") from failure
-
-
-_LONG_AGO = 315_619_200  # zip files, and so wheels, take no earlier date
 
 
 def _search_path(*parts: Path | str | None) -> str:

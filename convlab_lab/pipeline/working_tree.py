@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,12 +13,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from convlab_base.paths import PACKAGES
+from convlab_base.paths import PACKAGES, cache_dir
 from convlab_lab.pipeline.revisions import files_in
 
 SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S", ".f", ".f90", ".rs")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".pxd")
-_COMPILED_SUFFIXES = (".pyc", ".whl", ".egg", ".gch", ".pch", ".nbc", ".nbi")
+_COMPILED_SUFFIXES = (".pyc", ".whl", ".egg", ".gch", ".pch")
 _COMPILED_STARTS = (b"\x7fELF", b"!<arch>", b"!<thin>", b"BC\xc0\xde", b"\xcf\xfa\xed\xfe")
 # A folder with one of these belongs to a tool, and often names the places that it was made for.
 _PYTHON_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -39,6 +40,8 @@ class WorkingTree:
     def __init__(self, root: Path) -> None:
         self.root, self.tracked = root, files_in(root)
         self.python_environments: list[Path] = []
+        self._foreign = [place.resolve() for place in (cache_dir(), Path(sys.prefix), Path(sys.base_prefix))]
+        self._foreign = [place for place in self._foreign if root in place.parents]
         others = set(self._walk(root)) - set(self.tracked)
         self.untracked = others & set(files_in(root, "--others", "--exclude-standard"))
         self.ignored = others - self.untracked
@@ -60,8 +63,9 @@ class WorkingTree:
             yield from (path for path in paths if path.is_file() or path.is_dir())
 
     def has(self, path: Path) -> bool:
-        """A Python environment is no part of the repository, wherever it lies."""
-        return path.is_relative_to(self.root) and not any(map(path.is_relative_to, self.python_environments))
+        """Python itself and convlab's cache are no part of the repository, wherever they lie."""
+        foreign = (*self.python_environments, *self._foreign)
+        return path.is_relative_to(self.root) and not any(map(path.is_relative_to, foreign))
 
     def extras(self, is_for_today: bool) -> list[Path]:
         """The files beyond git's that may serve a copy, such as data or a generated header.
@@ -71,7 +75,7 @@ class WorkingTree:
         modules = {path.parts[-2:] for path in self.tracked if path.suffix == ".py"}
         ignored = [path for path in self.ignored if path.parts[-2:] not in modules]
         untracked = [path for path in self.untracked if is_for_today or path.suffix not in SOURCES]
-        return [path for path in (*ignored, *untracked) if not is_compiled(path)]
+        return [path for path in (*ignored, *untracked) if self.has(path) and not is_compiled(path)]
 
     @cached_property
     def _projects(self) -> set[Path]:
