@@ -1,6 +1,7 @@
 """What a build or a timed job read, as a run stores it, and whether all that is still the same."""
 
 import os
+import re
 import sys
 import sysconfig
 import tempfile
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from convlab_base.paths import CSRC, PACKAGES, ROOT, cache_dir
+from convlab_base.paths import CSRC, LAB, PACKAGES, ROOT, cache_dir
 from convlab_lab.files import fingerprint, sha256
 
 # By each file's portable name: its SHA-256, or None if it was looked for and was not there.
@@ -16,8 +17,13 @@ Reads = dict[str, str | None]
 Stamp = tuple[int, ...] | None  # changes whenever a file is written to
 OWN, ENVIRONMENT, HOME = "$CONVLAB/", "$VIRTUAL_ENV/", "~/"
 UNSTEADY = "changed while it was in use"  # in place of a hash, so that it never matches
-_NO_INPUTS = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/")
+_SYSTEM_STATE = re.compile(r"/(proc|sys|etc|dev(?!/shm)|run(?!/media))/")
 _SCRATCH = (".convlab-", "torchinductor_")
+# Workers import these along with an experiment's package. They plan, judge and draw, and time nothing.
+_NEVER_TIMED = re.compile(
+    r"^(analysis|report|toolchain|pipeline)/"
+    r"|\b(__init__|cases|claims|figures|names|targets|contests|older_runs|units)\.py$"
+)
 _VERSION_FILE = ".dist-info/METADATA"
 
 
@@ -95,16 +101,22 @@ def _stand_ins(path: Path) -> list[Path]:
     return [] if is_python or path.is_relative_to(sysconfig.get_path("include")) else [path]
 
 
-def _is_input(path: Path) -> bool:
-    is_scratch = path.is_relative_to(cache_dir()) or any(part.startswith(_SCRATCH) for part in path.parts)
-    return not is_scratch and not str(path).startswith(_NO_INPUTS)
+def _is_input(path: Path, folder: Path) -> bool:
+    if path.is_relative_to(LAB):
+        return not _NEVER_TIMED.search(str(path.relative_to(LAB)))
+    apart = path.relative_to(os.path.commonpath([path, folder]))  # the lab itself may lie in any such place
+    is_scratch = path.is_relative_to(cache_dir()) or any(part.startswith(_SCRATCH) for part in apart.parts)
+    is_listing = path.parent.suffix in (".dist-info", ".egg-info")  # a search for plugins opens them all
+    return not (
+        is_scratch or is_listing or (apart.parts == path.parts[1:] and _SYSTEM_STATE.match(str(path)))
+    )
 
 
 def recorded(seen: Iterable[tuple[Path, Stamp]], folder: Path) -> Reads:
     """`seen` has each file with its stamp from when it was read, so a hash is of what was really used."""
     reads: Reads = {}
     for given, then in set(seen):
-        if not _is_input(path := _whole(folder / given)):
+        if not _is_input(path := _whole(folder / given), folder):
             continue
         for stand_in in _stand_ins(path) if then else [path]:
             name, content = portable(stand_in, folder), digest(stand_in)

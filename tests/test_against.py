@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 from contextlib import chdir
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -210,7 +211,8 @@ def test_a_side_that_would_run_the_working_trees_code_is_refused(repository, aga
 def test_an_installed_copy_needs_a_setup_and_then_each_side_has_its_own(
     repository, against, monkeypatch, tmp_path
 ):
-    pytest.importorskip("pip")
+    if not any(distributions(name="pip")):  # importing pip would switch off setuptools' own distutils
+        pytest.skip("pip is not installed")
     library = move_library(repository, "src/mylib/__init__.py", "from mylib import work")
     (repository / "pyproject.toml").write_text(PROJECT)
     commit()

@@ -18,7 +18,7 @@ from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.processes import HarnessError
 from convlab_lab.measure.subject import Call
 from convlab_lab.measure.timed import rows_of
-from convlab_lab.toolchain.build import cached_build
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import PROBES
 from convlab_lab.toolchain.spec import Build
 
@@ -50,14 +50,14 @@ OUTCOMES = {
 
 def planted(name, *flags, **options):
     build = Build(name, "library", "c++", (f"-D{name}", *flags), (ROOT / "tests/fixtures/planted.cpp",))
-    return Case(name, subject("native:kernel"), **options).built(*cached_build(build, SETTING.host, 60))
+    return Case(name, subject("native:kernel"), **options).built(*Builder(SETTING.host, 60)([build])[build])
 
 
 def measure(cases, baseline="GOOD", timing=CONFIG.timing, refining=None, undecided=lambda groups: ()):
     group = conv_group(
         SETTING, "test", "planted", Workload(input=(1, 1, 8, 8), weight=(1, 1, 1, 1)), cases, baseline
     )
-    probes = str(cached_build(PROBES, SETTING.host, 60)[1])
+    probes = str(Builder(SETTING.host, 60)([PROBES])[PROBES][1])
     with Harness(timing, CONFIG.budget.model_copy(update={"refining": refining}), 0, 2, probes) as harness:
         return harness.measure(group, stopping=replace(harness.stopping, undecided=undecided))[0]
 

@@ -6,7 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
+from importlib.metadata import distributions
 
 import numpy as np
 import pytest
@@ -259,7 +259,7 @@ def test_a_real_cmake_build_with_ninja_and_ccache(read, tmp_path):
 
 
 def test_a_real_pip_build(read, tmp_path):
-    if not find_spec("pip"):
+    if not any(distributions(name="pip")):
         pytest.skip("pip is not installed")
     setup = (
         "from setuptools import Extension, setup\nsetup(name='a', packages=[], ext_modules=[Extension('a', "

@@ -25,7 +25,7 @@ from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.subject import Context
 from convlab_lab.measure.timed import rows_of
 from convlab_lab.stats import Interval
-from convlab_lab.toolchain.build import artifact_path, run_build
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import tuned_for
 
 AVX512 = {"architecture": "x86_64", "features": ["avx2", "avx512f"]}
@@ -126,7 +126,7 @@ def test_every_look_up_gets_as_many_samples_as_ours():
 def test_every_peer_computes_the_same_convolution(tmp_path):
     config = load_config([], {"timing": QUICK["timing"]}, local=False)
     setting, groups, build = plan_for(config).setting, [], tuned_for("float32", gradients=True)
-    record, cache = run_build(build, setting.host, tmp_path, 300), artifact_path(build, tmp_path)
+    record, cache = Builder(setting.host, 300)([build])[build]
     libraries = set(cache.rglob("*"))
     for name, keys in KINDS.items():
         workload = Workload(**keys, bias=True)

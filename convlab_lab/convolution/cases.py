@@ -31,7 +31,9 @@ LABELS = {
 }
 
 subject = calls_in(__package__)
-FFT_EXTENSION = Build("FFT extension", "library", COMPILER, ("-O1",), (CSRC / "bindings/fft_extension.cpp",))
+FFT_EXTENSION = Build(
+    "FFT extension", "library", COMPILER, ("-O1",), (CSRC / "bindings/fft_extension.cpp",), layouts=1
+)
 
 
 def loops(name: str, flags: str, *defines: str) -> Build:

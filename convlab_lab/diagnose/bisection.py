@@ -3,7 +3,6 @@
 import math
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -14,15 +13,14 @@ from convlab_lab.diagnose.differences import COMPILER, Change, Differences
 from convlab_lab.diagnose.remedies import appended, is_required, remedies
 from convlab_lab.diagnose.search import LEAST_GAP, WORTH_NAMING, find_causes, negligible
 from convlab_lab.diagnose.variants import APPENDED, FAST, REVERTED, SLOW, label, with_cause
-from convlab_lab.files import sha256
 from convlab_lab.machine.host import Host
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Group, Need
 from convlab_lab.measure.stopping import Stopping
 from convlab_lab.measure.timed import TimedGroup
 from convlab_lab.toolchain import flags
-from convlab_lab.toolchain.build import cached_build
-from convlab_lab.toolchain.spec import Built, Line, Recipe
+from convlab_lab.toolchain.builder import Builder
+from convlab_lab.toolchain.spec import Build, Built, Line, Recipe
 
 LEAST_PROBES, MOST_PROBES = 2, 8  # one alone may have been disturbed
 PROBE_SECONDS = 0.05  # a case that takes much of this is not paced before its probes
@@ -82,12 +80,17 @@ class Fix:
 
 @dataclass(frozen=True)
 class Ends:
-    """Two builds of several steps each, and what builds such recipes."""
+    """Two ways to build the same sources."""
 
     fast: Recipe
     slow: Recipe
-    build: Callable[[Sequence[Recipe]], list[Built]]
+    template: Build  # with the sources
     is_costly: bool = False  # so that a build which the search can do without is worth avoiding
+
+    def build(self, recipe: Recipe) -> Build:
+        if len(recipe) > 1:
+            return replace(self.template, recipe=recipe)
+        return replace(self.template, compiler=recipe[0].compiler, flags=recipe[0].flags)
 
 
 class Bisection:
@@ -106,7 +109,8 @@ class Bisection:
         self._stopping = stopping or replace(harness.stopping, refining=None)
         self._sampling = group.cases[0].sampling
         ends = ends or self._ends_of_cases()
-        self._fast, self._slow, self._builder = ends.fast, ends.slow, ends.build
+        self._fast, self._slow, self._build_of = ends.fast, ends.slow, ends.build
+        self._builder = Builder(host, harness.budget.compile_seconds)
         same_compiler = all(
             host.compilers[fast.compiler] == host.compilers[slow.compiler]
             for fast, slow in zip(self._fast, self._slow, strict=True)
@@ -123,16 +127,8 @@ class Bisection:
         builds = [case.build for case in self._group.cases if case.build]
         template = next((build for build in builds if build.training), builds[0])
 
-        def build_one(recipe: Recipe) -> Built:
-            spec = replace(template, compiler=recipe[0].compiler, flags=recipe[0].flags)
-            return cached_build(spec, self._host, self._harness.budget.compile_seconds)
-
-        def build_all(recipes: Sequence[Recipe]) -> list[Built]:
-            with ThreadPoolExecutor(self._host.usable_cores) as pool:
-                return list(pool.map(build_one, recipes))
-
         fast, slow = (Line(build.compiler, flags.expand_route(build.flags)) for build in builds)
-        return Ends((fast,), (slow,), build_all)
+        return Ends((fast,), (slow,), template)
 
     def run(self) -> Outcome:
         ends = {FAST: self._fast, SLOW: self._slow}
@@ -250,12 +246,11 @@ class Bisection:
         return math.exp(np.median(ratios))
 
     def _code(self, recipe: Recipe) -> str:
-        record, artifact = self._built[recipe]
-        return str(record.get("code") or sha256(artifact))
+        return str(self._built[recipe][0].get("code"))
 
     def _build(self, recipes: list[Recipe]) -> None:
-        new = [recipe for recipe in dict.fromkeys(recipes) if recipe not in self._built]
-        self._built |= zip(new, self._builder(new), strict=True)
+        built = self._builder(map(self._build_of, recipes))
+        self._built |= {recipe: built[self._build_of(recipe)] for recipe in recipes}
 
     def _compare(self, recipes: Mapping[str, Recipe], stopping: Stopping, twin: bool = False) -> Outcome:
         self._build(list(recipes.values()))

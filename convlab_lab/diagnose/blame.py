@@ -22,10 +22,9 @@ from convlab_lab.measure.model import Case, Group, Sampling, calls_in
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain import flags, recipes
 from convlab_lab.toolchain.command_lines import PIC, is_cpp_driver
-from convlab_lab.toolchain.dependencies import files_of
 from convlab_lab.toolchain.recipes import Reading
 from convlab_lab.toolchain.spec import Build, Line, Recipe
-from convlab_lab.toolchain.stepwise import Stepwise
+from convlab_lab.toolchain.torch_options import is_included_by
 
 subject = calls_in(__package__)
 
@@ -129,7 +128,7 @@ def blame(
     include = _include_folders(fast_recipe, slow_recipe)
     template = Build("blame", kind, slow_recipe[0].compiler, (), tuple(sources), include)
     setup = subject("program:driven", driver=driver.absolute()) if driver else subject("program:main")
-    needs_torch = files_of(template).needs_torch
+    needs_torch = is_included_by(sources)
     uses_torch = driver and (needs_torch or b"torch" in driver.read_bytes())
     environment = Environment(
         preloads=(Call("importlib:import_module", {"name": "torch"}),) if uses_torch else ()
@@ -140,8 +139,7 @@ def blame(
     )
     with scratch_folder() as folder, machine_lock(timing=True):
         group = Group("blame", "blame", FAST, subject("program:make", folder=Path(folder)), cases, twin=False)
-        builder = Stepwise(template, host, Path(folder), config.budget.compile_seconds)
-        ends = Ends(fast_recipe, slow_recipe, builder, is_costly=needs_torch)
+        ends = Ends(fast_recipe, slow_recipe, template, is_costly=needs_torch)
         with Harness(config.timing, config.budget, config.seed, host.usable_cores) as harness:
             harness.prepare([group])
             outcome = Bisection(harness, group, host, say, ends, harness.stopping.fixed()).run()

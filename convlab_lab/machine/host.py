@@ -13,6 +13,7 @@ import psutil
 
 from convlab_base import linux
 from convlab_lab.files import fingerprint
+from convlab_lab.machine import variables
 
 # The packages whose versions a run records, by the module that each provides.
 PACKAGES = {
@@ -39,6 +40,8 @@ class Host:
     # The CPUs of each physical core. Where all cores are alike, they are performance cores.
     performance_cores: list[list[int]] = field(default_factory=list)
     efficiency_cores: list[list[int]] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)  # those that steer performance
+    search_paths: str = ""  # a fingerprint of where compilers look for headers and libraries
 
     @property
     def usable_cores(self) -> int:
@@ -106,4 +109,6 @@ def describe(compilers: Iterable[str] = (), cpus: Sequence[int] = ()) -> Host:
         compilers={program: compiler_version(program) for program in sorted(set(compilers))},
         performance_cores=performance,
         efficiency_cores=efficiency,
+        variables=variables.steering(),
+        search_paths=variables.fingerprint_of(variables.FOR_COMPILERS),
     )

@@ -1,8 +1,8 @@
 """One lock for the whole machine: timing holds it alone, compiling and drawing share it."""
 
 import fcntl
+import logging
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +21,6 @@ def machine_lock(*, timing: bool) -> Iterator[None]:
         try:
             fcntl.flock(stream, mode | fcntl.LOCK_NB)
         except BlockingIOError:
-            print(f"Waiting for other convlab work on this machine ({path}).", file=sys.stderr)
+            logging.getLogger(__name__).warning("Waiting for other convlab work on this machine (%s).", path)
             fcntl.flock(stream, mode)
         yield

@@ -17,7 +17,7 @@ from typing import Any
 
 READ, WRITTEN = "read", "written"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_OWN = str(Path(__file__).parents[1])
+_OWN = str(Path(__file__).parents[2] / "convlab")  # starts the paths of all three packages
 
 
 class Observer:

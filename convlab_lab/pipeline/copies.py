@@ -7,7 +7,7 @@ import sysconfig
 import venv
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +133,7 @@ class Copy:
         if not (commands := list(commands)):
             return
         lend_history(self.tree.root, commit, self.root)
-        for name in ("pip", "pip3") if find_spec("pip") else ():
+        for name in ("pip", "pip3") if any(distributions(name="pip")) else ():
             (self._prefix / "bin" / name).write_text('#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n')
             (self._prefix / "bin" / name).chmod(0o755)
         variables = {

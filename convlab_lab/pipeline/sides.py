@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convlab_base.errors import UserError
+from convlab_lab import reads
 from convlab_lab.analysis.experiment import Experiment, Role
 from convlab_lab.config.loading import LOCAL
 from convlab_lab.config.schema import Config
@@ -19,8 +20,7 @@ from convlab_lab.pipeline.measuring import with_builds
 from convlab_lab.pipeline.plan import Plan, compilers_of
 from convlab_lab.pipeline.revisions import check_out
 from convlab_lab.pipeline.working_tree import WorkingTree
-from convlab_lab.toolchain.build import cached_build
-from convlab_lab.toolchain.dependencies import files_of
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import PROBES
 
 
@@ -72,10 +72,13 @@ def _side(
             chosen += [replace(group, cases=tuple(cases))] if cases else []
     builds = {case.build for group in chosen for case in group.cases if case.build}
     side.sources = {path for group in chosen for case in group.cases for path in case.sources}
-    side.sources |= {path for build in builds for path in files_of(build).paths}
     if any(experiments[group.experiment].role is Role.PUZZLE for group in chosen):
         builds.add(PROBES)
-    built = {build: cached_build(build, plan.setting.host, config.budget.compile_seconds) for build in builds}
+    built = Builder(plan.setting.host, config.budget.compile_seconds)(builds)
+    read = reads.merged(record["reads"] for record, _ in built.values())
+    side.sources |= {
+        reads.located(name, side.here).resolve() for name in read if read[name] and reads.is_users(name)
+    }
     groups, side.probes = with_builds(chosen, built)
     for group in groups:
         side.groups.setdefault(group.experiment, []).append(group)

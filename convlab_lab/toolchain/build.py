@@ -9,23 +9,28 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from convlab_base.paths import cache_dir
-from convlab_lab.files import read_json, scratch_folder, to_json, write_text
+from convlab_base.paths import CSRC, OPERATORS, cache_dir
+from convlab_lab import reads
+from convlab_lab.files import scratch_folder
 from convlab_lab.machine.host import Host, split_compiler
 from convlab_lab.toolchain import evidence, flags, routes
-from convlab_lab.toolchain.dependencies import build_fingerprint, files_of
-from convlab_lab.toolchain.direct import build_directly, profile_merger
-from convlab_lab.toolchain.running import BuildFailed, TimedOut, run_step
-from convlab_lab.toolchain.spec import Build
+from convlab_lab.toolchain.direct import DirectBuild, profile_merger
+from convlab_lab.toolchain.layouts import OWN_SECTIONS, link_in_layouts
+from convlab_lab.toolchain.running import BuildFailed, run_step
+from convlab_lab.toolchain.spec import STUDY, Build, Built
+from convlab_lab.toolchain.torch_options import package_file
 
 _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
 _ROUTE_COMMAND = re.compile(r"^.* -(?:c|shared) (?:.* )?-o .*$", re.M)  # whatever the compiler is called
-_ABOUT_FILES = re.compile(r"-I|-isystem|-(c|o|MMD|MF)$|[^-]")
+_ABOUT_FILES = re.compile(r"-I|-isystem|-(c|o|MMD|MF|ffunction-sections)$|[^-]")
+_NO_MERGER = "pgo under Clang needs llvm-profdata, which is not installed"
+_FILE_NAMES = {"program": "program", "object": "code.o", "tuned": "cache"}
 _TUNED = """import sys
 from convlab_base.errors import UserError
 from convlab.ops.library import build_library
@@ -69,18 +74,20 @@ def _reason_to_skip(build: Build, host: Host, version: str | None) -> str | None
                 "pgo works in a flag set of the matrix or of a study, where there is a workload to train on"
             )
         if "clang" in version and not profile_merger(build.compiler):
-            return "pgo under Clang needs llvm-profdata, which is not installed"
+            return _NO_MERGER
     missing = _missing_instructions(build)
     return f"this CPU lacks {', '.join(missing)}" if missing else None
 
 
-def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
+def _build_by_route(build: Build, artifact: Path, timeout: float, read: list[Path]) -> dict[str, Any]:
+    own = [*build.sources, *STUDY.glob("*.h")]
+    read += [*own, package_file("torch"), package_file("setuptools")]
     # Both routes paste paths into a ninja file unquoted, so they work on copies in a plainly named folder.
     with scratch_folder() as name:
         folder = Path(name)
-        for path in files_of(build).paths:
+        for path in own:
             shutil.copy(path, folder)
-        user = [*build.flags, *build.defines]
+        user = [OWN_SECTIONS, *build.flags, *build.defines]
         arguments = {
             "sources": [source.name for source in build.sources],
             "include": [name],
@@ -95,18 +102,27 @@ def _build_by_route(build: Build, artifact: Path, timeout: float) -> dict[str, A
             env["CXX"] = build.compiler  # torch takes the whole of it for a program's name
         output = run_step(command, timeout, cwd=folder, env=env)
         lines = list(map(shlex.split, _ROUTE_COMMAND.findall(output)))
-        shutil.copy(next(folder.glob(f"{routes.MODULE}*.so")), artifact)
+
+        def link(path: Path, options: list[str]) -> str:
+            """By the route's own line, whose last -o counts."""
+            return run_step([*lines[-1], "-o", str(path), *options], timeout, cwd=folder)
+
         kernel = next(line for line in lines if "-c" in line)
         shown = [flag for flag in flags.parse(kernel) if not _ABOUT_FILES.match(flag[0])]
         return {
             "commands": list(map(shlex.join, lines)),
             "flags": flags.annotate(flags.words(shown), user, build.kind),
             "vector_bits": evidence.vector_bits(next(folder.rglob(f"{build.sources[0].stem}.o"))),
+            "layouts": link_in_layouts(link, artifact, build.layouts)[0],
         }
 
 
-def _build_operators(build: Build, artifact: Path, timeout: float) -> dict[str, Any]:
+def _build_operators(build: Build, artifact: Path, timeout: float, read: list[Path]) -> dict[str, Any]:
     """Built in the user's cache, which runs share. `artifact` becomes a cache that holds them alone."""
+    read += [package_file("torch"), *OPERATORS.glob("ops/*.json"), OPERATORS / "ops/library.py"]
+    read += [
+        path for pattern in ("tuned/**/*", "bindings/ops*", "bindings/*.h") for path in CSRC.glob(pattern)
+    ]
     target = {"CONVLAB_ARCH_FLAGS": shlex.join(build.flags)}
     output = run_step([sys.executable, "-c", _TUNED, *build.parts], timeout, env=target)
     for library in map(Path, output.splitlines()[-len(build.parts) :]):
@@ -116,42 +132,44 @@ def _build_operators(build: Build, artifact: Path, timeout: float) -> dict[str, 
     return {"flags": flags.annotate(build.flags, build.flags, None)}
 
 
-def run_build(build: Build, host: Host, folder: Path, timeout: float) -> dict[str, Any]:
-    """Builds into `folder`. A build that cannot work is a record with a status and a reason, not an error."""
-    record: dict[str, Any] = {"compiler": host.compilers.get(build.compiler), "status": "ok", "reason": ""}
+def _reads(read: Sequence[Path], build: Build, started: int) -> reads.Reads:
+    """A file that changed once the build had started may have been read in either state."""
+    stamps = {path: reads.stamp(path) for path in {*read, Path(shutil.which(build.compiler) or os.devnull)}}
+    seen = [(path, (0,) if stamp and stamp[-1] > started else stamp) for path, stamp in stamps.items()]
+    return reads.recorded(seen, build.working_folder)
+
+
+def run_build(
+    build: Build, host: Host, folder: Path, timeout: float, objects: Sequence[Built] = ()
+) -> dict[str, Any]:
+    """Builds into a new `folder`. A build that cannot work is a record with a status and a reason."""
+    version = host.compilers.get(build.recipe[-1].compiler if build.recipe else build.compiler)
+    record: dict[str, Any] = {"compiler": version, "status": "ok", "reason": "", "layouts": 1, "reads": {}}
+    if unmade := next((part for part, _ in objects if part["status"] != "ok"), None):
+        return unmade | {"is_retried": True}
     build = _with_plain_compiler(build)
-    if reason := _reason_to_skip(build, host, record["compiler"]):
-        return record | {"status": "skipped", "reason": reason}
+    if reason := _reason_to_skip(build, host, version):
+        return record | {"status": "skipped", "reason": reason, "is_retried": reason == _NO_MERGER}
     build = replace(build, sources=tuple(source.absolute() for source in build.sources))
-    folder.mkdir(parents=True, exist_ok=True)
-    artifact = artifact_path(build, folder)
-    start = time.monotonic()
+    artifact, read = artifact_path(build, folder), list(build.sources)
+    start, started = time.monotonic(), folder.stat().st_ctime_ns
     try:
         if build.kind == "tuned":
-            record |= _build_operators(build, artifact, timeout)
+            record |= _build_operators(build, artifact, timeout, read)
         elif build.kind in flags.ROUTES:
-            record |= _build_by_route(build, artifact, timeout)
+            record |= _build_by_route(build, artifact, timeout, read)
         else:
-            record |= build_directly(build, artifact, record["compiler"], timeout)
+            record |= DirectBuild(build, artifact, str(version), timeout, read).run(objects)
     except BuildFailed as failure:
-        record |= {"status": "failed", "reason": str(failure)}
-        if isinstance(failure, TimedOut):
-            record["timed_out_after"] = timeout
-    return record | {"seconds": round(time.monotonic() - start, 2)}
-
-
-def cached_build(build: Build, host: Host, timeout: float) -> tuple[dict[str, Any], Path]:
-    """For searches, which meet the same build again. A failure is not kept, as it may be the machine's."""
-    folder = cache_dir() / "builds" / build_fingerprint(build, files_of(build), host)
-    if not (folder / "build.json").exists():
-        record = run_build(build, host, folder, timeout)
-        if record["status"] != "ok":
-            return record, artifact_path(build, folder)
-        write_text(folder / "build.json", to_json(record))
-    return read_json(folder / "build.json"), artifact_path(build, folder)
+        # The cause may be the machine's, such as a missing library, and nothing says when that is put right.
+        return record | {"status": "failed", "reason": str(failure), "is_retried": True}
+    places = re.compile(rf"{re.escape(str(folder.parent))}/[^/]+/|{re.escape(str(build.working_folder))}/")
+    return record | {
+        "commands": [places.sub("", command) for command in record.get("commands", ())],
+        "reads": reads.merged([_reads(read, build, started), *(part["reads"] for part, _ in objects)]),
+        "seconds": round(time.monotonic() - start, 2),
+    }
 
 
 def artifact_path(build: Build, folder: Path) -> Path:
-    return folder.absolute() / {"program": "program", "object": "code.o", "tuned": "cache"}.get(
-        build.kind, "library.so"
-    )
+    return folder.absolute() / "layout-0" / _FILE_NAMES.get(build.kind, "library.so")

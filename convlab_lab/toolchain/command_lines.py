@@ -1,11 +1,14 @@
 """One compiler command as a build log prints it: its compiler, its files and its flags."""
 
 import re
-from pathlib import PurePath
+from collections.abc import Callable
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from convlab_lab.config.types import split_flags
 from convlab_lab.toolchain import flags
 
+MOST_NESTED = 8  # response files within response files
 PIC = ("-fPIC", "-fpic")
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 COMPILER = re.compile(
@@ -69,6 +72,18 @@ def parse_command(words: list[str]) -> Command:
         ("-c",) in parsed,
         not _MAKES_NO_CODE.intersection(parsed),
     )
+
+
+def with_response_files(words: list[str], find: Callable[[str], Path | None], depth: int = 0) -> list[str]:
+    """A response file that is not here stays as its word."""
+    expanded = []
+    for word in words:
+        if word.startswith("@") and depth < MOST_NESTED and (path := find(word[1:])) and path.is_file():
+            inside = split_flags(path.read_text("utf-8-sig", errors="replace"))
+            expanded += with_response_files(inside, find, depth + 1)
+        else:
+            expanded.append(word)
+    return expanded
 
 
 def is_inert(flag: flags.Flag) -> bool:

@@ -13,7 +13,9 @@ _REMARK = re.compile(
 _X86_PACKED = re.compile(
     r"\s(v?(fn?m(add|sub)\d*|add|sub|mul|div|sqrt|min|max)p[sd]|v?p(add|sub|mul)\w+)\s.*%(?P<register>[xyz])mm"
 )
-_ARM_PACKED = re.compile(r"\s(fmla|fmls|fadd|fsub|fmul|fdiv|add|sub|mul|mla)\s+v\d+\.(4s|2d|8h|16b)")
+_ARM_PACKED = re.compile(
+    r"\s(fmla|fmls|fmad|fadd|fsub|fmul|fdiv|add|sub|mul|mla)\s+(v\d+\.(4s|2d|8h|16b)|z\d+\.[bhsd])"
+)
 # A warning about the command line names no place in a source, unless it is about a profile.
 _INEFFECTIVE = re.compile(
     r"^(?:[\w+.-]*(?:cc1|\+\+|cc|clang|lto)[\w+.-]*: )?(?:warning|note): "
@@ -68,5 +70,10 @@ def vector_bits(binary: Path) -> int | None:
         return None
     command = ["objdump", "-d", "--no-show-raw-insn", str(binary)]
     listing = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120).stdout
+    return widest_in(listing)
+
+
+def widest_in(listing: str) -> int:
+    """SVE's width is the CPU's choice, so it counts as the 128 bits that it has at least."""
     widths = [{"x": 128, "y": 256, "z": 512}[match["register"]] for match in _X86_PACKED.finditer(listing)]
     return max(widths, default=128 if _ARM_PACKED.search(listing) else 0)

@@ -21,6 +21,7 @@ PROBES = Build(
     COMPILER,
     ("-O2", "-march=native", "-ffp-contract=fast", "-pthread"),
     (STUDY / "probes.cpp",),
+    layouts=1,
 )
 
 

@@ -10,17 +10,18 @@ from pathlib import Path, PurePath
 from convlab_lab.config.types import check_typography, split_flags
 from convlab_lab.toolchain import borrowed, flags
 from convlab_lab.toolchain.command_lines import (
+    MOST_NESTED,
     PIC,
     Command,
     is_for_linker,
     is_for_preprocessor,
     parse_command,
+    with_response_files,
 )
 from convlab_lab.toolchain.folders import Folders, shared_ending
 from convlab_lab.toolchain.logs import UNKNOWN_FOLDER, Logged, read_log
 from convlab_lab.toolchain.spec import Line, Recipe
 
-MOST_NESTED = 8  # response files within response files
 _PROBE = re.compile(r"conftest|cmTC_|CMakeScratch|CMakeTmp|CompilerId|meson-private")
 _LISTS_NO_OPTIONS = re.compile(r"includes_\w+\.rsp$|\.modmap$")
 VERBOSE = "Make it verbose: make V=1 VERBOSE=1, ninja -v, cmake --build --verbose, pip -v or uv -v."
@@ -49,20 +50,8 @@ def _assumed_link(compiler: str, options: list[flags.Flag]) -> Line:
     return _steps(compiler, options + [("-shared",)] * is_library)[1]
 
 
-def _with_response_files(words: list[str], find: borrowed.Find, depth: int = 0) -> list[str]:
-    """A response file that is not here stays as its word."""
-    expanded = []
-    for word in words:
-        if word.startswith("@") and depth < MOST_NESTED and (path := find(word[1:])) and path.is_file():
-            inside = split_flags(path.read_text("utf-8-sig", errors="replace"))
-            expanded += _with_response_files(inside, find, depth + 1)
-        else:
-            expanded.append(word)
-    return expanded
-
-
 def _typed(text: str, count: int) -> Reading:
-    words = _with_response_files(split_flags(text), Path)
+    words = with_response_files(split_flags(text), Path)
     if not words or words[0].startswith("-"):
         raise ValueError('start with a compiler, "setuptools" or "jit", as in "g++ -O3".')
     route = words[0] if words[0] in flags.ROUTES else None
@@ -137,7 +126,7 @@ class _Log:
             # With the source's name inside it, nothing says yet where the log's folder is.
             return self._find(step)(name) or self._folders.find(posixpath.join(UNKNOWN_FOLDER, name))
 
-        return self._step(step.logged._replace(words=_with_response_files(step.logged.words, find)))
+        return self._step(step.logged._replace(words=with_response_files(step.logged.words, find)))
 
     def _link_of(self, step: _Step, depth: int = 0) -> _Step | None:
         """The line that links what this one made, perhaps by way of a static library."""

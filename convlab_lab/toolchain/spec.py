@@ -7,7 +7,8 @@ from typing import Any, Literal
 from convlab_base.paths import CSRC
 
 STUDY = CSRC / "study"
-Built = tuple[dict[str, Any], Path]  # a build's record, and the file that it made
+LAYOUTS = 4  # of a build that we link
+Built = tuple[dict[str, Any], Path]  # a build's record, and the file that it made, in its first layout
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ Recipe = tuple[Line, ...]
 
 @dataclass(frozen=True)
 class Training:
-    """How a profile-guided build runs its workload: Python's arguments, before the built file's path."""
+    """How a profile-guided build runs its workload: Python's arguments, before the built file and a log."""
 
     fingerprint: str
     arguments: tuple[str, ...] = field(compare=False, repr=False)
@@ -40,9 +41,15 @@ class Build:
     include: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()
     x86_only: bool = False
-    c_as_c: bool = False  # otherwise the compiler decides, and g++ takes a .c file for C++
     training: Training | None = None  # used if the flags have `pgo`
     parts: tuple[str, ...] = ()  # of the operators' library
+    recipe: Recipe = ()  # a line for each source and one for the link, in place of `compiler` and `flags`
+    layouts: int = LAYOUTS  # or 1, where the time is not spent in this code
+    folder: Path | None = field(default=None, repr=False)  # where relative paths start, if not here
+
+    @property
+    def working_folder(self) -> Path:
+        return self.folder or Path.cwd()
 
 
 def in_layout(artifact: Path, layout: int) -> Path:

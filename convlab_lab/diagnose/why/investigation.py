@@ -28,7 +28,7 @@ from convlab_lab.measure.model import Case, Group, Need, Sampling, calls_in
 from convlab_lab.measure.stopping import LEAST_ROUNDS
 from convlab_lab.measure.subject import Call
 from convlab_lab.measure.timed import TimedGroup
-from convlab_lab.toolchain.build import cached_build
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import COMPILER, PROBES
 
 AS_IS = "as it is"
@@ -192,7 +192,7 @@ class _Investigation:
         return _ranked(result.variant(AS_IS).seconds, [_trial(result, change) for change in changes])
 
     def peak(self, host: Host) -> float | None:
-        built = cached_build(PROBES, host, self._harness.budget.compile_seconds)
+        built = Builder(host, self._harness.budget.compile_seconds)([PROBES])[PROBES]
         case = Case(AS_IS, probe("probes:fma"), self._threads).built(*built)
         rounds = min(self._harness.timing.rounds, FIRST_ROUNDS)
         result = self._measure(probe("probes:make", copied_bytes=0), [case], rounds)
