@@ -71,7 +71,7 @@ def whole_entries(entries: list[Entry], colons: Collection[int]) -> tuple[list[E
         elif isinstance(before, yaml.ScalarNode):
             way_out = "Put the whole value in quotes"
             if f"{before.value}{name.value}".isdigit():
-                way_out = f"Write {before.value}.{name.value} for a number, or [{before.value}, {name.value}] for a list"
+                way_out = f"Write {before.value}.{name.value} for a number, or a list between [ and ]"
             problems.append(
                 (key.value, f'the comma ends the value, and leaves "{name.value}" over. {way_out}.')
             )

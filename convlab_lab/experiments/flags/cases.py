@@ -74,10 +74,10 @@ def _study_build(
 
 def cell_case(section: FlagsSection, config: Config, cell: Cell, is_x86: bool = True) -> Case | None:
     """None if a part of the cell is switched off."""
-    compiler, flags = section.compilers[cell.compiler], section.all_sets[cell.set]
-    kernel = config.kernels.get(cell.source)
-    if compiler is None or flags is None or (cell.source in config.kernels and not kernel):
+    line, kernel = section.line(cell.compiler, cell.set), config.kernels.get(cell.source)
+    if not line or (cell.source in config.kernels and not kernel):
         return None
+    compiler, flags = line
     if cell.set in POST_SETS and not is_x86:
         flags = portable(flags, is_x86)  # Arm's counterparts of AVX2 and FMA need no flag
     if kernel:

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from convlab_lab.config.matrix import Matrix, crossed
 from convlab_lab.config.schema import Workloads, or_empty
-from convlab_lab.config.types import Flags, Name, OneOrMany, Program, Section, enabled
+from convlab_lab.config.types import Flags, Name, OneOrMany, Section, enabled
 from convlab_lab.config.workload import PlanarWorkload
 from convlab_lab.toolchain.flags import PGO, ROUTES
 
@@ -82,12 +83,10 @@ def _combined(parts: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(sorted(chain(*parts), key=lambda word: (word != PGO, word not in ROUTES)))
 
 
-class FlagsSection(Section):
+class FlagsSection(Matrix):
     workload: PlanarWorkload
     workloads: Workloads = {}  # noqa: RUF012
     axes: Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
-    compilers: dict[Name, Program | None]
-    sets: Annotated[dict[Name, Flags | None], BeforeValidator(or_empty)]
     sources: OneOrMany[Name]
     include: OneOrMany[Choice] = ()
     also: OneOrMany[Choice] = ()
@@ -100,8 +99,7 @@ class FlagsSection(Section):
     def combinations(self) -> dict[str, dict[str, str]]:
         """The sets that the axes multiply out to, each with the name of its value on each axis."""
         axes = {name: enabled(values) for name, values in enabled(self.axes).items()}
-        chosen = product(*axes.values()) if axes else ()
-        return {" ".join(values): dict(zip(axes, values, strict=True)) for values in chosen}
+        return {" ".join(values.values()): values for values in crossed(axes) if values}
 
     @cached_property
     def all_sets(self) -> dict[str, tuple[str, ...] | None]:
@@ -112,9 +110,10 @@ class FlagsSection(Section):
         }
         return self.sets | multiplied
 
-    def sets_for_other_code(self) -> dict[str, tuple[str, ...]]:
-        """Those that `exclude` does not take out for every source."""
+    def for_other_code(self) -> Matrix:
+        """With the sets that `exclude` does not take out for every source."""
         excluded = {
             name for choice in self.exclude if not choice.source + choice.compiler for name in choice.set
         }
-        return {name: flags for name, flags in enabled(self.all_sets).items() if name not in excluded}
+        sets = {name: flags for name, flags in self.all_sets.items() if name not in excluded}
+        return Matrix.model_construct(compilers=self.compilers, sets=sets)

@@ -36,9 +36,7 @@ def cells(flags: FlagsSection, kernels: Iterable[str]) -> list[Cell]:
     return [
         Cell(compiler=compiler, set=flag_set, source=source)
         for compiler, flag_set, source in dict.fromkeys(chosen)
-        if flags.compilers[compiler] is not None
-        and flags.all_sets[flag_set] is not None
-        and source in (*STUDY_SOURCES, *kernels)
+        if flags.line(compiler, flag_set) and source in (*STUDY_SOURCES, *kernels)
     ]
 
 

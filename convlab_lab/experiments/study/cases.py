@@ -6,7 +6,7 @@ from typing import Any
 
 from convlab_lab.analysis.experiment import Jobs
 from convlab_lab.analysis.run import Run
-from convlab_lab.config.types import enabled
+from convlab_lab.config.matrix import Matrix
 from convlab_lab.diagnose import variants
 from convlab_lab.experiments.study.config import Study
 from convlab_lab.measure.environment import Environment
@@ -29,21 +29,11 @@ subject = calls_in(__package__)
 def _builds(name: str, study: Study, setting: Setting) -> dict[str, Build]:
     if not study.sources:
         return {}
-    matrix = getattr(setting.config, "flags", None)
-    compilers = enabled(study.compilers or (matrix.compilers if matrix else {"c++": COMPILER}))
-    sets = enabled(study.sets or {}) if study.sets or not matrix else matrix.sets_for_other_code()
+    shared = getattr(setting.config, "flags", None)
+    matrix = study.over(shared.for_other_code() if shared else Matrix(compilers={"c++": COMPILER}))
     return {
-        f"{compiler} | {flag_set}": Build(
-            f"{name}: {compiler} | {flag_set}",
-            "library",
-            program,
-            flags,
-            study.sources,
-            study.include,
-            c_as_c=True,
-        )
-        for compiler, program in compilers.items()
-        for flag_set, flags in sets.items()
+        label: Build(f"{name}: {label}", "library", *line, study.sources, study.include)
+        for label, line in matrix.lines().items()
     }
 
 

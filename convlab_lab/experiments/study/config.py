@@ -4,23 +4,21 @@ import ast
 import math
 import re
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, RootModel, model_validator
 
 from convlab_lab.config.loading import Findings
+from convlab_lab.config.matrix import Matrix, crossed
 from convlab_lab.config.schema import ThreadCounts, or_empty
 from convlab_lab.config.types import (
     File,
-    Flags,
     Folder,
     Name,
     OneOrMany,
-    Program,
     Quoted,
-    Section,
+    enabled,
     separator_message,
 )
 
@@ -33,7 +31,8 @@ RULES = (
     "summarise",
     "compile",
     "bisect",
-    "time",
+    "require_samples",
+    "redraw_another_run",
     "describe_machine",
     "figure_or_table",
 )
@@ -86,7 +85,7 @@ Value = Annotated[Any, BeforeValidator(_typed)]
 Axis = Annotated[OneOrMany[Value], Field(min_length=1, max_length=MAX_CELLS), AfterValidator(_distinct)]
 
 
-class Study(Section):
+class Study(Matrix):
     file: Annotated[File, AfterValidator(_parses)]
     axes: Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
     threads: ThreadCounts = (1,)
@@ -95,20 +94,19 @@ class Study(Section):
     setup: Annotated[str, Field(min_length=1)] | None = None
     sources: OneOrMany[File] = ()
     include: OneOrMany[Folder] = ()
-    compilers: dict[Name, Program | None] | None = None
-    sets: Annotated[dict[Name, Flags | None], Field(max_length=MAX_BUILDS)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (count := math.prod(len(values) for values in self.axes.values() if values)) > MAX_CELLS:
             raise ValueError(f"its axes multiply out to {count:,} cells; the limit is {MAX_CELLS}.")
+        if len(self.sets) > MAX_BUILDS:
+            raise ValueError(f"it has {len(self.sets):,} sets; the limit is {MAX_BUILDS}.")
         if not self.sources and (self.sets or self.compilers or self.include):
             raise ValueError("`sets`, `compilers` and `include` are for building `sources`, and it has none.")
         return self
 
     def cells(self) -> list[dict[str, Any]]:
-        axes = {name: values for name, values in self.axes.items() if values}
-        return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+        return crossed(enabled(self.axes))
 
 
 class Studies(RootModel[Annotated[dict[str, Study | None], Field(max_length=MAX_STUDIES)]]):
