@@ -40,6 +40,13 @@ def _init(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _build(arguments: argparse.Namespace) -> int:
+    from convlab.ops.library import build_every_part
+
+    print(*build_every_part(), sep="\n")
+    return 0
+
+
 def _report(arguments: argparse.Namespace) -> int:
     from convlab_lab.experiments import load_config, open_run
     from convlab_lab.report.settings import Settings
@@ -183,6 +190,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--forcerun", nargs="+", metavar="RULE", help="time again, as with measure_gather")
     run.add_argument("--profile", metavar="DIR", help="Snakemake options for a cluster, as in config/slurm")
     run.add_argument("-n", action="store_true", help="list the jobs, and run none")
+
+    build = commands.add_parser("build", help="compile all the operators into the cache, as for a container")
+    build.set_defaults(command=_build)
 
     report = commands.add_parser("report", help="rebuild summaries, figures and report from stored samples")
     report.add_argument("run", type=Path, metavar="RUN_DIR")
