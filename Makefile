@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A file's tests share fixtures that take long to make, so each file stays in one process.
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist loadfile
 
-.PHONY: all venv test test-slow lint
+.PHONY: all venv compiled test test-slow lint
 
 all: venv
 	$(BIN)/snakemake --cores all
@@ -18,10 +18,14 @@ venv: .venv/installed
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-test: venv
+# The tests start Python hundreds of times, and where it writes no bytecode each would compile these again.
+compiled: venv
+	$(BIN)/python -m compileall -q convlab convlab_base convlab_lab
+
+test: compiled
 	$(PYTEST) -m "not slow"
 
-test-slow: venv
+test-slow: compiled
 	$(PYTEST) -m slow
 
 lint: venv

@@ -7,12 +7,11 @@ from snakemake.utils import min_version
 
 min_version("9.27")
 
-from convlab_lab.pipeline.progress import Progress
+from convlab_lab.pipeline.invocation import Invocation
 from convlab_lab.pipeline.session import Session
 
 # Reads and validates config/config.yaml, any --configfile and any --config, before any job starts.
-session = Session(workflow, checkpoints, config)
-progress = Progress(session, workflow)
+session = Session(Invocation.of(workflow, config, workflow.snakefile), checkpoints)
 RUN = session.run
 
 
@@ -22,37 +21,34 @@ include: "rules/measure.smk"
 include: "rules/report.smk"
 
 
+session.refuse_prefix(rules.report.output.page)
+
+
 rule all:
     default_target: True
     input:
-        rules.report.output,
-        session.all_figures,
+        session.after_measuring(session.default_experiments),
     localrule: True
 
 
-# These differ in what they have measured first, which the session works out from their names.
-for target in ["figures", *session.targets]:
+for experiment in session.targets:
 
     rule:
         name:
-            target
+            experiment
         input:
-            rules.report.output,
-            session.all_figures,
+            session.after_measuring([experiment]),
         localrule: True
 
 
-onstart:
-    progress.start()
+rule figures:
+    input:
+        session.after_measuring([]),
+    localrule: True
 
 
 onsuccess:
-    progress.stop()
     session.print_outcome()
-
-
-onerror:
-    progress.stop()
 
 
 signal.signal(signal.SIGINT, on_interrupt)

@@ -3,10 +3,11 @@
 import csv
 import io
 import json
-import os
+import logging
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +19,7 @@ from convlab_lab.files import read_json, stage, to_json, write_text
 if TYPE_CHECKING:
     import pandas as pd
 
+logger = logging.getLogger(__name__)
 FORMAT = 3
 KEY = ["experiment", "group", "variant", "threads"]
 SAMPLE_COLUMNS = [
@@ -136,20 +138,37 @@ def check_whole(run: Path, job: str, info: dict[str, Any]) -> None:
             raise ValueError("it lacks cases that the job has")
     except (ValueError, csv.Error) as error:
         raise UserError(
-            f"{path}: is damaged: {error}. Restore the file, or delete {info_path} and run the workflow "
-            "again."
+            f"{path}: is damaged: {error}. Restore the file, or delete {info_path} and ask the workflow "
+            f"for {info.get('experiment', 'its experiment')} again."
         ) from error
 
 
-def outdated_jobs(run: Path, jobs: dict[str, dict[str, Any]]) -> set[str]:
-    marks = _read_object(run / "outdated.json") if (run / "outdated.json").exists() else {}
+def marked_outdated(run: Path, jobs: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """A mark holds for the samples that it names: by their time, or in format 2 by their fingerprint."""
+    try:
+        marks = _read_object(run / "outdated.json") if (run / "outdated.json").exists() else {}
+    except UserError:
+        return set(jobs)  # until the workflow has looked again
     return {
-        job for job, fingerprint in marks.items() if job in jobs and jobs[job]["fingerprint"] == fingerprint
+        name for name, job in jobs.items() if marks.get(name, "") in (job["finished"], job.get("fingerprint"))
     }
 
 
-def mark_outdated(run: Path, fingerprints: dict[str, str]) -> None:
-    write_text(run / "outdated.json", to_json(fingerprints))
+def mark_outdated(run: Path, names: Collection[str]) -> None:
+    jobs = stored_jobs(run)
+    write_text(run / "outdated.json", to_json({name: jobs[name]["finished"] for name in sorted(names)}))
+
+
+def _moving_mark(run: Path, job: str) -> Path:
+    """While it is there, the job's tables may lack their JSON."""
+    return run / "jobs" / f".{job}.moving"
+
+
+def _check_none_lost(run: Path, jobs: Collection[str]) -> None:
+    for table in sorted(run.glob("cases/[!.]*.csv")):
+        samples, _, info = job_files(run, table.stem)
+        if table.stem not in jobs and samples.exists() and not _moving_mark(run, table.stem).exists():
+            raise UserError(f"{info}: is missing. Restore it, or delete {table} and {samples} too.")
 
 
 def load(run: Path) -> Record:
@@ -158,41 +177,68 @@ def load(run: Path) -> Record:
     header, jobs = read_header(run), stored_jobs(run)
     if not jobs:
         raise UserError(f"{run}: holds no samples yet. Run `snakemake --cores all` first.")
+    if header["format"] > 2:  # earlier releases left such tables behind when they were killed
+        _check_none_lost(run, jobs)
     for job, info in jobs.items():
         check_whole(run, job, info)
     samples = pd.concat(
         [_read_csv(job_files(run, job)[0], SAMPLE_COLUMNS) for job in jobs], ignore_index=True
     )
     cases = pd.concat([_read_csv(job_files(run, job)[1], CASE_COLUMNS) for job in jobs], ignore_index=True)
-    return Record(header["config"], jobs, cases, samples, outdated_jobs(run, jobs))
+    return Record(header["config"], jobs, cases, samples)
 
 
-def _keep(run: Path, leaving: Collection[str]) -> None:
-    """Copy the record to replaced/, unless the jobs about to leave it are all there already."""
-    jobs, shelf = stored_jobs(run), run / "replaced"
-    copies = [stored_jobs(copy) for copy in shelf.glob("[0-9]*")]
-    if all(any(copy.get(job) == jobs[job] for copy in copies) for job in leaving):
-        return
-    part = shelf / f".copy.{os.getpid()}.part"
-    try:
-        shutil.rmtree(part, ignore_errors=True)
-        for folder in ("samples", "cases", "jobs"):
-            shutil.copytree(run / folder, part / folder, ignore=shutil.ignore_patterns(".*"))
-        shutil.copy(run / "run.json", part)
-        part.rename(shelf / datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ"))
-    except OSError as error:
-        shutil.rmtree(part, ignore_errors=True)
-        raise UserError(
-            f"{shelf}: cannot keep the samples that would be replaced: {error}. Nothing stored was changed."
-        ) from error
+def time_as_name() -> str:
+    return datetime.now(UTC).strftime("%Y%m%dT%H%M%S.%fZ")
 
 
-def retire(run: Path, jobs: Collection[str]) -> None:
-    """Take jobs out of the record, keeping them under replaced/."""
-    _keep(run, jobs)
+def _texts(run: Path, job: str) -> list[str]:
+    return [path.read_bytes().decode() for path in job_files(run, job)]
+
+
+def _staged(run: Path, header: str, job: str, texts: list[str]) -> dict[Path, Path]:
+    if not (run / "run.json").exists():
+        write_text(run / "run.json", header)
+    return stage({run / "run.json": header, **dict(zip(job_files(run, job), texts, strict=True))})
+
+
+def _put(run: Path, job: str, staged: dict[Path, Path]) -> None:
+    _moving_mark(run, job).touch()
+    for part, destination in staged.items():
+        part.replace(destination)
+    _moving_mark(run, job).unlink()
+
+
+def _remove(run: Path, job: str) -> None:
+    samples, cases, info = job_files(run, job)
+    info.replace(_moving_mark(run, job))
+    for path in (samples, cases, _moving_mark(run, job)):
+        path.unlink()
+
+
+def _replaced(run: Path, job: str) -> dict[Path, dict[str, Any]]:
+    """Each folder under replaced/ that has whole samples of the job, the latest first."""
+    found = {}
+    for path in sorted(run.glob(f"replaced/[!.]*/jobs/{job}.json"), reverse=True):
+        with suppress(UserError):
+            check_whole(path.parents[1], job, info := _read_object(path))
+            found[path.parents[1]] = info
+    return found
+
+
+def retire(run: Path, jobs: Collection[str], time: str, why: str) -> None:
+    """Moves jobs out of the record, to a run of their own under replaced/."""
+    places = set()
     for job in jobs:
-        for path in reversed(job_files(run, job)):
-            path.unlink()
+        info, place = _read_object(job_files(run, job)[2]), run / "replaced" / time
+        if job_files(place, job)[2].exists():
+            place = place.with_name(time_as_name())
+        if not (kept := [folder for folder, old in _replaced(run, job).items() if old == info]):
+            _put(place, job, _staged(place, (run / "run.json").read_bytes().decode(), job, _texts(run, job)))
+        places.add(str(kept[0] if kept else place))
+        _remove(run, job)
+    if jobs:
+        logger.warning("The samples of %s went to %s, since %s.", ", ".join(jobs), ", ".join(places), why)
 
 
 def tables(
@@ -210,16 +256,31 @@ def job_texts(info: dict[str, Any], cases: list[dict[str, Any]], samples: list[d
     return [to_csv(sample_table), to_csv(case_table, digits=15), to_json(counted)]
 
 
-def commit(run: Path, config: dict[str, Any], job: str, texts: list[str]) -> None:
-    """Store a finished job. It replaces its predecessor, and every job from another type of CPU."""
-    paths, header = job_files(run, job), to_json({"format": FORMAT, "config": config})
-    if not (run / "run.json").exists():
-        write_text(run / "run.json", header)
-    staged = stage({run / "run.json": header, **dict(zip(paths, texts, strict=True))})
-    cpu = json.loads(texts[-1])["host"]["cpu_id"]
-    retire(
-        run, [name for name, old in stored_jobs(run).items() if name == job or old["host"]["cpu_id"] != cpu]
-    )
-    paths[-1].unlink(missing_ok=True)
-    for part, destination in staged.items():
-        part.replace(destination)
+def commit(run: Path, config: dict[str, Any], job: str, texts: list[str], time: str) -> None:
+    """Stores a finished job. It replaces its predecessor, and every job from another type of CPU."""
+    staged = _staged(run, to_json({"format": FORMAT, "config": config}), job, texts)
+    cpu, stored = json.loads(texts[-1])["host"]["cpu_id"], stored_jobs(run)
+    foreign = [name for name, old in stored.items() if old["host"]["cpu_id"] != cpu]
+    try:
+        retire(run, foreign, time, "a run never holds two types of CPU")
+        retire(run, [job] if job in stored and job not in foreign else [], time, "others take their place")
+    except UserError:
+        for part in staged:
+            part.unlink()
+        raise
+    _put(run, job, staged)
+
+
+def restore(
+    run: Path, config: dict[str, Any], job: str, is_current: Callable[[dict[str, Any]], bool], time: str
+) -> bool:
+    """Brings replaced samples back, if there are any that today's inputs gave."""
+    place = next((folder for folder, info in _replaced(run, job).items() if is_current(info)), None)
+    if not place:
+        return False
+    commit(run, config, job, _texts(place, job), time)
+    _remove(place, job)
+    if not any(path.is_file() for path in place.rglob("*") if path.name != "run.json"):
+        shutil.rmtree(place)
+    logger.warning("The samples of %s came back from %s, since they are current again.", job, place)
+    return True

@@ -1,10 +1,13 @@
+# The compiled code goes into convlab's cache. The output says how the build went.
 rule compile:
     input:
-        session.build_files,
+        session.build_request,
     output:
-        directory(RUN / "builds/{build}"),
+        RUN / "builds/{build}.json",
     log:
         RUN / "logs/compile/{build}.log",
+    benchmark:
+        RUN / "logs/compile/{build}.tsv"
     wildcard_constraints:
         build="[A-Za-z0-9-]+",
     priority: 1  # a job that measures takes every core, and would leave some idle between builds
@@ -15,6 +18,5 @@ rule compile:
         runtime=int(session.config.budget.compile_seconds / 60) + 5,
     params:
         task=session.compilation,
-        in_conda=session.in_conda,
     script:
         "../scripts/compile.py"

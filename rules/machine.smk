@@ -1,9 +1,9 @@
 # Only on a cluster or under `--sdm conda`, where what plans is not what times.
 checkpoint describe_machine:
     output:
-        session.machine_file,
+        RUN / "machines/{surroundings}.json",
     log:
-        RUN / "logs/describe_machine.log",
+        RUN / "logs/describe_machine/{surroundings}.log",
     conda:
         "../envs/convlab.yaml"
     resources:
@@ -12,7 +12,5 @@ checkpoint describe_machine:
         slurm_extra="--exclusive",
     params:
         task=session.description,
-        surroundings=session.surroundings,
-        in_conda=session.in_conda,
     script:
         "../scripts/describe_machine.py"

@@ -1,23 +1,21 @@
-# It stands for each rule below in --forcerun, --set-resources and --set-threads.
-rule time:
-    localrule: True
-
-
 # A rule for each experiment, and one for the search that explains a gap between two builds.
+# The samples go into the record, which no rule declares, since Snakemake deletes outputs before a rerun.
+# There is no `benchmark:` here, because its polling would disturb the timing.
 for name, folder in session.measuring_rules.items():
 
     rule:
         name:
             name
         input:
-            session.job_inputs,
+            request=session.job_request,
+            builds=session.job_builds,
+            earlier=session.earlier_job,
         output:
-            session.measured(folder),
+            RUN / "measured" / folder / "{job}.done",
         log:
-            RUN / "logs" / folder / "{job}.{fingerprint}.log",
+            RUN / "logs" / folder / "{job}.log",
         wildcard_constraints:
-            job="[A-Za-z0-9_-]+",
-            fingerprint="[0-9a-f]+",
+            job=r"[\w.-]+",
         conda:
             "../envs/convlab.yaml"
         threads: session.whole_machine
@@ -27,6 +25,5 @@ for name, folder in session.measuring_rules.items():
             slurm_extra="--exclusive",
         params:
             task=session.measurement,
-            in_conda=session.in_conda,
         script:
             "../scripts/measure.py"

@@ -1,10 +1,11 @@
 from pathlib import Path
 from typing import Any
 
-from convlab_lab.pipeline import reporting
 from convlab_lab.pipeline.script import rule_script
 
 snakemake: Any  # put here by Snakemake
 
-with rule_script(snakemake, snakemake.wildcards.name):
+with rule_script(snakemake):
+    from convlab_lab.pipeline import reporting
+
     reporting.write_product(Path(snakemake.output[0]), snakemake.input.sections)

@@ -21,9 +21,7 @@ from support import (
 from convlab_base.errors import UserError
 from convlab_lab.cli import main
 from convlab_lab.experiments import load_config, open_run, registry
-from convlab_lab.imports import own_code
-from convlab_lab.measure.model import modules_of
-from convlab_lab.pipeline.plan import BISECTION, HARNESS
+from convlab_lab.reads import recorded
 from convlab_lab.report import drawing
 from convlab_lab.report.plots import plot
 from convlab_lab.report.settings import Settings
@@ -166,8 +164,7 @@ def test_no_job_depends_on_the_settings_or_their_code():
         for width in (3.5, 7)
     )
     assert [job.fingerprint for job in plain] == [job.fingerprint for job in wide]
-    modules = modules_of(group for job in plain for group in job.groups)
-    assert ROOT / "convlab_lab/report/settings.py" not in own_code(*HARNESS, BISECTION, *modules).files
+    assert not recorded([(ROOT / "convlab_lab/report/settings.py", None)], ROOT)
 
 
 def test_a_stored_run_follows_the_config_and_is_drawn_the_same_again(tmp_path):

@@ -13,7 +13,8 @@ from convlab_lab.experiments import NAMES, registry
 # A module may import from its own layer and from those after it.
 LAYERS = [
     "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "measure",
-    "toolchain", "config", "machine", "store", "stats", "imports", "reads", "files", "looks", "units",
+    "toolchain", "config", "currency", "machine", "store", "stats",
+    "declared", "reads", "files", "looks", "units",
 ]  # fmt: skip
 PACKAGE = ROOT / "convlab_lab"
 
@@ -81,7 +82,7 @@ from pathlib import Path
 from convlab_lab import cli
 from convlab_lab.experiments import load_config, open_run, registry
 from convlab_lab.machine.host import describe
-from convlab_lab.pipeline import plan, progress, session
+from convlab_lab.pipeline import plan, session
 assert plan.Plan(load_config(), registry(), describe(), 2).jobs(registry())
 assert not {{"matplotlib", "pandas"}} & set(sys.modules)
 from convlab_lab.report import compose, plots
@@ -90,3 +91,21 @@ compose.compose(run, {{name: plots.plot(run, e, Path(), only=[]) for name, e in 
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+def test_one_module_reads_snakemakes_workflow_object_and_nothing_reaches_inside_it():
+    paths = [*PACKAGE.rglob("*.py"), ROOT / "Snakefile", *ROOT.glob("rules/*"), *ROOT.glob("scripts/*.py")]
+    used = {
+        path.name: set(re.findall(r"\bworkflow\.([a-z_]+)\b(?!\.html)", path.read_text())) for path in paths
+    }
+    assert {name: found for name, found in used.items() if found} == {
+        "Snakefile": {"snakefile"},
+        "invocation.py": {
+            "config_settings",
+            "cores",
+            "deployment_settings",
+            "main_snakefile",
+            "nodes",
+            "non_local_exec",
+        },
+    }

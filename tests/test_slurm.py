@@ -62,7 +62,7 @@ def arguments_for(folder, *layers):
 def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
     (tmp_path / "mine.py").write_text("def inputs(): return -1\nvariants = {'abs': abs}\n")
     arguments = arguments_for(tmp_path, {"studies": {"mine": {"file": "mine.py"}}})
-    arguments += ["--set-resources", "time:runtime=30", "measure_limits:runtime=40"]
+    arguments += ["--set-resources", "measure_flags:runtime=30", "measure_limits:runtime=40"]
     snakemake(tmp_path, *arguments, env=cluster)
     run = open_run(tmp_path / "results/tiny")
     assert run.group("flags", "matrix").case("build:gcc | O2 | rows-int-plain").ok
@@ -81,20 +81,20 @@ def test_builds_fan_out_and_timed_jobs_take_the_node(cluster, tmp_path):
         (f"rule_{name}", cores)
         for name in ("describe_machine", "measure_flags", "measure_limits", "measure_mine")
     ]
-    assert [job[2:] for job in jobs[-3:]] == [(f"{minutes}:00", "10000M") for minutes in (30, 40, 30)]
+    assert [job[2:] for job in jobs[-3:-1]] == [(f"{minutes}:00", "10000M") for minutes in (30, 40)]
     assert "Nothing to be done" in snakemake(tmp_path, *arguments, env=cluster)
     assert "Nothing to be done" in snakemake(tmp_path, "-n", *arguments, env=cluster)
     snakemake(tmp_path, "--report", "workflow.html", *arguments, env=cluster)
     assert "flags-matrix" in (tmp_path / "workflow.html").read_text()
 
     # A dry run plans for the node, whatever the machine that it runs on.
-    node = tmp_path / "results/tiny/machine.json"
+    [node] = (tmp_path / "results/tiny/machines").iterdir()
     node.write_text(json.dumps(json.loads(node.read_text()) | {"cpu_id": "another"}))
     assert jobs_in(snakemake(tmp_path, "-n", *arguments, env=cluster))["measure_flags"] == 1
 
 
-def test_a_first_dry_run_waits_for_a_node_to_describe_itself(tmp_path):
-    assert jobs_in(snakemake(tmp_path, "-n", *arguments_for(tmp_path)))["describe_machine"] == 1
+def test_a_first_dry_run_lists_the_work(tmp_path):
+    assert jobs_in(snakemake(tmp_path, "-n", *arguments_for(tmp_path)))["measure_flags"] == 1
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from convlab_lab.cli import main
 from convlab_lab.experiments import open_run
 from convlab_lab.files import remove_leftovers
 from convlab_lab.measure.model import TWIN
-from convlab_lab.pipeline.invocation import check_run_folder
+from convlab_lab.pipeline.session import check_run_folder
 
 NAMES = ["=cmd()", "-O3", "'quoted", "NA", "007", 'a,"b"', "快速", "@x"]
 
@@ -26,7 +26,9 @@ def commit(run, seconds, job="flags", cpu="a"):
     cases = [key | {"baseline": NAMES[0], "status": "ok", "reason": "", "parameters": "{}"} for key in keys]
     samples = [key | {"round": 0, "order": 0, "layout": 0, "seconds": seconds} for key in keys]
     info = {"host": {"cpu_id": cpu}, "finished": seconds}
-    store.commit(run, {}, job, store.job_texts(info, [case | {"looks": 1} for case in cases], samples))
+    store.commit(
+        run, {}, job, store.job_texts(info, [case | {"looks": 1} for case in cases], samples), f"at-{seconds}"
+    )
 
 
 def test_names_come_back_as_they_were_and_are_no_formulas_on_disk(tmp_path):
@@ -67,7 +69,7 @@ def test_a_full_disk_spoils_nothing(tmp_path, monkeypatch, good_writes):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
-@pytest.mark.parametrize("good_renames", range(4))
+@pytest.mark.parametrize("good_renames", range(10))
 def test_a_kill_while_storing_loses_nothing_and_mixes_nothing(tmp_path, monkeypatch, good_renames):
     commit(tmp_path, 1.0)
     remaining, replace = iter(range(good_renames)), os.replace
@@ -80,8 +82,12 @@ def test_a_kill_while_storing_loses_nothing_and_mixes_nothing(tmp_path, monkeypa
     monkeypatch.setattr(os, "replace", dying)
     with pytest.raises(KeyboardInterrupt):
         commit(tmp_path, 2.0)
-    assert store.stored_jobs(tmp_path) == {}
-    assert set(store.load(next((tmp_path / "replaced").iterdir())).samples.seconds) == {1.0}
+    monkeypatch.undo()
+    runs = [run for run in (tmp_path, *tmp_path.glob("replaced/*")) if store.stored_jobs(run)]
+    assert {seconds for run in runs for seconds in store.load(run).samples.seconds} == {1.0}
+    commit(tmp_path, 3.0)
+    kept = [run for run in tmp_path.glob("replaced/*") if store.stored_jobs(run)]
+    assert [set(store.load(run).samples.seconds) for run in kept] == [{1.0}]
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path, capsys):
@@ -146,3 +152,21 @@ def test_only_our_own_leftovers_are_removed(tmp_path):
         (tmp_path / name).touch()
     remove_leftovers(tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {".draft.part", ".notes.2024.part"}
+
+
+def test_a_replaced_job_is_kept_once_and_alone_whatever_else_is_damaged_there(tmp_path):
+    for seconds, job in ((1.0, "other"), (1.0, "flags"), (2.0, "flags")):
+        commit(tmp_path, seconds, job)
+    [info] = tmp_path.glob("replaced/*/jobs/*.json")
+    info.write_text("{")
+    commit(tmp_path, 3.0)
+    assert [path.stem for path in tmp_path.glob("replaced/*/samples/*")] == ["flags", "flags"]
+    assert set(store.load(tmp_path).samples.seconds) == {1.0, 3.0}
+
+
+def test_tables_that_lost_their_job_file_are_refused_by_name(tmp_path):
+    for job in ("first", "second"):
+        commit(tmp_path, 1.0, job)
+    (tmp_path / "jobs/second.json").unlink()
+    with pytest.raises(UserError, match=r"second\.json: is missing"):
+        store.load(tmp_path)

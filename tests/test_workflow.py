@@ -28,7 +28,7 @@ from convlab_base.errors import UserError
 from convlab_lab import store
 from convlab_lab.cli import main
 from convlab_lab.experiments import open_run
-from convlab_lab.pipeline.invocation import check_run_folder
+from convlab_lab.pipeline.session import check_run_folder
 
 SMOKE = ["--cores", "2", "--configfile", "config/smoke.yaml", "examples/kernel/config.yaml"]
 ODD = "$(touch pwned); {x} <script>_100% é"
@@ -100,8 +100,9 @@ def test_lint_finds_only_the_missing_conda_environments(checkout):
 
 def test_each_job_reports_what_it_used(checkout):
     jobs = pd.read_csv(checkout / "results/my-kernels/jobs.csv")
-    assert {"compile", "bisect", "measure_gather", "summarise", "plot_flags", "report"} <= set(jobs.rule)
-    assert (jobs[["wall_s", "cpu_s", "peak_bytes"]] > 0).all(axis=None)
+    assert {"compile", "bisect", "measure_gather", "summarise", "plot_flags"} <= set(jobs.rule)
+    assert (jobs.wall_s > 0).all()
+    assert (jobs[jobs.rule.str.startswith("measure")][["cpu_s", "peak_bytes"]] > 0).all(axis=None)
     assert jobs.set_index("job").peak_bytes["gather"] > 2 * 50_000 * 100 * 4  # its two tables
 
 
@@ -116,13 +117,11 @@ def test_a_dry_run_changes_nothing(checkout):
     assert listing() == before
 
 
-def test_workers_use_the_runs_own_copy_of_the_operators(checkout, tmp_path):
+def test_forcerun_times_that_job_again_and_no_other(checkout):
     before = store.stored_jobs(checkout / "results/my-kernels")
-    env = {"CONVLAB_CACHE": str(tmp_path)}
-    snakemake(checkout, "gather", "--forcerun", "measure_gather", *SMOKE, root=checkout, env=env)
+    snakemake(checkout, "gather", "--forcerun", "measure_gather", *SMOKE, root=checkout)
     after = store.stored_jobs(checkout / "results/my-kernels")
     assert [job for job in after if after[job] != before[job]] == ["gather"]
-    assert not (tmp_path / "ops").exists()
 
 
 def test_figures_never_cost_a_sample(checkout):
@@ -132,13 +131,13 @@ def test_figures_never_cost_a_sample(checkout):
         shutil.rmtree(folder)
     for script in (checkout / "scripts").iterdir():
         script.touch()
-    output = snakemake(checkout, "figures", "--cores", "2", "--config", "run=my-kernels", root=checkout)
+    output = snakemake(checkout, "figures", *SMOKE, root=checkout)
     assert set(jobs_in(output)) <= {"figures", "report", "summarise", *(f"plot_{name}" for name in PUZZLES)}
     assert sorted(run.glob("figures/[!.]*")) == figures
+    assert "outdated" not in output
     assert record_of(run) == before
 
 
-@pytest.mark.slow
 def test_a_new_flag_set_costs_only_its_builds_and_odd_names_stay_text(tmp_path):
     source = tmp_path / "my sources" / "planted (1).cpp"
     source.parent.mkdir()
@@ -149,14 +148,16 @@ def test_a_new_flag_set_costs_only_its_builds_and_odd_names_stay_text(tmp_path):
     [run] = (tmp_path / "results").iterdir()
     before = store.stored_jobs(run)
     write_config(tmp_path, TINY, base, {"flags": {"sets": {f"={ODD}": "-O1 '-DA=$(touch pwned);{}'"}}})
-    assert jobs_in(snakemake(tmp_path, *arguments)) == {"compile": 2} | dict.fromkeys(
-        ("measure_flags", "summarise", "plot_flags", "report", "all"), 1
+    shutil.rmtree(tmp_path / ".snakemake")
+    # The new set for both sources, and the build that had failed.
+    assert jobs_in(snakemake(tmp_path, *arguments)) == {"compile": 3} | dict.fromkeys(
+        ("measure_flags", "summarise", "plot_flags", "report", "require_samples", "all"), 1
     )
     assert [job for job, info in store.stored_jobs(run).items() if info != before[job]] == ["flags"]
     statuses = {case.variant: case.status for case in open_run(run).group("flags", "matrix").listed()}
     assert (statuses[f"gcc | ={ODD} | rows-int-plain"], statuses["gcc | O2 | broken"]) == ("ok", "failed")
     log = next(run.glob("logs/compile/gcc-O2-broken-*.log")).read_text()
-    assert "$ g++ -O2" in log
+    assert "-O2" in log
     assert "    1 | #error planted" in log
     assert "touch pwned" in (run / "figures/flags-matrix.svg").read_text()
     assert not list(tmp_path.rglob("pwned"))
@@ -191,6 +192,7 @@ def test_an_interrupted_run_carries_on(tmp_path, stop):
         start_new_session=True,
         # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        stderr=(tmp_path / "said").open("w"),
     ) as process:
         wait_until(lambda: list(run.glob("jobs/*.json")) and len(workers_in(tmp_path)) > 2)
         if stop == "kill -9":
@@ -199,11 +201,12 @@ def test_an_interrupted_run_carries_on(tmp_path, stop):
             os.killpg(process.pid, signal.SIGINT)
     assert not (run / "report.html").exists()
     wait_until(lambda: not workers_in(tmp_path))
+    assert not re.search("Traceback|RuleException", (tmp_path / "said").read_text())
     finished = store.stored_jobs(run)
     if stop == "kill -9":
         assert "--unlock" in snakemake(tmp_path, *arguments, check=False)
         snakemake(tmp_path, *arguments, "--unlock")
-    for leftover in (run / "samples/.flags.csv.4194305.part", tmp_path / ".convlab-abc.4194305.part/a.o"):
+    for leftover in (run / "samples/.flags.csv.1.4194305.part", tmp_path / ".convlab-abc.4194305.part/a.o"):
         leftover.parent.mkdir(exist_ok=True)
         leftover.touch()
     snakemake(tmp_path, *arguments, env={"TMPDIR": str(tmp_path)})
@@ -278,7 +281,7 @@ def test_samples_are_timed_again_only_for_a_reason(tmp_path):
     for shown in ("report.html", "figures/calibration.svg", "tables/calibration.tex"):
         assert "Outdated samples" in (run / shown).read_text()
 
-    snakemake(tmp_path, "--forcerun", "time", *arguments)
+    snakemake(tmp_path, "--forceall", *arguments)
     assert {path.stem for path, content in record_of(run).items() if content != before[path]} == {
         "flags",
         "limits",
@@ -290,10 +293,12 @@ def test_any_figure_or_table_of_a_stored_run_by_its_path(tmp_path):
     before = record_of(run)
     products = ["figures/algorithms-map.pdf", "figures/algorithms-workload-resnet-56.png", "tables/noise.tex"]
     output = snakemake(tmp_path, "--cores", "2", *(f"results/theirs/{product}" for product in products))
-    assert set(jobs_in(output)) == {"summarise", "plot_algorithms", "figure_or_table"}
+    assert set(jobs_in(output)) == {"redraw_another_run"}
     assert all((run / product).stat().st_size for product in products)
     assert record_of(run) == before
-    refusal = snakemake(tmp_path, "--cores", "2", "results/theirs/tables/algorithms-case.tex", check=False)
+    assert "Nothing to be done" in snakemake(tmp_path, "--cores", "2", f"results/theirs/{products[0]}")
+    missing = "results/theirs/tables/algorithms-case.tex"
+    refusal = snakemake(tmp_path, missing, "--cores", "2", "--config", "run=theirs", check=False)
     assert 'Did you mean "algorithms-cases"?' in refusal
 
 

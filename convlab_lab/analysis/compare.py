@@ -119,7 +119,11 @@ def _settings(run: Run) -> dict[str, Any]:
     def among_jobs(key: str) -> str:
         return ", ".join(sorted({str(job[key]) for job in run.jobs.values() if job.get(key) is not None}))
 
-    described = {key: among_jobs(key) for key in ("revision", "user_revision", "environment")}
+    described = {key: among_jobs(key) for key in ("revision", "user_revision")}
+    for kind, key in (("variable", "environment"), ("package", "packages")):
+        pairs = {pair for job in run.jobs.values() for pair in job.get(key, {}).items()}
+        for name in sorted(dict(pairs)):
+            described[f"{kind} {name}"] = ", ".join(sorted(value for each, value in pairs if each == name))
     return _flat(run.host, "machine") | described | _flat(run.config, "config")
 
 

@@ -12,6 +12,7 @@ from convlab_lab.analysis.run import Run
 from convlab_lab.config.loading import Findings, SectionRules, load_layers
 from convlab_lab.config.schema import Config
 from convlab_lab.config.types import enabled, suggestion
+from convlab_lab.currency import outdated_in
 from convlab_lab.experiments.older_runs import bring_up_to_date
 from convlab_lab.report.settings import FiguresSection
 
@@ -83,4 +84,5 @@ def load_config(
 def open_run(folder: Path) -> Run:
     record = store.load(folder)
     bring_up_to_date(record)
+    record.outdated = outdated_in(folder, record.jobs)
     return Run(record, registry(stored=record.jobs.values()))

@@ -11,7 +11,8 @@ from convlab_lab import units
 from convlab_lab.files import to_json, write_text
 from convlab_lab.machine.host import CONDA_ENVIRONMENT, Host, describe
 from convlab_lab.machine.lock import machine_lock
-from convlab_lab.toolchain.build import run_build
+from convlab_lab.pipeline.script import packages_of
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.spec import Build
 
 logger = logging.getLogger(__name__)
@@ -56,15 +57,17 @@ def describe_machine(task: Description, output: Path) -> None:
     if task.on_cluster and (job := os.environ.get("SLURM_JOB_ID")):
         command = ["squeue", "--noheader", "--format=%C", "--jobs", job]
         count = int(subprocess.check_output(command, timeout=120))
-    host = describe(task.compilers, range(count))
+    with packages_of(bool(task.conda_environment)):
+        host = describe(task.compilers, range(count))
     if task.conda_environment:
         host = replace(host, versions=host.versions | {CONDA_ENVIRONMENT: task.conda_environment})
     write_text(output, to_json(asdict(host)))
 
 
-def compile_build(task: Compilation, folder: Path) -> None:
+def compile_build(task: Compilation, output: Path) -> None:
+    """The output is empty, unless the build failed. Then it says why, so that the next job need not try."""
     check_cpu(task.host)
-    with machine_lock(timing=False):
-        record = run_build(task.build, task.host, folder, task.timeout)
+    with packages_of(CONDA_ENVIRONMENT in task.host.versions), machine_lock(timing=False):
+        record, _ = Builder(task.host, task.timeout)([task.build])[task.build]
     logger.info("%s: %s. %s", task.build.name, record["status"], record["reason"])
-    write_text(folder / "build.json", to_json(record))
+    write_text(output, to_json(record) if record.get("is_retried") else "")

@@ -1,39 +1,43 @@
-"""The config of one invocation of Snakemake, whether this workflow is the main one or a module."""
+"""What one invocation of Snakemake was given. Only this module sees `workflow`, and only reads it."""
 
 import os
-import shutil
 import sys
-import traceback
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+import yaml
+from snakemake.exceptions import WorkflowError
 
 from convlab_base.errors import UserError
-from convlab_lab import store
+from convlab_lab.config.reading import Unreadable, parse_yaml
 from convlab_lab.config.schema import Config
+from convlab_lab.config.types import Quoted
 from convlab_lab.experiments import config_keys, load_config
-from convlab_lab.pipeline.targets import run_of_product
 
-LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
+# A cluster's job reads the Snakefile again, with its own CPUs as --cores. This tells it what was planned.
+PLANNED = "CONVLAB_PLANNED"
 
 
 def _warn(text: str) -> None:
-    print(f"Warning: {text}", file=sys.stderr)
+    if PLANNED not in os.environ:
+        print(f"Warning: {text}", file=sys.stderr)
 
 
 def _as_typed(value: Any) -> Any:
-    """Text and nulls, as a config file gives. Snakemake hands a nested --config null over as a word."""
+    """Python's values as a config file gives them: text, and nulls."""
     if isinstance(value, Mapping):
         return {str(key): _as_typed(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_as_typed, value))
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
-    return None if value is None or value == "null" else str(value)
+    with suppress(yaml.YAMLError, ValueError):
+        if isinstance(value, str) and isinstance(yaml.safe_load(value), int | float):
+            return Quoted(value)
+    return None if value is None else str(value)
 
 
 def _module_config(given: Mapping[str, Any]) -> Config:
@@ -46,43 +50,47 @@ def _module_config(given: Mapping[str, Any]) -> Config:
     return load_config((), own, local=False, warn=_warn, origin="the module's config")
 
 
-def config_of(workflow: Any, given: Mapping[str, Any]) -> Config:
-    if not workflow.modifier.is_main_snakefile():
-        if workflow.modifier.path_modifier.replace_prefix("results/run") != "results/run":
-            raise UserError(
-                "module: convlab takes no prefix. Name the folder under results/ with its `run` key."
+def _override(key: str, text: str) -> Any:
+    """As a file's value is read. Snakemake would turn 007 into 7, and let a comma cut a value."""
+    if not text.startswith(("{", "[")):
+        return None if text in ("null", "None") and key != "run" else text
+    try:
+        value, problems = parse_yaml(text.encode(), (key,))
+    except Unreadable as error:
+        value, problems = text, [] if key == "run" else [((key,), f"{error}.")]
+    if problems and key != "run":
+        raise UserError("\n".join(f"--config: {'.'.join(map(str, at))}: {cause}" for at, cause in problems))
+    return text if key == "run" else value
+
+
+@dataclass(frozen=True)
+class Invocation:
+    config: Config
+    snakefile: str
+    is_module: bool
+    cores: int | None
+    in_conda: bool
+    submits: bool  # jobs to a cluster
+    has_job_limit: bool  # which is all that shows of a cluster's profile under `-n` and `--report`
+
+    @staticmethod
+    def of(workflow: Any, given: Mapping[str, Any], snakefile: str) -> "Invocation":
+        is_module, settings, cores = snakefile != workflow.main_snakefile, workflow.config_settings, None
+        try:
+            typed = (argument.partition("=") for argument in settings.config_args or ())
+            overrides = _as_typed(settings.config) | {
+                key: _override(key, text) for key, _, text in typed if not is_module
+            }
+            config = (
+                _module_config(given)
+                if is_module
+                else load_config(settings.configfiles, overrides, warn=_warn)
             )
-        return _module_config(given)
-    settings = workflow.config_settings
-    overrides = _as_typed(dict(settings.config))
-    for argument in settings.config_args or ():
-        if argument.startswith("run="):  # as typed: Snakemake would turn 007 into 7
-            overrides["run"] = argument.removeprefix("run=")
-    # Snakemake tells of its targets only after the Snakefile.
-    for folder in filter(None, map(run_of_product, sys.argv)):
-        if folder.parent == Path("results") and (folder / "run.json").exists():
-            overrides.setdefault("run", unquote(folder.name))
-    return load_config(
-        settings.configfiles, overrides, warn=(lambda text: None) if workflow.remote_exec else _warn
-    )
-
-
-def names_cluster_executor() -> bool:
-    """Whether the command line or its profile does. Under `-n` and `--report`, the workflow is not told."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_name == "args_to_api":
-            executor = ExecutorPluginRegistry().get_plugin(frame.f_locals["args"].executor)
-            return not executor.common_settings.local_exec
-    return False  # Snakemake was started through its API
-
-
-def check_run_folder(run: Path) -> None:
-    if (run / "run.json").exists():
-        store.read_header(run)
-    for job, info in store.stored_jobs(run).items():
-        store.check_whole(run, job, info)
-    nearest = next(folder for folder in (run, *run.parents) if folder.exists()).absolute()
-    if not os.access(nearest, os.W_OK):
-        raise UserError(f"{nearest}: is read-only. Make it writable, or use --directory to work elsewhere.")
-    if shutil.disk_usage(nearest).free < LEAST_FREE_BYTES:
-        raise UserError(f"{nearest}: the disk is full. Free some space, then run the same command.")
+        except UserError as error:
+            raise WorkflowError(str(error)) from None
+        with suppress(WorkflowError):  # without --cores
+            cores = workflow.cores
+        in_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+        return Invocation(
+            config, snakefile, is_module, cores, in_conda, workflow.non_local_exec, bool(workflow.nodes)
+        )

@@ -2,9 +2,8 @@
 
 import logging
 import os
-import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -12,41 +11,33 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from convlab_base.errors import UserError
-from convlab_base.paths import WORKFLOW
-from convlab_lab import store
+from convlab_base.paths import LAB, WORKFLOW
+from convlab_lab import reads, store
 from convlab_lab.config.schema import Budget, Timing
+from convlab_lab.currency import Expected, why_outdated
 from convlab_lab.diagnose.bisection import Bisection
 from convlab_lab.experiments import open_run, registry
-from convlab_lab.files import read_json, write_text
+from convlab_lab.files import read_json
 from convlab_lab.machine.conditions import Conditions
-from convlab_lab.machine.host import Host
+from convlab_lab.machine.host import CONDA_ENVIRONMENT, Host
 from convlab_lab.machine.lock import machine_lock
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Group
 from convlab_lab.measure.timed import rows_of
 from convlab_lab.pipeline.building import check_cpu, check_threads
-from convlab_lab.pipeline.plan import MEASURED_FILES, Job
+from convlab_lab.pipeline.plan import Job
 from convlab_lab.pipeline.revisions import revision_of
-from convlab_lab.pipeline.script import Usage
-from convlab_lab.toolchain.build import artifact_path
+from convlab_lab.pipeline.script import packages_of
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import PROBES
-from convlab_lab.toolchain.spec import Build
+from convlab_lab.toolchain.spec import Build, Built
 
 logger = logging.getLogger(__name__)
-SETTING_PREFIXES = (
-    "OMP_",
-    "GOMP_",
-    "KMP_",
-    "MKL_",
-    "ONEDNN_",
-    "DNNL_",
-    "ATEN_",
-    "MALLOC_",
-    "GLIBC_TUNABLES",
-    "LD_PRELOAD",
-    "CONVLAB_ARCH_FLAGS",
-)
+HARNESS = ("measure/*.py", "stats.py")  # what takes the samples, outside the workers
+SEARCH = ("diagnose/bisection.py", "diagnose/differences.py", "diagnose/remedies.py", "diagnose/search.py")
 
 
 @dataclass(frozen=True)
@@ -55,8 +46,9 @@ class Measurement:
     run: Path
     config: dict[str, Any]  # as the record keeps it
     host: Host
+    expected: Expected
     cores: int
-    is_forced: bool
+    began: str  # this invocation, whose replaced jobs go to one folder
 
 
 def _portable(value: Any) -> Any:
@@ -94,17 +86,16 @@ def with_builds(
     return groups, probes
 
 
-def _time(task: Measurement, usage: Usage) -> list[str]:
+def _time(task: Measurement, built: dict[Build, Built]) -> list[str]:
     """The contents of the job's files."""
     job, timing, budget = task.job, Timing(**task.config["timing"]), Budget(**task.config["budget"])
     experiment = registry(stored=[{"experiment": job.experiment, "family": job.family}])[job.experiment]
-    built = {
-        build: (read_json(folder / "build.json"), artifact_path(build, folder))
-        for build, folder in job.builds.items()
-    }
     groups, probes = with_builds(job.groups, built)
     info: dict[str, Any] = {"builds": {build.name: record for build, (record, _) in built.items()}}
     with machine_lock(timing=True):
+        own = [path for pattern in (*HARNESS, *(SEARCH if job.after else ())) for path in LAB.glob(pattern)]
+        seen = [(path, reads.stamp(path)) for path in (*job.files, *own)]
+        before = os.times()
         started, conditions = datetime.now(UTC), Conditions()
         with Harness(timing, budget, task.config["seed"], task.cores, probes) as harness:
             harness.prepare(groups)
@@ -122,58 +113,71 @@ def _time(task: Measurement, usage: Usage) -> list[str]:
             "finished": datetime.now(UTC).isoformat(),
             "conditions": conditions.read(),
         }
-    usage.peak_bytes = harness.peak_bytes
-    environment = {key: value for key, value in os.environ.items() if key.startswith(SETTING_PREFIXES)}
+    records = [*(record for record, _ in built.values()), *info["builds"].values()]
+    observed = reads.recorded([*seen, *harness.seen()], Path.cwd())
+    read = reads.merged([observed, *(record["reads"] for record in records)])
+    users = next((case.sources for group in job.groups for case in group.cases if case.sources), None)
     info |= {
         "experiment": job.experiment,
         "fingerprint": job.fingerprint,
         "family": job.family,
         "revision": revision_of(WORKFLOW) if (WORKFLOW / ".git").exists() else None,
-        "user_revision": revision_of(Path(next(iter(job.sources))).parent) if job.sources else None,
-        "sources": {_portable(path): digest for path, digest in job.sources.items()},
-        "host": asdict(task.host),
+        "user_revision": revision_of(users[0].parent) if users else None,
+        "sources": {name: content for name, content in read.items() if content and reads.is_users(name)},
+        "packages": reads.packages_in(read),
+        "host": {key: value for key, value in asdict(task.host).items() if key != "variables"},
         "threads": task.cores,
         "timing": timing.model_dump(),
-        "environment": {key: value for key, value in environment.items() if not key.endswith("_NUM_THREADS")},
+        "builds": {
+            name: {k: v for k, v in build.items() if k != "reads"} for name, build in info["builds"].items()
+        },
+        "build_names": sorted(set(job.builds.values())),
+        "retried": _retried(job, built),
+        "used": {
+            "wall_s": info["conditions"]["wall_seconds"],
+            "cpu_s": round(sum(os.times()[:4]) - sum(before[:4]), 2),
+            "peak_bytes": psutil.Process().memory_info().rss + harness.peak_bytes,
+        },
     }
+    info = _portable(info) | {"environment": task.host.variables, "reads": read}
     cases, samples = rows_of(timed)
-    return store.job_texts(_portable(info), _portable(cases), samples)
+    return store.job_texts(info, _portable(cases), samples)
 
 
-def _texts(paths: Collection[Path]) -> list[str]:
-    return [path.read_bytes().decode() for path in paths]
+def _retried(job: Job, built: dict[Build, Built]) -> list[str]:
+    return sorted({job.builds[build] for build, (record, _) in built.items() if record.get("is_retried")})
 
 
-def _is_published(run: Path, job: Job) -> bool:
-    return store.stored_jobs(run).get(job.name, {}).get("fingerprint") == job.fingerprint
+def _build(task: Measurement, outputs: Iterable[Path]) -> dict[Build, Built]:
+    """From the cache, unless a file has changed since the rules compiled, or they failed."""
+    failures = {path.stem: read_json(path) for path in outputs if path.stat().st_size}
+    failed = {build: (failures[name], Path()) for build, name in task.job.builds.items() if name in failures}
+    builder = Builder(task.host, task.config["budget"]["compile_seconds"])
+    with machine_lock(timing=False):
+        built = builder(task.job.builds.keys() - failed) | failed
+    return {build: built[build] for build in task.job.builds}
 
 
-def discard_outputs(run: Path, job: str, keep: Path | None = None) -> None:
-    """Their samples are in replaced/ by now, and Snakemake would take them for up to date."""
-    for folder in run.glob(f"measured/*/{job}.*"):
-        if folder != keep:
-            shutil.rmtree(folder)
+def measure(task: Measurement, request: Path, builds: Iterable[Path]) -> None:
+    """A job that runs without a reason in its request was forced. Any other is timed only if it must be."""
+    run, job, config = task.run, task.job, _portable(task.config)
+    is_forced = not request.read_bytes()
+    check_cpu(task.host)
+    (run / "builds").mkdir(exist_ok=True)  # which tells a run from a copy of its record
+    with packages_of(CONDA_ENVIRONMENT in task.host.versions):
+        built = _build(task, builds)
 
+        def reason(info: dict[str, Any] | None) -> str | None:
+            if not info:
+                return "it has no samples"
+            if found := why_outdated(info, task.expected, Path.cwd()):
+                return found
+            return "other builds work now" if info["retried"] != _retried(job, built) else None
 
-def publish(run: Path, config: dict[str, Any], job: Job, again: bool = False) -> None:
-    """Copies a job's outputs into the record."""
-    if again or not _is_published(run, job):
-        texts = _texts([run / job.folder / name for name in MEASURED_FILES])
-        store.commit(run, _portable(config), job.name, texts)
-        discard_outputs(run, job.name, keep=run / job.folder)
-
-
-def measure(task: Measurement, usage: Usage) -> None:
-    run, job = task.run, task.job
-    # Snakemake also reruns a job for a touched script or a deleted output, which is no reason to time again.
-    is_known = _is_published(run, job) and not task.is_forced
-    if is_known:
-        logger.info("The record already has these samples.")
-        texts = _texts(store.job_files(run, job.name))
-    else:
-        check_cpu(task.host)
-        check_threads(task.host, task.cores)
-        texts = _time(task, usage)
-    for name, text in zip(MEASURED_FILES, texts, strict=True):
-        write_text(run / job.folder / name, text)
-    publish(run, task.config, job, again=not is_known)
+        why = "it was forced" if is_forced else reason(store.stored_jobs(run).get(job.name))
+        if not why:
+            logger.info("The record already has these samples.")
+        elif is_forced or not store.restore(run, config, job.name, lambda info: not reason(info), task.began):
+            check_threads(task.host, task.cores)
+            logger.warning("Timing %s, since %s.", job.name, why)
+            store.commit(run, config, job.name, _time(task, built), task.began)

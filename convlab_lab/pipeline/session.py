@@ -1,228 +1,279 @@
 """One invocation of Snakemake, as the rules see it: their inputs, and what their scripts are handed."""
 
+import json
 import os
-import sys
-from collections.abc import Mapping, Sequence
+import re
+import shutil
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from snakemake.exceptions import WorkflowError
 from snakemake.io import ancient
-from snakemake.settings.types import DeploymentMethod
 
 from convlab_base.errors import UserError
-from convlab_base.paths import LAB, WORKFLOW
+from convlab_base.paths import WORKFLOW
 from convlab_lab import store
-from convlab_lab.analysis.experiment import Role, owners
+from convlab_lab.analysis.experiment import Role, named_with, owners
+from convlab_lab.currency import outdated_in
 from convlab_lab.experiments import registry
 from convlab_lab.files import content_fingerprint, fingerprint, read_json
-from convlab_lab.imports import own_code
 from convlab_lab.machine.host import Host, describe
 from convlab_lab.pipeline.building import Compilation, Description
-from convlab_lab.pipeline.invocation import check_run_folder, config_of, names_cluster_executor
+from convlab_lab.pipeline.invocation import PLANNED, Invocation
 from convlab_lab.pipeline.measuring import Measurement
-from convlab_lab.pipeline.plan import BISECT, MEASURED_FILES, Job, Plan, compilers_of, run_folder
-from convlab_lab.pipeline.reporting import Update
-from convlab_lab.pipeline.targets import REDRAWING_RULES, Request, request_of
+from convlab_lab.pipeline.plan import BISECT, Job, compilers_of, run_folder
+from convlab_lab.pipeline.reporting import Summary, is_drawn
+from convlab_lab.pipeline.requests import Requests
+from convlab_lab.pipeline.survey import Survey
 from convlab_lab.report.settings import Settings
+from convlab_lab.toolchain.builder import Builder
 
-EVERY_MEASURING_RULE = "time"  # in --set-resources, --set-threads and --forcerun
 FIGURE_FORMATS = ("pdf", "svg", "png", "csv")
-# How a cluster's jobs learn what they were planned for. Each is given its own CPUs as --cores.
-PLANNED_CORES = "CONVLAB_PLANNED_CORES"
+LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
+RETRY = ".retry"  # after a current job's name: it only tries its failed builds again
+Inputs = Callable[[Any], list[Any]]
+
+
+def check_run_folder(run: Path) -> None:
+    if (run / "run.json").exists():
+        store.read_header(run)
+    for job, info in store.stored_jobs(run).items():
+        store.check_whole(run, job, info)
+    nearest = next(folder for folder in (run, *run.parents) if folder.exists()).absolute()
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"{nearest}: is read-only. Make it writable, or use --directory to work elsewhere.")
+    if shutil.disk_usage(nearest).free < LEAST_FREE_BYTES:
+        raise UserError(f"{nearest}: the disk is full. Free some space, then run the same command.")
 
 
 class Session:
-    def __init__(self, workflow: Any, checkpoints: Any, given: Mapping[str, Any]) -> None:
-        self._workflow, self._checkpoints = workflow, checkpoints
-        self._named = workflow.modifier.modify_rulename  # a parent workflow may rename the rules
-        self._is_main = workflow.modifier.is_main_snakefile()
-        self._plan: Plan | None = None
+    def __init__(self, invocation: Invocation, checkpoints: Any) -> None:
+        self._invocation, self._checkpoints, self.config = invocation, checkpoints, invocation.config
+        self.run, self._request = run_folder(self.config.run), Requests()
+        self._planned: dict[str, Any] = json.loads(os.environ.get(PLANNED, "{}"))
         try:
-            self.config = config_of(workflow, given)
-            self.run = run_folder(self.config.run)
-            if not workflow.remote_exec:
+            if not self._planned:
                 check_run_folder(self.run)
-            self.stored = store.stored_jobs(self.run)
-            self._last_drawn = Settings.stored_in(self.run)
+            self._stored = store.stored_jobs(self.run)
         except UserError as error:
-            print(error, file=sys.stderr, flush=True)
-            os._exit(1)  # Snakemake would bury any exception, SystemExit too, under a traceback
-        self.experiments = registry(self.config, self.stored.values())
+            raise WorkflowError(str(error)) from None
+        self.experiments = registry(self.config, self._stored.values())
         self.targets = [name for name, e in self.experiments.items() if e.role is not Role.YARDSTICK]
+        self.default_experiments = [
+            name for role in (Role.PUZZLE, Role.STUDY) for name in named_with(role, self.experiments)
+        ]
         self.measuring_rules = {f"measure_{name}": name for name in self.experiments} | {BISECT: BISECT}
-        self.compilers = compilers_of(self.config, self.experiments.values())
-        self._here = describe(self.compilers)
-        self._names_cluster = names_cluster_executor()
-        self.in_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-        self.machine_file = self.run / "machine.json"
         self.figure_settings = Settings.of(self.config)
-        self._spread_settings()
+        self._compilers = compilers_of(self.config, self.experiments.values())
+        self._here = describe(self._compilers)
+        self._is_copy = bool(self._stored) and not (self.run / "builds").exists()
+        self._named: set[str] | None = None  # the experiments that target rules ask for
+        self._unmeasured: set[str] = set()  # those without samples whose figures are asked for
+        self._shows_page = False
+        if invocation.submits:
+            os.environ[PLANNED] = json.dumps({"surroundings": self._surroundings(on_cluster=True)})
+
+    def refuse_prefix(self, page: str) -> None:
+        if Path(page).parent != self.run:
+            raise WorkflowError("module: convlab takes no prefix. Name the folder under results/ with `run`.")
+
+    # The machine that times
+
+    def _surroundings(self, on_cluster: bool) -> str:
+        """It is described again when what can be seen of it from here has changed."""
+        here = self._here
+        machine = None if on_cluster else (here.cpu_id, here.affinity, here.quota, here.memory_bytes)
+        seen = here.versions, here.compilers, here.variables, here.search_paths
+        return self._planned.get("surroundings") or fingerprint(self._conda_environment, seen, machine)
 
     @cached_property
-    def _request(self) -> Request:
-        """Snakemake has no targets until it has read the whole Snakefile."""
-        if self._named(EVERY_MEASURING_RULE) in self._workflow.dag_settings.forcerun:
-            self._force(*self.measuring_rules)
-        # Snakemake notices new settings only for files that it made itself, and while it has .snakemake/.
-        if self._last_drawn != self.figure_settings:
-            self._force("summarise")
-        rules = ("all", *self.targets, *REDRAWING_RULES, *(f"plot_{name}" for name in self.targets))
-        own_names = {self._named(rule): rule for rule in rules}
-        default = "all" if self._is_main else "the parent's default"
-        return request_of(
-            [
-                own_names.get(target, target)
-                for target in map(str, self._workflow.dag_settings.targets or [default])
-            ],
-            self.experiments,
-            {job["experiment"] for job in self.stored.values()},
-            is_copy=bool(self.stored) and not (self.run / "builds").exists(),
+    def _conda_environment(self) -> str | None:
+        return content_fingerprint([WORKFLOW / "envs/convlab.yaml"]) if self._invocation.in_conda else None
+
+    @cached_property
+    def _on_cluster(self) -> bool:
+        was_there = (self.run / "machines" / f"{self._surroundings(on_cluster=True)}.json").exists()
+        return bool(
+            self._invocation.submits or self._planned or (self._invocation.has_job_limit and was_there)
         )
 
-    def _spread_settings(self) -> None:
-        """What the command line says of `time` holds for each measuring rule that it says nothing else of."""
-        rules = list(map(self._named, self.measuring_rules))
-        alias, settings = self._named(EVERY_MEASURING_RULE), self._workflow.resource_settings
-        resources, threads = settings._parsed_overwrite_resources, settings._parsed_overwrite_threads
-        for rule in rules:
-            if alias in resources:
-                own, resources[rule] = resources.get(rule, {}), resources[alias].copy()
-                resources[rule].update(own)
-            if alias in threads:
-                threads.setdefault(rule, threads[alias])
-
-    def _force(self, *rules: str) -> None:
-        """As --forcerun does, but without making them targets. It works while the DAG is being built."""
-        names = set(map(self._named, rules))
-        self._workflow.dag.forcerules.update(rule for rule in self._workflow.rules if rule.name in names)
-
-    @property
-    def on_cluster(self) -> bool:
-        return bool(self._names_cluster or self._workflow.non_local_exec or self._workflow.remote_exec)
-
-    @property
-    def plan(self) -> Plan:
-        if not self._plan:
-            host, cores = self._here, self._workflow.resource_settings.cores
-            if self.on_cluster or self.in_conda:
-                if not self._workflow.remote_exec:
-                    self._checkpoints.describe_machine.get()  # raises until a job has described it
-                host = Host(**read_json(self.machine_file))
-            if self._workflow.remote_exec:
-                cores = int(os.environ.get(PLANNED_CORES, host.usable_cores))
-            elif cores in (None, 1) and (self._workflow.dryrun or not self._workflow.executor_plugin):
-                # `-n` and `--report` stand in one core for a missing --cores, which would outdate the run.
-                latest = max(self.stored.values(), key=lambda job: job["finished"], default={})
-                cores = latest.get("threads")
-            self._plan = Plan(self.config, self.experiments, host, cores)
-            os.environ[PLANNED_CORES] = str(self._plan.setting.cores)
-        return self._plan
-
     def description(self, wildcards: Any) -> Description:
-        environment = content_fingerprint([WORKFLOW / "envs/convlab.yaml"]) if self.in_conda else None
-        return Description(self.compilers, self.on_cluster, environment)
+        return Description(self._compilers, self._on_cluster, self._conda_environment)
 
-    def surroundings(self, wildcards: Any) -> str:
-        """The machine that times is described again when what can be seen of it from here has changed."""
-        here = self._here
-        machine = None if self.on_cluster else (here.cpu_id, here.affinity, here.quota, here.memory_bytes)
-        return fingerprint(self.description(wildcards), here.versions, here.compilers, machine)
+    @cached_property
+    def survey(self) -> Survey:
+        host, cores, name = self._here, self._invocation.cores, self._surroundings(self._on_cluster)
+        if self._on_cluster or self._invocation.in_conda:
+            if not self._planned:
+                self._checkpoints.describe_machine.get(surroundings=name)  # raises until that job has run
+            host = Host(**read_json(self.run / "machines" / f"{name}.json"))
+        if self._on_cluster and not self._invocation.submits:
+            cores = None if cores == 1 else cores
+        cores = self._planned.get("cores", cores)
+        if self._invocation.submits:
+            os.environ[PLANNED] = json.dumps({"surroundings": name, "cores": cores})
+        return Survey(self.config, self.experiments, host, cores, self._on_cluster)
 
-    # Compiling. A change that matters changes the output's name, so the inputs' times are ignored.
+    # What is asked for. Snakemake calls a target's input function before those of the rules that it needs.
 
-    def build_files(self, wildcards: Any) -> list[Any]:
-        paths = map(str, self.plan.build(wildcards.build).files)
-        return [ancient(path) for path in paths if not {"{", "<"} & set(path)]  # Snakemake would expand those
+    def after_measuring(self, experiments: Collection[str]) -> Inputs:
+        def inputs(wildcards: Any) -> list[Path]:
+            self._named = {*(self._named or ()), *experiments}
+            checked = [self.run / "sections/has-samples"] if experiments else []
+            return [self.run / "report.html", *checked]
+
+        return inputs
+
+    def first_samples_of(self, experiment: str) -> Inputs:
+        def inputs(wildcards: Any) -> list[Path]:
+            if (
+                any(job["experiment"] == experiment for job in self._stored.values())
+                or experiment in self._wanted
+            ):
+                return []
+            self._unmeasured.add(experiment)
+            return list(map(self._output, self.survey.jobs(self._with_needs([experiment]))))
+
+        return inputs
+
+    def _with_needs(self, names: Collection[str]) -> list[str]:
+        on = [self.experiments[name] for name in names if self.experiments[name].section_of(self.config)]
+        needs = {need for experiment in on for need in experiment.needs}
+        return [name for name in self.experiments if name in names or name in needs]
+
+    @property
+    def _wanted(self) -> list[str]:
+        """The experiments whose jobs must be current."""
+        is_for_parent = self._invocation.is_module and self._named is None and not self._is_copy
+        names = {
+            *(self._named or ()),
+            *self._unmeasured,
+            *(self.default_experiments if is_for_parent else ()),
+        }
+        return self._with_needs(names)
+
+    def _ask_for_something(self) -> None:
+        if not self._stored and not self._wanted:
+            self._named = set(self.default_experiments)
+
+    # Compiling
+
+    def build_request(self, wildcards: Any) -> Any:
+        needed = (job.builds.items() for job in self.survey.jobs(self._wanted) if self._reason(job))
+        build = next((build for each in needed for build, name in each if name == wildcards.build), None)
+        builder = Builder(self.survey.plan.setting.host, self.config.budget.compile_seconds)
+        output = self._build_output(wildcards.build)
+        is_new = build and not (builder.cached(build) and _says_built(output))
+        return self._request(output, "the cache does not have it" if is_new else None)
+
+    def _build_output(self, name: str) -> Path:
+        return self.run / "builds" / f"{name}.json"
 
     def compilation(self, wildcards: Any) -> Compilation:
-        build = self.plan.build(wildcards.build).build
-        return Compilation(build, self.plan.setting.host, self.config.budget.compile_seconds)
+        plan = self.survey.plan
+        return Compilation(plan.build(wildcards.build), plan.setting.host, self.config.budget.compile_seconds)
 
     # Measuring
 
-    def measured(self, folder: str) -> list[Path]:
-        return [self.run / "measured" / folder / "{job}.{fingerprint}" / name for name in MEASURED_FILES]
+    def _output(self, job: Job, suffix: str = "") -> Path:
+        return self.run / "measured" / job.folder / f"{job.name}{suffix}.done"
 
-    def _outputs(self, job: Job) -> list[Path]:
-        return [self.run / job.folder / name for name in MEASURED_FILES]
+    def _reason(self, job: Job) -> str | None:
+        """Why its rule must run. With Snakemake's own reasons, lest they be taken for --forcerun."""
+        output = self._output(job)
+        is_noted = output.exists() and output.stat().st_mtime >= self._script_time
+        return self.survey.reason(job) or (None if is_noted else "its output is missing or old")
 
-    def job_inputs(self, wildcards: Any) -> list[Any]:
-        job = self.plan.job(wildcards.job)
-        earlier = self._outputs(self.plan.job(job.after)) if job.after else []
-        return [ancient(path) for path in (*job.builds.values(), *earlier)]
+    @cached_property
+    def _script_time(self) -> float:
+        return (Path(self._invocation.snakefile).parent / "scripts/measure.py").stat().st_mtime
+
+    def _job(self, wildcards: Any) -> Job:
+        return self.survey.job(wildcards.job.removesuffix(RETRY))
+
+    def job_request(self, wildcards: Any) -> Any:
+        if wildcards.job.endswith(RETRY):
+            return self._request(self._output(self._job(wildcards), RETRY), "a build of it had failed")
+        return self._request(self._output(self._job(wildcards)), self._reason(self._job(wildcards)))
+
+    def _needed_first(self, job: Job, paths: list[Path]) -> list[Any]:
+        """A current job is not run again because what it shares with another job is."""
+        return paths if self._reason(job) else list(map(ancient, paths))
+
+    def job_builds(self, wildcards: Any) -> list[Any]:
+        job = self._job(wildcards)
+        names = () if wildcards.job.endswith(RETRY) else dict.fromkeys(job.builds.values())
+        return self._needed_first(job, list(map(self._build_output, names)))
+
+    def earlier_job(self, wildcards: Any) -> list[Any]:
+        if not (job := self._job(wildcards)).after:
+            return []
+        earlier = self.survey.job(job.after)
+        if wildcards.job.endswith(RETRY):
+            return [self._output(earlier, RETRY if self._retries(earlier) else "")]
+        return self._needed_first(job, [self._output(earlier)])
 
     def whole_machine(self, wildcards: Any = None) -> int:
         """The threads of a job that must run alone."""
-        return self.plan.setting.cores if self.on_cluster else self._workflow.cores
+        return self.survey.plan.setting.cores if self._on_cluster else self._invocation.cores or 1
 
     def measurement(self, wildcards: Any) -> Measurement:
-        job, setting, dag = self.plan.job(wildcards.job), self.plan.setting, self._workflow.dag
-        forced = {*(rule.name for rule in dag.forcerules), *map(str, dag.forcefiles)}
-        names = {
-            self._named(BISECT if job.after else f"measure_{job.experiment}"),
-            *map(str, self._outputs(job)),
-        }
-        is_forced = self._workflow.remote_exec or not names.isdisjoint(forced)
-        return Measurement(job, self.run, self._described, setting.host, setting.cores, is_forced)
+        job, setting = self._job(wildcards), self.survey.plan.setting
+        is_as_planned = job is self.survey.plan.job(job.name)
+        cores = setting.cores if is_as_planned else self._stored[job.name]["threads"]
+        return Measurement(
+            job, self.run, self._described, setting.host, self.survey.expected(job), cores, self._began
+        )
 
     @cached_property
     def _described(self) -> dict[str, Any]:
         return self.config.model_dump(mode="json", exclude={"figures"})
 
+    @cached_property
+    def _began(self) -> str:
+        return store.time_as_name()
+
     # Reporting
 
-    @property
-    def _wanted_jobs(self) -> list[Job]:
-        return self.plan.jobs(self._request.experiments) if self._request.experiments else []
+    def _retries(self, job: Job) -> bool:
+        return not self._reason(job) and bool(self._stored[job.name].get("retried"))
 
-    def _planned(self) -> dict[str, str]:
-        present = {job["experiment"] for job in self.stored.values()} | set(self._request.experiments)
-        return {
-            job.name: job.fingerprint
-            for job in self.plan.jobs(filter(present.__contains__, self.experiments))
-        }
+    def measured_jobs(self, wildcards: Any) -> list[Path]:
+        self._ask_for_something()
+        jobs = self.survey.jobs(self._wanted)
+        return [*map(self._output, jobs), *(self._output(job, RETRY) for job in jobs if self._retries(job))]
 
-    def _kept_jobs(self) -> list[str]:
-        """The stored jobs that this invocation leaves as they are."""
-        wanted = {job.name for job in self._wanted_jobs}
-        cpu = self.plan.setting.host.cpu_id if wanted else None
-        planned = self._planned() if self._request.updates else self.stored
-        return [
+    def summary(self, wildcards: Any = None) -> Summary:
+        self._ask_for_something()
+        wanted, survey = self._wanted, self.survey
+        leaving = survey.leaving(wanted) if wanted else []
+        # Of a record that came without its builds, only what this release timed is held against the config.
+        is_only_read = self._is_copy and not wanted
+        kept = [
             name
-            for name, job in self.stored.items()
-            if name in planned and name not in wanted and cpu in (None, job["host"]["cpu_id"])
+            for name, job in self._stored.items()
+            if name not in leaving and job["experiment"] not in wanted
+            if not is_only_read
+            or (
+                "reads" in job
+                and not self._invocation.is_module
+                and job["host"]["cpu_id"] == self._here.cpu_id
+            )
         ]
+        expected = {name: survey.expected_of_stored(name) for name in kept}
+        expected |= {job.name: survey.expected(job) for job in survey.jobs(wanted)}
+        return Summary(self.run, self.figure_settings, expected, leaving, wanted, self._began)
 
-    def samples(self, wildcards: Any) -> list[Path]:
-        """A job that is not to be brought up to date is read from the record, which no rule makes."""
-        measured = [path for job in self._wanted_jobs for path in self._outputs(job)]
-        return measured + [path for job in self._kept_jobs() for path in store.job_files(self.run, job)]
+    def summary_request(self, wildcards: Any) -> Any:
+        task = self.summary()
+        is_same = not task.leaving and is_drawn(self.run, self.figure_settings, task.outdated())
+        return self._request(self.run / "summary.csv", None if is_same else "the samples or settings differ")
 
-    def update(self, wildcards: Any) -> Update | None:
-        return Update(self._described, self._wanted_jobs, self._planned()) if self._request.updates else None
-
-    def record_state(self, wildcards: Any) -> str:
-        return self._record_state
-
-    @cached_property
-    def _record_state(self) -> str:
-        """Changes when the record needs attention that no input shows. It is read before any job has run."""
-        unpublished = [
-            job.name
-            for job in self._wanted_jobs
-            if job.name not in self.stored and (self.run / job.folder).exists()
-        ]
-        return fingerprint(self._planned() if self._request.updates else None, unpublished)
-
-    @cached_property
-    def report_code(self) -> str:
-        packages = [f"convlab_lab.experiments.{name}" for name in self.experiments]
-        drawing = [e.parts.partition(":")[0] for e in self.experiments.values() if e.parts]
-        templates = sorted((LAB / "report/templates").iterdir())
-        return content_fingerprint(
-            [*own_code("convlab_lab.pipeline.reporting", *packages, *drawing).files, *templates]
-        )
+    def samples_request(self, wildcards: Any) -> Any:
+        empty = self.summary().without_samples()
+        return self._request(self.run / "sections/has-samples", "no case was timed" if empty else None)
 
     def figures(self, experiment: str, formats: Sequence[str] = FIGURE_FORMATS) -> list[Path]:
         names = self.experiments[experiment].figures
@@ -232,21 +283,42 @@ class Session:
         return self.run / "sections" / f"{experiment}.json"
 
     def _plotted(self) -> list[str]:
-        present = {job.experiment for job in self._wanted_jobs}
-        present |= {self.stored[job]["experiment"] for job in self._kept_jobs()}
+        leaving = self.summary().leaving
+        present = {job.experiment for job in self.survey.jobs(self._wanted)}
+        present |= {job["experiment"] for name, job in self._stored.items() if name not in leaving}
         return [name for name in self.targets if name in present]
 
     def sections(self, wildcards: Any) -> list[Path]:
+        self._shows_page = True
         return list(map(self.section, self._plotted()))
 
     def all_figures(self, wildcards: Any) -> list[Path]:
         return [path for name in self._plotted() for path in self.figures(name)]
 
     def sections_of_product(self, wildcards: Any) -> list[Path]:
-        return list(map(self.section, owners(wildcards.name, self.experiments)))
+        found = owners(wildcards.name, self.experiments)
+        for name in found:
+            self.first_samples_of(name)(wildcards)
+        return list(map(self.section, found))
+
+    @property
+    def other_runs(self) -> str:
+        """A pattern of their names."""
+        folders = (path.parent for path in Path("results").glob("*/run.json"))
+        return "|".join(re.escape(folder.name) for folder in folders if folder != self.run) or "(?!)"
+
+    def redrawing_request(self, wildcards: Any) -> Any:
+        run = Path("results", wildcards.other)
+        is_same = is_drawn(run, self.figure_settings, outdated_in(run, store.stored_jobs(run)))
+        return self._request(run / wildcards.product, None if is_same else "the samples or settings differ")
 
     def print_outcome(self) -> None:
         """Unless only a single figure or table was asked for."""
-        page = self.run / "report.html"
-        if page.exists() and any(job.rule.name == "report" for job in self._workflow.dag.jobs):
-            print((self.run / "summary.txt").read_text(encoding="utf-8"), f"Report: {page}", sep="\n")
+        if self._shows_page:
+            summary = (self.run / "summary.txt").read_text(encoding="utf-8")
+            print(summary, f"Report: {self.run / 'report.html'}", sep="\n", flush=True)
+
+
+def _says_built(output: Path) -> bool:
+    """A failure that is noted there would be taken for this invocation's."""
+    return output.exists() and not output.stat().st_size

@@ -1,0 +1,12 @@
+from pathlib import Path
+from typing import Any
+
+from convlab_lab.pipeline.script import rule_script
+
+snakemake: Any  # put here by Snakemake
+
+with rule_script(snakemake):
+    from convlab_lab.pipeline import reporting
+
+    run = Path("results", snakemake.wildcards.other)
+    reporting.redraw(run, Path(snakemake.output[0]), snakemake.params.task)

@@ -1,0 +1,11 @@
+from pathlib import Path
+from typing import Any
+
+from convlab_lab.pipeline.script import rule_script
+
+snakemake: Any  # put here by Snakemake
+
+with rule_script(snakemake):
+    from convlab_lab.pipeline import reporting
+
+    reporting.require_samples(snakemake.params.task, Path(snakemake.input.page))
