@@ -1,13 +1,25 @@
 """Whether runs agree on the verdicts and the headline ratios. Those carry across machines; times do not."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from convlab_lab.analysis.claims import NOT_MEASURED, NOT_REPRODUCED, REPRODUCED, Claim, Judgement
+from convlab_lab.analysis.claims import (
+    EQUAL,
+    INCONCLUSIVE,
+    NOT_MEASURED,
+    NOT_REPRODUCED,
+    REPRODUCED,
+    Claim,
+    Judgement,
+    equality,
+)
 from convlab_lab.analysis.run import Run, where_measured
-from convlab_lab.stats import Interval
+from convlab_lab.stats import TIE, Interval
+
+REPLICATES, CONTRADICTED = "replicates", "does not replicate"
 
 
 @dataclass
@@ -62,3 +74,33 @@ def headlines_across(runs: Mapping[str, Run]) -> list[Headline]:
             if ratios:
                 found.append(Headline(f"{experiment.name}/{key}", f"{experiment.name}: {title}", ratios))
     return found
+
+
+def results_across(runs: Mapping[str, Run]) -> list[Headline]:
+    """The studies' means and speed-ups, but for those of a baseline over itself."""
+    found: dict[str, Headline] = {}
+    for name, run in runs.items():
+        for experiment in run.experiments.values():
+            for key, entry in experiment.results(run).items():
+                if "value" in entry and "unit" not in entry and (entry["low"], entry["high"]) != (1, 1):
+                    ratio = Interval(entry["value"], entry["low"] or 0, entry["high"] or math.inf)
+                    found.setdefault(key, Headline(key, key, {})).ratios[name] = ratio
+    return list(found.values())
+
+
+def _side(ratio: Interval) -> int:
+    return 1 if ratio.above_one else -1 if ratio.differs else 0
+
+
+def agreement(line: Headline, count: int) -> str:
+    """Whether all `count` runs find a gain, all a loss, or all neither."""
+    ratios = list(line.ratios.values())
+    if len(ratios) < count:
+        return NOT_MEASURED.word
+    apart = max(ratio.low for ratio in ratios) / min(ratio.high for ratio in ratios)
+    sides = set(map(_side, ratios))
+    if sides in ({1}, {-1}):
+        return REPLICATES if apart <= 1 + EQUAL else f"{REPLICATES}, by another amount"
+    if len(sides) > 1 and apart > TIE:
+        return CONTRADICTED
+    return REPLICATES if all(equality(ratio) == REPRODUCED for ratio in ratios) else INCONCLUSIVE.word
