@@ -116,4 +116,9 @@ def test_each_verdict_leads_to_a_row_that_has_its_number_and_its_outcome(stored)
     assert len(claims) > 10
     for claim in claims:
         name, what, measured, _, verdict = rows[claim.decided_by.target]
-        assert (name, f"{what}: {measured}", verdict) == (claim.claim, claim.decided_by, claim.verdict)
+        assert (name, f"{what.removesuffix(' (single layout)')}: {measured}", verdict) == (
+            claim.claim,
+            claim.decided_by,
+            claim.verdict,
+        )
+        assert what.endswith("(single layout)") or not name.startswith("flags")

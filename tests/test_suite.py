@@ -16,6 +16,7 @@ from convlab_lab.experiments import open_run
 from convlab_lab.report import drawing, formats, frames
 from convlab_lab.report.compose import compose
 from convlab_lab.report.document import Picture, Table
+from convlab_lab.report.replication import write_replication
 
 STORED = FIXTURE.with_name("format-2")
 O2, NATIVE, CLANG = "gcc | O2", "gcc | native", "clang | O2"
@@ -28,7 +29,7 @@ def study():
     case = record.cases.query("job == 'study-softmax'").iloc[0].to_dict()
     sample = record.samples.query("job == 'study-softmax'").iloc[0].to_dict()
 
-    def make(times, counts=(1,), noise=0.01):
+    def make(times, counts=(1,), noise=0.01, moved=1):
         generator, cases, samples = np.random.default_rng(0), [], []
         for ((program, size), variants), threads in itertools.product(times.items(), counts):
             cell = {axis: value for axis, value in {"program": program, "size": size}.items() if value}
@@ -41,9 +42,11 @@ def study():
                     case | key | facts | ({} if seconds else {"status": "failed", "reason": "crashed"})
                 )
                 for index, step in np.ndindex(6, 2) if seconds else ():
-                    time = seconds * np.exp(generator.normal(0, noise))
+                    time = seconds * np.exp(generator.normal(0, noise)) * (moved if name == O2 else 1) ** step
                     samples.append(
-                        sample | key | {"round": index, "order": 99 * step + slot, "seconds": time}
+                        sample
+                        | key
+                        | {"round": index, "order": 99 * step + slot, "seconds": time, "layout": step}
                     )
         jobs = {"study-softmax": record.jobs["study-softmax"]}
         return Run(store.Record(record.config, jobs, pd.DataFrame(cases), pd.DataFrame(samples)), experiments)
@@ -126,6 +129,27 @@ def test_a_tie_at_the_top_still_says_what_differs_and_where(study):
     assert text.endswith("and gcc | O2 at c.")
 
 
+def test_a_build_whose_time_depends_on_its_layout_is_drawn_and_named(study):
+    picture = shown(study({(None, None): {NATIVE: 1, O2: 2}}, moved=1.21), Picture)["softmax-layouts"]
+    assert "in 1 of 2 cases. The clearest is gcc | O2, whose slowest layout takes 1.2" in picture.caption
+    assert list(picture.chart.frame.time_ratio) == pytest.approx([1 / 1.1, 1.1, 1, 1], rel=0.02)
+
+
+def test_runs_side_by_side_say_which_of_a_studys_results_replicate(study, tmp_path):
+    first = {O2: 8, "same": 4, "more": 4, "flips": 4, "tie": 8, "gone": 1}
+    second = first | {"more": 1, "flips": 16, "gone": None}
+    runs = {name: study({(None, None): times}, noise=0.003) for name, times in (("a", first), ("b", second))}
+    assert "does not replicate" in write_replication(runs, tmp_path)
+    outcomes = pd.read_csv(tmp_path / "studies.csv").groupby("key").outcome.first()
+    assert [outcomes[f"study/softmax/all/{name}/speedup"] for name in list(first)[1:]] == [
+        "replicates",
+        "replicates, by another amount",
+        "does not replicate",
+        "replicates",
+        "not measured",
+    ]
+
+
 def test_a_noisy_study_names_no_winner(study):
     run = study({(None, None): {O2: 1, NATIVE: 1.1}}, noise=2)
     assert compose(run, {}).sections[0].answer.headline.startswith("This run is too noisy to answer.")
@@ -134,6 +158,7 @@ def test_a_noisy_study_names_no_winner(study):
 def test_the_stored_study_has_a_winner_and_no_word_of_absent_axes():
     run = open_run(STORED)
     assert headline(run).startswith("gcc | fast-math is fastest. It is 2.76× [2.73, 2.80] as fast as NumPy")
+    assert headline(run).endswith("(The builds had a single layout.)")
     [cause] = [item for item in run.experiments["softmax"].load_parts()[-1](run) if isinstance(item, str)]
     assert cause.startswith("The builds that are furthest apart are gcc | fast-math and ")
 

@@ -173,3 +173,10 @@ def warnings(run: Run) -> list[Caution]:
         )
         found.append(Caution(text, names, "jobs"))
     return found
+
+
+def has_single_layout(run: Run, cases: Iterable[Any]) -> bool:
+    """Whether compiled code among the cases was timed at one address only."""
+    return any(
+        case.ok and case.layouts == 1 and case.variant in run.jobs[case.job]["builds"] for case in cases
+    )

@@ -43,8 +43,9 @@ def _evidence(run: Run, experiment: Experiment) -> tuple[Table, dict[str, Link]]
             if check.verdict == verdict and claim.name not in links:
                 anchor = f"evidence-{claim.name}"
                 links[claim.name] = Link(f"{check.what}: {shown}", target=anchor)
+            mark = " (single layout)" * trust.has_single_layout(run, check.measured.cases)
             rows.append(
-                [Link(claim.name, anchor=anchor), check.what, shown, check.needed, check.verdict.word]
+                [Link(claim.name, anchor=anchor), check.what + mark, shown, check.needed, check.verdict.word]
             )
     caption = "The comparisons behind each verdict. “A over B” is A's time divided by B's."
     columns = ["claim", "comparison", "measured", "the claim needs", "verdict"]

@@ -5,6 +5,7 @@ from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import EQUAL, GAP
 from convlab_lab.analysis.experiment import Role, named_with
 from convlab_lab.analysis.run import Run, where_measured
+from convlab_lab.measure.model import TWIN
 from convlab_lab.report.document import NOT_MEASURED, Parts, Quantity, Table, percent, seconds, times
 
 TITLE = "Method and machine"
@@ -36,6 +37,20 @@ def method(run: Run) -> Parts:
         f"{stats.CONFIDENCE:.0%} confidence interval, from the rounds that its two cases share. A figure has "
         f"a third digit only if its interval supports one. A difference under {stats.TIE - 1:.0%} is a tie."
     )
+    if (layouts := max(case.layouts for case in run.cases)) > 1:
+        yield (
+            "Where the linker puts a loop can change its speed. So each build that convlab links is timed in "
+            f"{layouts} layouts, which have the same instructions at different addresses. Every round times "
+            "them all, and the build's time is their geometric mean."
+        )
+    elif any(job["builds"] for job in run.jobs.values()):
+        yield (
+            "Every case of this run had a single layout, so a small difference between builds may come from "
+            "where the linker put their code."
+        )
+    if periodic := [case for case in run.cases if case.parameters.get("calls_per_cycle")]:
+        names = units.listing(dict.fromkeys(case.name for case in periodic if not case.id.startswith(TWIN)))
+        yield f"The cost of {names} comes only on some calls, so each sample covers a whole cycle of them."
     if any(run.has(name) for name, experiment in run.experiments.items() if experiment.claims):
         yield (
             f"A claim that one thing is slower is reproduced when the interval lies above {GAP}×, and a "

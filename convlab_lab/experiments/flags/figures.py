@@ -31,6 +31,7 @@ from convlab_lab.report.document import (
     times,
 )
 from convlab_lab.report.evidence import differing_remarks, vector_width
+from convlab_lab.report.layouts import layout_parts
 from convlab_lab.toolchain.flags import malformation, parse
 
 # The real routes compile copies of these.
@@ -205,4 +206,8 @@ def _roughly(ratio: float) -> str:
     return f"{units.measured(ratio, math.inf)}×"
 
 
-PARTS = [matrix, cause, sources, builds, commands]
+def layouts(run: Run) -> Parts:
+    yield from layout_parts("flags", [case for group in _groups(run) for case in group.listed()])
+
+
+PARTS = [matrix, cause, layouts, sources, builds, commands]

@@ -95,7 +95,9 @@ def answer(name: str, run: Run) -> Answer:
     }
     if len(texts) > 1:
         texts = {threads: f"On {units.plural(threads, 'thread')}: {text}" for threads, text in texts.items()}
-    return Answer(" ".join(texts.values()))
+    builds = [case for group in suite.groups for case in group.ranked() if case.id.startswith("build:")]
+    mark = " (The builds had a single layout.)" * any(case.layouts == 1 for case in builds)
+    return Answer(" ".join(texts.values()) + mark)
 
 
 def _keys(names: Iterable[tuple[str, str]]) -> dict[str, str]:

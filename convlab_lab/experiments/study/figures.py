@@ -15,6 +15,7 @@ from convlab_lab.looks import Looks, distinct_looks
 from convlab_lab.report import charts, frames, grids
 from convlab_lab.report.document import Parts, Picture, pages
 from convlab_lab.report.drawing import ROWS_A_FIGURE
+from convlab_lab.report.layouts import layout_parts
 
 PANELS, SERIES, MAP_COLUMNS, MAP_ROWS = 4, 6, 4, 16  # in one figure
 Point = tuple[str, float, TimedCase]  # its panel and its place on the x axis
@@ -157,11 +158,24 @@ def winner_map(suite: Suite) -> Parts:
         yield Picture(name, caption, grids.winners(winners, _looks(suite), across or ""))
 
 
+def layouts(suite: Suite) -> Parts:
+    yield from layout_parts(suite.name, [case for _, case in _timed(suite)])
+
+
 def parts_of(name: str) -> list[Callable[[Run], Parts]]:
     suite_of = cache(partial(Suite, name))
 
     def for_suite(part: Callable[[Suite], Parts]) -> Callable[[Run], Parts]:
         return update_wrapper(lambda run: part(suite_of(run)), part)
 
-    own = (means, speedups, time_against_size, thread_scaling, winner_map, tables.summary, tables.listings)
+    own = (
+        means,
+        speedups,
+        time_against_size,
+        thread_scaling,
+        winner_map,
+        layouts,
+        tables.summary,
+        tables.listings,
+    )
     return [*map(for_suite, own), update_wrapper(partial(cause, name), cause)]
