@@ -12,7 +12,8 @@ from convlab_lab.experiments import NAMES, registry
 
 # A module may import from its own layer and from those after it.
 LAYERS = [
-    "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "measure",
+    "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "revision",
+    "portable", "measure",
     "toolchain", "config", "currency", "machine", "store", "stats",
     "declared", "reads", "files", "looks", "units",
 ]  # fmt: skip

@@ -19,10 +19,10 @@ from convlab_lab.measure import gate
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Case, Group, Need
 from convlab_lab.measure.timed import TimedCase
-from convlab_lab.pipeline import revisions
-from convlab_lab.pipeline.copies import Copy
 from convlab_lab.pipeline.sides import Side, earlier_side, todays_side
-from convlab_lab.pipeline.working_tree import HEADERS, SOURCES, WorkingTree, is_compiled, is_convlabs
+from convlab_lab.revision import revisions
+from convlab_lab.revision.copies import Copy
+from convlab_lab.revision.working_tree import HEADERS, SOURCES, WorkingTree, is_compiled, is_convlabs
 
 Placed = tuple[Group, Case]
 EARLIER, LATER = "earlier", "later"

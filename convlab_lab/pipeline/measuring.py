@@ -29,8 +29,8 @@ from convlab_lab.measure.model import Group
 from convlab_lab.measure.timed import rows_of
 from convlab_lab.pipeline.building import check_cpu, check_threads
 from convlab_lab.pipeline.plan import Job
-from convlab_lab.pipeline.revisions import revision_of
 from convlab_lab.pipeline.script import packages_of
+from convlab_lab.revision.revisions import revision_of
 from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import PROBES
 from convlab_lab.toolchain.spec import Build, Built

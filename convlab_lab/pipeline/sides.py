@@ -15,11 +15,11 @@ from convlab_lab.experiments import load_config, registry
 from convlab_lab.machine.host import describe
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.model import Case, Group
-from convlab_lab.pipeline.copies import Copy
 from convlab_lab.pipeline.measuring import with_builds
 from convlab_lab.pipeline.plan import Plan, compilers_of
-from convlab_lab.pipeline.revisions import check_out
-from convlab_lab.pipeline.working_tree import WorkingTree
+from convlab_lab.revision.copies import Copy
+from convlab_lab.revision.revisions import check_out
+from convlab_lab.revision.working_tree import WorkingTree
 from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import PROBES
 

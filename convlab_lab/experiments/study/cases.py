@@ -23,7 +23,7 @@ from convlab_lab.toolchain.spec import Build
 LABELS = variants.LABELS | {"cell": "{}", "cause": "cause at {}", "variant": "{}", "build": "{}"}
 EVERY_VARIANT = "variant:"  # stands for the file's variants, whose names are known only once it has run
 
-subject = calls_in(__package__)
+subject, portable = calls_in(__package__), calls_in("convlab_lab.portable")
 
 
 def _builds(name: str, study: Study, setting: Setting) -> dict[str, Build]:
@@ -57,7 +57,7 @@ def jobs(name: str, study: Study, setting: Setting) -> Jobs:
         cases.append(trained_on([_with(call, is_checked=False) for call in data.values()], case))
     # The user asked for each of them, so none is skipped for time.
     counts = setting.thread_counts(study.threads)
-    environment = Environment(preloads=(subject("study_file:load", file=study.file),))
+    environment = Environment(preloads=(portable("study_file:load", file=study.file),))
     every = tuple(
         replace(
             case, threads=count, environment=environment, sampling=Sampling(watches=True), need=Need.REPORT
@@ -86,7 +86,7 @@ def complete(groups: list[Group], harness: Harness) -> list[Group]:
     given, planned = groups[0].data.arguments, groups[0].cases
     has_builds = any(case.build for case in planned)
     harness.prepare(groups)
-    check = subject("study_file:check", axes=list(given["values"]), has_builds=has_builds)
+    check = portable("study_file:check", axes=list(given["values"]), has_builds=has_builds)
     names = harness.ask_server(planned[0].environment, check)
     cases: list[Case] = []
     for case in planned:

@@ -15,12 +15,12 @@ import numpy as np
 
 from convlab_base.errors import UserError
 from convlab_lab.experiments.study.arguments import nudged
-from convlab_lab.experiments.study.finishing import finished
-from convlab_lab.experiments.study.study_file import load, stopping_the_job, variants_of
 from convlab_lab.measure import checking
 from convlab_lab.measure.checking import Scales
 from convlab_lab.measure.leaves import Leaves, flattened
 from convlab_lab.measure.user_code import load_built
+from convlab_lab.portable.finishing import finished
+from convlab_lab.portable.study_file import load, stopping_the_job, variants_of
 
 Arguments = tuple[Any, ...]
 Binder = Callable[..., Callable[[], Any]]  # from arguments to the call to time

@@ -13,9 +13,9 @@ import numpy as np
 
 from convlab_lab.experiments.study.arguments import first_change, nudged
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell
-from convlab_lab.experiments.study.finishing import finished
 from convlab_lab.experiments.study.sharing import LIBRARIES
 from convlab_lab.measure.leaves import flattened
+from convlab_lab.portable.finishing import finished
 
 LOOK_UP_SECONDS = 3e-6  # at most
 WORK_SECONDS = 5e-4  # at least, for a first call: a new process spends less than this on its page faults

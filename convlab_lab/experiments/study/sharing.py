@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from convlab_lab.experiments.study.cell import Cell
-from convlab_lab.experiments.study.study_file import load
 from convlab_lab.measure.leaves import flattened
+from convlab_lab.portable.study_file import load
 
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 

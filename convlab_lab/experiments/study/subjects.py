@@ -13,12 +13,12 @@ from threadpoolctl import threadpool_limits
 from convlab_lab.experiments.study import remembering
 from convlab_lab.experiments.study.arguments import first_change, refilled
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell, calling, making
-from convlab_lab.experiments.study.finishing import finished, is_lazy
-from convlab_lab.experiments.study.study_file import load, variants_of
 from convlab_lab.measure.checking import error_of
 from convlab_lab.measure.leaves import flattened
 from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import blamed_on
+from convlab_lab.portable.finishing import finished, is_lazy
+from convlab_lab.portable.study_file import load, variants_of
 
 MOST_RESTORING_SECONDS = 0.02  # in one sample, beyond ten times the calls' own time
 

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from convlab_base.errors import UserError
 from convlab_base.paths import ROOT
 from convlab_lab.measure.environment import Environment
-from convlab_lab.pipeline.revisions import GIT_VARIABLES, lend_history
-from convlab_lab.pipeline.working_tree import WorkingTree
+from convlab_lab.revision.revisions import GIT_VARIABLES, lend_history
+from convlab_lab.revision.working_tree import WorkingTree
 from convlab_lab.toolchain.running import BuildFailed, run_step
 
 MOST_COPIED_BYTES = 200e6  # of the files that git does not track. The largest are linked

@@ -1,5 +1,7 @@
 """A generator or a coroutine does its work only when it is consumed or awaited."""
 
+from __future__ import annotations
+
 import asyncio
 import inspect
 import os
@@ -19,7 +21,7 @@ async def _awaited(result: Awaitable[Any] | AsyncIterator[Any]) -> Any:
 
 
 def is_lazy(result: Any) -> bool:
-    return isinstance(result, Iterator | AsyncIterator) or inspect.isawaitable(result)
+    return isinstance(result, (Iterator, AsyncIterator)) or inspect.isawaitable(result)
 
 
 def finished(result: Any) -> Any:

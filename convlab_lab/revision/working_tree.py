@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from convlab_base.paths import PACKAGES, cache_dir
-from convlab_lab.pipeline.revisions import files_in
+from convlab_lab.revision.revisions import files_in
 
 SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S", ".f", ".f90", ".rs")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".pxd")

@@ -1,0 +1,1 @@
+"""What workers run under any CPython from 3.9 on. It needs only the standard library."""
