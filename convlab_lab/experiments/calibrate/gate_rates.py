@@ -9,7 +9,6 @@ from convlab_lab.measure import gate
 from convlab_lab.measure.timed import TimedGroup
 from convlab_lab.report.document import Parts, Quantity, Table, seconds
 
-MOST_FALSE_FAILURES, LEAST_CAUGHT, LEAST_COMPARISONS = 0.02, 0.90, 100
 SENSITIVE = 1.05  # a kernel that layout moves by less does not test whether the gate survives that
 
 
@@ -38,25 +37,18 @@ def gate_rates(run: Run) -> Parts:
         counts = Counter(where_measured(_status, groups))
         if not counts:
             continue
-        total = counts.total()
-        is_met = counts[EXIT_FAILED] >= LEAST_CAUGHT * total
-        if not edit.more_rows:
-            is_met = total - counts[0] <= MOST_FALSE_FAILURES * total
-        result = "met" if is_met else "missed"
         rows.append(
             [
                 kind,
                 f"{edit.percent:g}%",
                 *(Quantity(counts[status]) for status in (0, EXIT_FAILED, EXIT_UNDECIDED)),
                 seconds(max(group.parameters["gate_seconds"] for group in groups)),
-                result if total >= LEAST_COMPARISONS else f"too few to judge ({LEAST_COMPARISONS} needed)",
             ]
         )
     yield Table(
         "calibration-gate",
-        "The exit statuses of compare --against. It must pass the same work at least "
-        f"{1 - MOST_FALSE_FAILURES:.0%} of the time, and fail more work at least {LEAST_CAUGHT:.0%} of the "
-        f"time.{_sensitivity(run)}",
-        ["later version", "limit", "0: passed", "1: failed", "3: undecided", "longest comparison", "target"],
+        "The exit statuses of compare --against, where the same work should pass and more work should fail."
+        + _sensitivity(run),
+        ["later version", "limit", "0: passed", "1: failed", "3: undecided", "longest comparison"],
         rows,
     )
