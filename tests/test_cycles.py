@@ -1,5 +1,6 @@
 """Finding a cost that comes only on some calls."""
 
+import random
 from itertools import count
 
 import numpy as np
@@ -39,8 +40,13 @@ def test_a_cost_at_random_calls_gets_long_samples():
 
 @pytest.mark.parametrize(
     "cost",
-    [lambda n: 1, lambda n: 500 if n == 9 else 1, lambda n: 1.6 if n // 20 % 2 else 1],
-    ids=["steady", "paid once", "a machine that changes speed"],
+    [
+        lambda n: 1,
+        lambda n: 500 if n == 9 else 1,
+        lambda n: 1.6 if n // 20 % 2 else 1,
+        lambda n: 2 if random.Random(n).random() < 0.04 else 1,
+    ],
+    ids=["steady", "paid once", "a machine that changes speed", "interruptions"],
 )
 def test_an_even_case_keeps_its_short_samples(cost):
     assert find(cost, 1e-3) == (1, 1e-3)

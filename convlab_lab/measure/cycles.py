@@ -16,6 +16,9 @@ STEPS = {512: 0.01, 128: 0.2, 56: 2, 12: 4}
 NEIGHBOURS = 3
 SPIKE = 1.25  # times the quickest of its neighbours
 NEGLIGIBLE = 0.02  # of the time
+IRREGULAR = 0.06  # of the time: less may be the machine's own interruptions
+REPEATS = 3  # of a period, at least, to tell it from chance
+LONGEST_PERIOD = 256
 UNEVEN = 0.2  # of its share of the cost, which a sample may lack
 
 
@@ -26,8 +29,20 @@ def _excess(times: np.ndarray) -> np.ndarray:
     return np.where(times > SPIKE * usual, times - usual, 0)
 
 
-def _has_spikes(times: Sequence[float]) -> bool:
-    return len(times) > 1 and bool(_excess(np.array(times)).sum() > NEGLIGIBLE * sum(times))
+def _share(times: Sequence[float]) -> float:
+    return float(_excess(np.array(times)).sum() / sum(times)) if len(times) > 1 else 0
+
+
+def _period(times: np.ndarray) -> int | None:
+    """The shortest after which the same steps are slow again, as a disturbance does not repeat."""
+    excess, shares = _excess(times), {}
+    for period in range(2, min(len(times) // REPEATS, LONGEST_PERIOD) + 1):
+        repeats = excess[: len(times) // period * period].reshape(-1, period)
+        shares[period] = np.sort(repeats, axis=0)[len(repeats) // 4].mean() / times.mean()
+    best = max(shares.values(), default=0)
+    if best < NEGLIGIBLE or excess.mean() / times.mean() - best > max(IRREGULAR, best):
+        return None
+    return next(period for period, share in shares.items() if share >= (1 - UNEVEN) * best)
 
 
 def _length(times: np.ndarray) -> int:
@@ -44,9 +59,11 @@ def find(watch: Callable[[int, int], list[float]], seconds: float, budget: float
     calls = math.ceil(STEP_SECONDS / seconds)
     steps = next((count for count, share in STEPS.items() if count * calls * seconds <= share * budget), 0)
     # A cost that does not come again was paid once, or was the machine's.
-    if not (
-        steps and _has_spikes(first := watch(calls, steps)) and _has_spikes(more := watch(calls, 2 * steps))
-    ):
-        return 1, seconds
-    times = np.array(first + more)
-    return calls * _length(times), float(times.mean()) / calls
+    first = watch(calls, steps) if steps else []
+    more = watch(calls, 2 * steps) if _share(first) > NEGLIGIBLE else []
+    if _share(more) > NEGLIGIBLE:
+        times = np.array(first + more)
+        is_large = min(_share(first), _share(more)) > IRREGULAR
+        if length := _period(times) or (is_large and _length(times)):
+            return calls * length, float(times.mean()) / calls
+    return 1, seconds

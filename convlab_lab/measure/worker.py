@@ -20,6 +20,7 @@ from convlab_lab.measure.observing import Observer
 from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 
 QUIET_CALLS = 4
+SWITCH_SECONDS = 2e-4  # to refill the caches after another process has had the CPU
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it
 
 
@@ -88,13 +89,14 @@ class Session:
     def watch(self, calls: int, steps: int, most_seconds: float) -> list[float]:
         """The seconds of consecutive steps of that many calls, less those in which others had the CPU."""
         times: list[float] = []
-        deadline = time.perf_counter() + most_seconds
+        losses, deadline = [], time.perf_counter() + most_seconds
         while len(times) < steps and time.perf_counter() < deadline:
-            waited, cpu = linux.waiting_seconds(), time.thread_time()
-            seconds = self._loop(calls)
-            cpu, waited = time.thread_time() - cpu, linux.waiting_seconds() - waited
-            times.append(max(seconds - waited, min(seconds, cpu)))
-        return times
+            waited = linux.waiting_seconds()
+            times.append(self._loop(calls))
+            waited = linux.waiting_seconds() - waited
+            losses.append(waited and waited + SWITCH_SECONDS)
+        quickest = min(times)
+        return [max(seconds - losses[step], quickest) for step, seconds in enumerate(times)]
 
     def describe(self) -> dict[str, Any]:
         """Ends the screening."""

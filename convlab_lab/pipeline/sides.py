@@ -76,9 +76,7 @@ def _side(
         builds.add(PROBES)
     built = Builder(plan.setting.host, config.budget.compile_seconds)(builds)
     read = reads.merged(record["reads"] for record, _ in built.values())
-    side.sources |= {
-        reads.located(name, side.here).resolve() for name in read if read[name] and reads.is_users(name)
-    }
+    side.sources |= {reads.located(name, side.here).resolve() for name in read if read[name]}
     groups, side.probes = with_builds(chosen, built)
     for group in groups:
         side.groups.setdefault(group.experiment, []).append(group)
