@@ -6,14 +6,14 @@ import time
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from convlab_lab.experiments.study.arguments import first_change, nudged
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell
-from convlab_lab.experiments.study.sharing import LIBRARIES
+from convlab_lab.experiments.study.sharing import is_library
 from convlab_lab.measure.leaves import flattened
 from convlab_lab.portable.finishing import finished
 
@@ -23,18 +23,19 @@ WORK_SECONDS = 5e-4  # at least, for a first call: a new process spends less tha
 # and a build's first call on them also touches what `make_call` has allocated.
 NEW_TO_PYTHON, NEW_TO_A_BUILD = 10, 100
 TRIES = 3  # a single call may have been disturbed
+_CACHE = type(cache(len))
 SLOW_CALL = 0.05  # seconds
 
 
 def _caches() -> list[Any]:
     """The user's functions under functools.cache or lru_cache."""
     names = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    own = (found for found in names if not str(found.get("__file__") or LIBRARIES[0]).startswith(LIBRARIES))
-    return [value for found in own for value in list(found.values()) if hasattr(type(value), "cache_info")]
+    own = (found for found in names if not is_library(found.get("__file__")))
+    return [value for found in own for value in list(found.values()) if type(value) is _CACHE]
 
 
 def _hits(caches: list[Any]) -> int:
-    return sum(cache.cache_info().hits for cache in caches)
+    return sum(function.cache_info().hits for function in caches)
 
 
 def _arrays_in(value: Any) -> list[np.ndarray]:
@@ -100,7 +101,7 @@ def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, facto
     call = function = bind(*arguments)
     while isinstance(function, partial):
         function = function.func
-    if hasattr(function, "cache_info") and function.cache_info().currsize:
+    if isinstance(function, _CACHE) and function.cache_info().currsize:
         return "it is under a cache"
     start = time.perf_counter()
     result = finished(call())

@@ -11,8 +11,6 @@ from convlab_lab.experiments.study.cell import Cell
 from convlab_lab.measure.leaves import flattened
 from convlab_lab.portable.study_file import load
 
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-
 
 class Outline(NamedTuple):
     shapes: dict[str, Any]  # what the arguments are, apart from their values
@@ -21,13 +19,21 @@ class Outline(NamedTuple):
     is_settled: bool  # there is nothing to share, or nothing more
 
 
+def is_library(file: Any) -> bool:
+    """Whether a module with that file is Python's or an installed package's. A side's own are in scratch."""
+    if not isinstance(file, str):
+        return True
+    return ("-packages/" in file and "/.convlab-" not in file) or file.startswith(
+        sysconfig.get_path("stdlib")
+    )
+
+
 class _LibraryTypesOnly(pickle.Unpickler):
     """An object of the user's own class may have other fields in another revision."""
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        file = getattr(sys.modules[module], "__file__", None)
-        if file and not file.startswith(LIBRARIES):
+        if not is_library(getattr(sys.modules[module], "__file__", None)):
             raise pickle.UnpicklingError(name)
         return found
 
