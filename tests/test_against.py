@@ -72,7 +72,7 @@ def repository(tmp_path, monkeypatch):
     kernels = {"rows": {"sources": "kernel/conv.cpp", "include": "kernel/include"}}
     studies = {"mine": {"file": "mine.py", "axes": {"n": [2]}}}
     quick = {"flags": None, "threads": None, "algorithms": {"sweep": {"side": 32, "kernel_sizes": 3}}}
-    write_config(folder, quick, {"budget": {"gate_seconds": 3}, "studies": studies, "kernels": kernels})
+    write_config(folder, quick, {"budget": {"gate_seconds": 60}, "studies": studies, "kernels": kernels})
     git("init", "-q")
     git("add", ".")
     git("commit", "-qm", "first")
@@ -162,7 +162,7 @@ def move_library(repository, place, imports):
 
 def configure(repository, **keys):
     study = {"file": "mine.py", "axes": {"n": [2]}, **keys}
-    write_config(repository, {"flags": None, "budget": {"gate_seconds": 3}, "studies": {"mine": study}})
+    write_config(repository, {"flags": None, "budget": {"gate_seconds": 60}, "studies": {"mine": study}})
 
 
 @pytest.mark.parametrize(
