@@ -36,6 +36,7 @@ class Sampling:
     # When an untimed call comes before a sample. With "never", a sample is a fresh worker's first call.
     warming: Literal["if short", "always", "never"] = "if short"
     watches: bool = False  # for a cost that comes only on some calls, as code that we do not know may have
+    is_stateless: bool = False  # it prepares nothing in its first call, so a long one needs no warm-up
     varies_layout: bool = True  # if its build has several
 
 

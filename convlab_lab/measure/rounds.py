@@ -19,6 +19,7 @@ from convlab_lab.measure.trial import Entry
 
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
+FAULTLESS_CALL = 1e-3  # seconds: the few page faults of a new worker no longer matter
 PER_LAYOUT = 0.75  # of the samples in a round, which each layout takes
 MAX_WORKERS = 64
 WORKER_BYTES, WORKER_SECONDS = 50e6, 0.05  # what a worker costs before it does anything
@@ -51,7 +52,7 @@ class Rounds:
 
     def cost(self, entry: Entry) -> float:
         """The seconds that a round takes for this case, roughly."""
-        first_call = 0 if entry.is_cold else entry.seconds
+        first_call = entry.seconds * _needs_warming(entry)
         return entry.layouts * (
             WORKER_SECONDS + first_call + self._sample_count(entry) * self._sample_cost(entry)
         )
@@ -95,7 +96,7 @@ class Rounds:
 
     def _warm(self, entry: Entry, worker: Worker, is_new: bool) -> None:
         """After this, the worker has made a call, got it right, and is past its first page faults."""
-        if entry.is_cold:
+        if not _needs_warming(entry):
             return
         if is_new:
             entry.judge(worker.ask("first_call", timeout=self.budget.call_seconds))
@@ -203,6 +204,10 @@ def _dismiss(workers: Collection[Worker]) -> None:
         worker.kill()  # all first, so that they free their memory side by side
     for worker in workers:
         worker.close()
+
+
+def _needs_warming(entry: Entry) -> bool:
+    return not (entry.is_cold or (entry.case.sampling.is_stateless and entry.seconds > FAULTLESS_CALL))
 
 
 def _is_long(entry: Entry) -> bool:

@@ -45,7 +45,7 @@ LABELS = CONVOLUTION_LABELS | {
 
 def _variants(workload: Workload) -> dict[str, Case]:
     cases = list(library_cases(workload).values())
-    sampling = Sampling(varies_layout=workload.flops < MOST_RELINKED_FLOPS)
+    sampling = Sampling(is_stateless=True, varies_layout=workload.flops < MOST_RELINKED_FLOPS)
     cases += [
         Case(
             TEXTBOOK, subject("native:kernel"), build=loops(LABELS[TEXTBOOK], POSTS_FLAGS), sampling=sampling

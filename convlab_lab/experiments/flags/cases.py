@@ -26,7 +26,7 @@ from convlab_lab.experiments.flags.config import (
     build_id,
 )
 from convlab_lab.experiments.flags.matrix import cells
-from convlab_lab.measure.model import Case, Group, Need, Search
+from convlab_lab.measure.model import Case, Group, Need, Sampling, Search
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.training import trained_on
 from convlab_lab.toolchain.flags import portable
@@ -84,7 +84,7 @@ def cell_case(section: FlagsSection, config: Config, cell: Cell, is_x86: bool = 
         case = kernel_case(cell.label, kernel, compiler, flags)
     else:
         build = _study_build(cell.label, "library", compiler, flags, cell.source)
-        case = Case(cell.id, subject("native:kernel"), build=build)
+        case = Case(cell.id, subject("native:kernel"), build=build, sampling=Sampling(is_stateless=True))
     axes = {"axes": section.combinations[cell.set]} if cell.set in section.combinations else {}
     return replace(
         trained_on([workload_data(section.workload, config.seed)], case),

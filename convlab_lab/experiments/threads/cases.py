@@ -20,7 +20,7 @@ from convlab_lab.convolution.cases import (
 from convlab_lab.convolution.cases import LABELS as CONVOLUTION_LABELS
 from convlab_lab.experiments.threads.config import ThreadsSection
 from convlab_lab.measure.environment import STEADY
-from convlab_lab.measure.model import Case, Group, Need
+from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.setting import Setting
 
 ASKERS = (TORCH, GEMM, FFT_PYTHON, FFT_CPP)
@@ -70,7 +70,7 @@ def _ladder(setting: Setting, workload: Workload) -> list[Case]:
     )
     for name, flags in ((VECTORISED, ""), (UNVECTORISED, "-fno-tree-vectorize")):
         build = loops(LABELS[name], f"-O3 -march=native {flags}", "-DREORDERED", "-DSTUDY_INDEX=int64_t")
-        cases.append(Case(name, subject("native:kernel"), build=build))
+        cases.append(Case(name, subject("native:kernel"), build=build, sampling=Sampling(is_stateless=True)))
     return [case.deciding(case.id in (TORCH, SSE41, FFT_PYTHON)) for case in cases]
 
 
