@@ -35,6 +35,8 @@ class Harness:
         self._servers = Servers(budget.compile_seconds)
         self._watched: list[Servers] = []
         self._observed: set[str] = set()
+        self.stack = ExitStack()  # closed after the servers
+        self.also_seen: Seen = []  # what the cases depend on, beyond what their processes show
         self._rounds = Rounds(self._servers, timing, budget, seed, cores, probes)
 
     @property
@@ -50,6 +52,7 @@ class Harness:
             worker.kill()
         for servers in (self._servers, *self._watched):
             servers.close(is_orderly=not exception[0])
+        self.stack.close()
 
     def prepare(self, groups: Iterable[Group]) -> None:
         """Starts the groups' servers, which import while the caller goes on."""

@@ -34,7 +34,8 @@ class Sampling:
     most: int | None = None
     seconds: float | None = None  # of one sample
     # When an untimed call comes before a sample. With "never", a sample is a fresh worker's first call.
-    warming: Literal["if short", "always", "never"] = "if short"
+    # It is "unneeded" where every call is a new process.
+    warming: Literal["if short", "always", "never", "unneeded"] = "if short"
     watches: bool = False  # for a cost that comes only on some calls, as code that we do not know may have
     is_stateless: bool = False  # it prepares nothing in its first call, so a long one needs no warm-up
     varies_layout: bool = True  # if its build has several
@@ -53,7 +54,7 @@ class Case:
     sources: tuple[Path, ...] = ()  # the files that the user named, which make it the user's case
     artifact: str | None = None  # the built file, filled in once the build has run
     layouts: int = 1  # in which that was linked
-    refusal: tuple[Literal["skipped", "failed"], str] | None = None
+    refusal: tuple[Literal["skipped", "failed", "wrong"], str] | None = None
     environment: Environment = STEADY
     sampling: Sampling = field(default_factory=Sampling)
     need: Need = Need.OPTIONAL
@@ -88,6 +89,7 @@ class Group:
     data: Call  # () -> inputs and the right answer, made once and inherited by every worker
     cases: tuple[Case, ...]
     twin: bool = True
+    plan: Any = None  # what else the experiment needs, to complete its groups in the job
     parameters: Mapping[str, Any] = field(default_factory=dict)
     label: str = field(default="", repr=False)
 

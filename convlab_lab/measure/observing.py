@@ -13,7 +13,7 @@ import sysconfig
 from importlib.util import source_from_cache
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, ClassVar
 
 READ, WRITTEN = "read", "written"
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -21,8 +21,11 @@ _OWN = str(Path(__file__).parents[2] / "convlab")  # starts the paths of all thr
 
 
 class Observer:
+    current: ClassVar[Observer]  # of this process
+
     def __init__(self, log: str) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        Observer.current = self
         self._noted: set[tuple[str, str]] = set()
         sys.dont_write_bytecode = True  # Python would trust it after an edit within the same second
 

@@ -10,8 +10,8 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import sendfds
-from pathlib import Path
+from multiprocessing.reduction import register, sendfds
+from pathlib import Path, PosixPath
 from typing import Any
 
 import psutil
@@ -21,6 +21,7 @@ from convlab_base.errors import UserError
 from convlab_base.paths import ROOT
 from convlab_lab import units
 from convlab_lab.files import scratch_folder
+from convlab_lab.measure.subject import as_path
 
 MAX_PROCESSES = 256
 WATCH_SECONDS = 0.2
@@ -32,6 +33,8 @@ import convlab_base, convlab_lab
 sys.path[:] = others if sys.argv[1] in others or sys.argv[3:] else [sys.argv[1], *others]
 from convlab_lab.measure.server import main
 main(sys.argv[2])"""
+
+register(PosixPath, lambda path: (as_path, (str(path),)))  # Python 3.13 pickles it under a name of its own
 
 
 class Ended(Exception):
@@ -158,6 +161,8 @@ class Worker:
         self._scratch = scratch_folder()
         self._log = Path(self._scratch.name) / "output"
         self._log.touch()
+        self.folder = self._log.with_name("scratch")
+        self.folder.mkdir()
         self._pid, self._connection = holder.fork(self._log)
         self._process = psutil.Process(self._pid)
         self._exit_status: int | None = None

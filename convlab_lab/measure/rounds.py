@@ -86,6 +86,7 @@ class Rounds:
         context = Context(
             case.threads, seed, case.artifact_in(layout), self._probes, memory, screening, entry.notes
         )
+        context.scratch = str(worker.folder)
         variables = dict(case.environment.late_variables)
         if case.build and case.build.kind == "tuned" and case.artifact:
             variables["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled there
@@ -207,13 +208,13 @@ def _dismiss(workers: Collection[Worker]) -> None:
 
 
 def _needs_warming(entry: Entry) -> bool:
-    return not (entry.is_cold or (entry.case.sampling.is_stateless and entry.seconds > FAULTLESS_CALL))
+    return not (entry.skips_warming or (entry.case.sampling.is_stateless and entry.seconds > FAULTLESS_CALL))
 
 
 def _is_long(entry: Entry) -> bool:
     """Whether a sample is one call, with no untimed one before it."""
     is_slow = entry.seconds >= LONG_CALL and entry.cycle == 1
-    return entry.is_cold or (is_slow and entry.case.sampling.warming != "always")
+    return entry.skips_warming or (is_slow and entry.case.sampling.warming != "always")
 
 
 def _fit(entries: list[Entry], room: float) -> bool:

@@ -33,7 +33,7 @@ def screen(rounds: Rounds, group: Group, entry: Entry, limit: float) -> None:
         entry.seconds = entry.facts["first_call_s"]
         # A first call can be slow for other reasons, but only a case that may be dropped must be sure.
         share = 8 if case.need and not case.race else 1
-        if entry.seconds < limit / share and not entry.is_cold:
+        if entry.seconds < limit / share and not entry.skips_warming:
             entry.seconds = worker.ask("pace", rounds.sample_seconds(entry), timeout=budget.call_seconds * 2)
         if case.sampling.watches:
             _watch(entry, worker, budget)

@@ -123,7 +123,7 @@ class Parent:
         descriptor = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
         os.dup2(descriptor, 1)
         os.dup2(descriptor, 2)
-        worker.serve(connection, self._state, self._observer)
+        worker.serve(connection, worker.Session(connection, self._state, self._observer))
 
 
 def main(descriptor: str) -> None:

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
+
+
+def as_path(text: str) -> Path:
+    return Path(text)
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,16 @@ class Context:
     screening: bool  # while the case's first worker runs alone, before any sample
     notes: dict[str, Any]  # what the screening worker writes here is stored, and handed to later workers
     stack: ExitStack = field(default_factory=ExitStack)  # open for as long as the worker lives
+    scratch: str = ""  # an empty folder, which goes when the worker does
+    # For a set-up whose call is valid only inside the user's own frames. It never returns.
+    serve: Callable[[Subject], None] | None = None
 
 
 @dataclass
 class Subject:
     call: Callable[[], Any]
-    error: Callable[[Any], float]  # of a call's result, against the reference
+    # Of a call's result, against the reference. Or a Call, by which the harness finds it and its limit.
+    error: Callable[[Any], Any]
     tolerance: float
     loop: Callable[[int], float] | None = None  # seconds for n calls, where a plain loop over `call` won't do
     inside: Callable[[], float] | None = None  # a clock that runs only inside the C++ kernel

@@ -2,9 +2,11 @@
 
 import base64
 import pickle
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
+from tempfile import mkdtemp
 
 from convlab_base.errors import UserError
 from convlab_lab.declared import Declared
@@ -36,6 +38,7 @@ def main(packed: str, artifact: str, listing: str) -> None:
     for make_data in workloads:
         try:
             context = Context(1, 0, artifact, None, sys.maxsize, False, {})  # it keeps the arrays alive
+            context.scratch = mkdtemp(dir=Path(listing).parent, prefix=".convlab-")
             subject = setup(make_data(), context)
             for _ in range(CALLS):
                 subject.call()
@@ -45,6 +48,8 @@ def main(packed: str, artifact: str, listing: str) -> None:
             sys.exit(str(error))
     if len(declined) == len(workloads):
         sys.exit(str(declined[0]))
+    for scratch in Path(listing).parent.glob(".convlab-*"):
+        shutil.rmtree(scratch)
     observer.note_loaded()
     Path(listing).write_text(to_json([path for path, _ in seen_in(Path(f"{listing}.log"))]))
 

@@ -13,6 +13,7 @@ from convlab_lab import stats
 from convlab_lab.measure.model import TWIN, Case, Group
 from convlab_lab.measure.processes import Ended
 from convlab_lab.measure.stopping import Allowance, Stopping, excess_width
+from convlab_lab.measure.subject import Call, CaseFailed, CaseWrong
 from convlab_lab.measure.timed import TimedCase, TimedGroup
 
 
@@ -43,6 +44,10 @@ class Entry:
         return self.case.sampling.warming == "never"
 
     @property
+    def skips_warming(self) -> bool:
+        return self.case.sampling.warming in ("never", "unneeded")
+
+    @property
     def next_look(self) -> int | None:
         return next((look for look in self.allowance.looks if look > self.rounds), None)
 
@@ -55,6 +60,11 @@ class Entry:
 
     def judge(self, checked: dict[str, Any]) -> None:
         error, tolerance = checked.pop("error"), checked.pop("tolerance")
+        if isinstance(error, Call):
+            try:
+                error, tolerance = error()
+            except (CaseWrong, CaseFailed) as end:
+                raise Ended("wrong" if isinstance(end, CaseWrong) else "failed", str(end)) from end
         if not error <= tolerance:
             self.error = error
             raise Ended("wrong", f"error {error:.2g} against the reference; the tolerance is {tolerance:.2g}")
@@ -128,12 +138,12 @@ class Trial:
                 baseline=_label(baselines[case.threads].case if case.threads in baselines else named or case),
                 status=entry.status,
                 reason=entry.reason,
-                error=entry.error,
+                error=entry.error if parameters.get("is_checked", True) else math.nan,
                 flops=parameters.pop("flops", case.flops) or math.nan,
                 bytes=case.bytes or math.nan,
                 first_call_s=entry.facts.get("first_call_s", math.nan),
                 empty_call_s=entry.facts.get("empty_call_s", math.nan),
-                peak_bytes=entry.facts.get("peak_bytes", math.nan),
+                peak_bytes=parameters.pop("peak_bytes", entry.facts.get("peak_bytes", math.nan)),
                 parameters=json.loads(json.dumps(parameters, default=str)),  # as a stored run has them
                 looks=max(1, len(entry.allowance.looks)),
                 job="",

@@ -35,14 +35,22 @@ def floating_point_state() -> str:
 
 
 def _page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        + resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+    )
+
+
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 class Session:
     """Each public method is a request that the harness can send."""
 
-    def __init__(self, data: Any, observer: Observer) -> None:
-        self._data, self._observer = data, observer
+    def __init__(self, connection: Connection, data: Any, observer: Observer) -> None:
+        self._connection, self._data, self._observer = connection, data, observer
 
     def setup(self, setup: Call, context: Context, variables: dict[str, str], keeps_memory: bool) -> None:
         os.environ.update(variables, OMP_NUM_THREADS=str(context.threads))
@@ -51,8 +59,19 @@ class Session:
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(context.threads)
             torch.set_num_interop_threads(context.threads)
-        self._context = context
-        self._subject: Subject = setup(self._data, context)
+        self._context, context.serve = context, self._serve_from_within
+        self._take(setup(self._data, context))
+
+    def _serve_from_within(self, subject: Subject) -> None:
+        self._take(subject)
+        self._connection.send(("ok", None))
+        try:
+            serve(self._connection, self)
+        finally:
+            os._exit(0)
+
+    def _take(self, subject: Subject) -> None:
+        self._subject = subject
         self._loop = self._subject.loop or timeit.Timer(self._subject.call).timeit
         gc.disable()
 
@@ -130,14 +149,14 @@ class Session:
         if rewarm:
             self._loop(1)
         inside = subject.inside() if subject.inside else 0.0
-        faults, cpu = _page_faults(), time.process_time()
+        faults, cpu = _page_faults(), _cpu_seconds()
         if check and not subject.loop:
             start = time.perf_counter()
             result = subject.call()
             seconds = time.perf_counter() - start
         else:
             seconds = self._loop(calls)
-        cpu, faults = time.process_time() - cpu, _page_faults() - faults
+        cpu, faults = _cpu_seconds() - cpu, _page_faults() - faults
         sample = {
             "seconds": seconds / calls,
             "calls": calls,
@@ -161,8 +180,7 @@ class Session:
         return {"error": self._subject.error(result), "tolerance": self._subject.tolerance}
 
 
-def serve(connection: Connection, data: Any, observer: Observer) -> None:
-    session = Session(data, observer)
+def serve(connection: Connection, session: Session) -> None:
     while True:
         request, arguments = connection.recv()
         try:

@@ -22,14 +22,10 @@ from convlab_lab.measure.timed import TimedCase
 from convlab_lab.pipeline.sides import Side, earlier_side, todays_side
 from convlab_lab.revision import revisions
 from convlab_lab.revision.copies import Copy
-from convlab_lab.revision.working_tree import HEADERS, SOURCES, WorkingTree, is_compiled, is_convlabs
+from convlab_lab.revision.working_tree import SOURCES, WorkingTree, check_own_code, is_convlabs
 
 Placed = tuple[Group, Case]
 EARLIER, LATER = "earlier", "later"
-ADD_SETUP = (
-    "Give the study a `setup` command that builds or installs it, such as `setup: pip install .`, and each "
-    "side will run its own."
-)
 
 
 def _key(group: Group, case: Case) -> Key:
@@ -47,31 +43,6 @@ def _cases(side: Side, harness: Harness, only: Sequence[str]) -> dict[Key, Place
 def _files_of(side: Side, harness: Harness) -> set[Path]:
     read = {path for path, stamp in harness.seen(side.here) if stamp} | side.sources
     return {path.resolve() for path in read if path.is_file()}
-
-
-def _check_own_code(side: Side, harness: Harness, tree: WorkingTree, scratch: Path) -> None:
-    """Refuses a side that runs code of the repository's which the other side would run too, or would lack."""
-    tracked, remedy = (
-        set(tree.tracked),
-        "Its `setup` must build or install that." if side.has_setup else ADD_SETUP,
-    )
-    for path in sorted(_files_of(side, harness)):
-        if path.is_relative_to(scratch) or is_convlabs(path):
-            continue
-        if not tree.has(path):
-            if tree.is_installed_copy(path):
-                raise UserError(
-                    f"{path}: both sides would run this installed copy of the repository's code. {remedy}"
-                )
-        elif path not in tracked and is_compiled(path):
-            raise UserError(
-                f"{path}: is compiled, and no revision has it, so both sides would run one copy. {remedy}"
-            )
-        elif side.root != tree.root and (path.suffix in (*SOURCES, *HEADERS) or is_compiled(path)):
-            raise UserError(
-                f"{path}: both sides would run this file of the working tree's. Reach it by a path that "
-                "starts at the study's `__file__`, or give the study a `setup` command."
-            )
 
 
 def _differing_sources(sides: list[Side], harness: Harness, tree: WorkingTree) -> list[str]:
@@ -163,12 +134,12 @@ def against(
         with machine_lock(timing=True), Harness(config.timing, config.budget, *options) as harness:
             harness.prepare(group for side in (now, then) for own in side.groups.values() for group in own)
             later = _cases(now, harness, only)
-            _check_own_code(now, harness, tree, scratch)
+            check_own_code(_files_of(now, harness), tree, now.root, scratch, now.has_setup)
             try:
                 earlier = _cases(then, harness, only)
             except UserError as error:
                 raise UserError(f"in {revision}: {str(error).replace(f'{then.root}/', '')}") from error
-            _check_own_code(then, harness, tree, scratch)
+            check_own_code(_files_of(then, harness), tree, then.root, scratch, then.has_setup)
             if not (earlier or later):
                 raise no_match(only)
             sources = _differing_sources([then, now], harness, tree)

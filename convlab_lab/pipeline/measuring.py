@@ -114,7 +114,7 @@ def _time(task: Measurement, built: dict[Build, Built]) -> list[str]:
             "conditions": conditions.read(),
         }
     records = [*(record for record, _ in built.values()), *info["builds"].values()]
-    observed = reads.recorded([*seen, *harness.seen()], Path.cwd())
+    observed = reads.recorded([*seen, *harness.seen(), *harness.also_seen], Path.cwd())
     read = reads.merged([observed, *(record["reads"] for record in records)])
     users = next((case.sources for group in job.groups for case in group.cases if case.sources), None)
     info |= {
@@ -122,7 +122,7 @@ def _time(task: Measurement, built: dict[Build, Built]) -> list[str]:
         "fingerprint": job.fingerprint,
         "family": job.family,
         "revision": revision_of(WORKFLOW) if (WORKFLOW / ".git").exists() else None,
-        "user_revision": revision_of(users[0].parent) if users else None,
+        "user_revision": revision_of(users[0] if users[0].is_dir() else users[0].parent) if users else None,
         "sources": {name: content for name, content in read.items() if content and reads.is_users(name)},
         "packages": reads.packages_in(read),
         "host": {key: value for key, value in asdict(task.host).items() if key != "variables"},

@@ -1,9 +1,14 @@
 """Imports a study's file, and says what is wrong with it."""
 
+from __future__ import annotations
+
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +40,25 @@ def variants_of(module: Any) -> dict[str, Any]:
     return {str(name): variant for name, variant in getattr(module, "variants", {}).items()}
 
 
-def check(module: Any, axes: list[str], has_builds: bool) -> list[str]:
-    """Returns the names of the variants."""
+def seeded_inputs(file: Path, values: dict[str, Any], seed: int) -> tuple[Any, ...]:
+    random.seed(seed)
+    with suppress(ImportError):  # even if the file has not imported it yet, as `inputs` may
+        import_module("numpy.random").seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+    made = load(file).inputs(**values)
+    return made if isinstance(made, tuple) else (made,)
+
+
+def knobs_of(function: Any, knobs: Iterable[str]) -> list[str]:
+    """Those that it has parameters for."""
+    with suppress(TypeError, ValueError):  # a built-in function may have no signature
+        return [name for name in knobs if name in inspect.signature(function).parameters]
+    return []
+
+
+def check(module: Any, axes: list[str], has_builds: bool, knobs: Iterable[str] = ()) -> dict[str, list[str]]:
+    """Returns the names of the variants, each with the knobs that it takes."""
     file, variants = Path(module.__file__), getattr(module, "variants", {})
     if not callable(getattr(module, "inputs", None)):
         raise UserError(
@@ -60,4 +82,4 @@ def check(module: Any, axes: list[str], has_builds: bool) -> list[str]:
         raise UserError(f"{file.name}: defines no make_call(library, *arguments), which `sources` needs.")
     if not has_builds and not variants:
         raise UserError(f'{file.name}: has nothing to time. Define variants = {{"name": function}}.')
-    return list(variants_of(module))
+    return {name: knobs_of(function, knobs) for name, function in variants_of(module).items()}

@@ -31,17 +31,15 @@ def revision_of(folder: Path) -> str | None:
     return f"{name}-dirty" if _git(folder, "status", "--porcelain", "--untracked-files=no").stdout else name
 
 
-def find(revision: str) -> tuple[Path, str]:
+def find(revision: str, key: str = "--against") -> tuple[Path, str]:
     """The root of the repository around here, and the revision's commit."""
     here = Path.cwd()
     if (found := _git(here, "rev-parse", "--show-toplevel")).returncode:
-        raise UserError(f"--against needs a git repository, and in {here} git says: {found.stderr.strip()}")
+        raise UserError(f"{key} needs a git repository, and in {here} git says: {found.stderr.strip()}")
     root = Path(found.stdout.removesuffix("\n"))
     asked = _git(root, "rev-parse", "--verify", "--short", "--end-of-options", f"{revision}^{{commit}}")
     if asked.returncode:
-        raise UserError(
-            f'--against: {root} has no revision "{revision}". In a shallow clone, fetch it first.'
-        )
+        raise UserError(f'{key}: {root} has no revision "{revision}". In a shallow clone, fetch it first.')
     return root, asked.stdout.strip()
 
 

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from convlab_base.errors import UserError
 from convlab_base.paths import PACKAGES, cache_dir
 from convlab_lab.revision.revisions import files_in
 
@@ -24,6 +25,10 @@ _COMPILED_STARTS = (b"\x7fELF", b"!<arch>", b"!<thin>", b"BC\xc0\xde", b"\xcf\xf
 _PYTHON_MARKS = ("pyvenv.cfg", "conda-meta")
 _TOOL_MARKS = ("CMakeCache.txt", "meson-private", "CACHEDIR.TAG", "PKG-INFO")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+ADD_SETUP = (
+    "Give the study a `setup` command that builds or installs it, such as `setup: pip install .`, and each "
+    "side will run its own."
+)
 
 
 def is_compiled(path: Path) -> bool:
@@ -130,3 +135,28 @@ class WorkingTree:
 
 def is_convlabs(path: Path) -> bool:
     return any(map(path.is_relative_to, PACKAGES))
+
+
+def check_own_code(read: set[Path], tree: WorkingTree, root: Path, scratch: Path, has_setup: bool) -> None:
+    """Refuses a side that runs code of the repository's which the other side would run too, or would lack."""
+    tracked, remedy = (
+        set(tree.tracked),
+        "Its `setup` must build or install that." if has_setup else ADD_SETUP,
+    )
+    for path in sorted(read):
+        if path.is_relative_to(scratch) or is_convlabs(path):
+            continue
+        if not tree.has(path):
+            if tree.is_installed_copy(path):
+                raise UserError(
+                    f"{path}: both sides would run this installed copy of the repository's code. {remedy}"
+                )
+        elif path not in tracked and is_compiled(path):
+            raise UserError(
+                f"{path}: is compiled, and no revision has it, so both sides would run one copy. {remedy}"
+            )
+        elif root != tree.root and (path.suffix in (*SOURCES, *HEADERS) or is_compiled(path)):
+            raise UserError(
+                f"{path}: both sides would run this file of the working tree's. Reach it by a path that "
+                "starts at the study's `__file__`, or give the study a `setup` command."
+            )

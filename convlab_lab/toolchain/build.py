@@ -22,6 +22,7 @@ from convlab_lab.machine.host import Host, split_compiler
 from convlab_lab.toolchain import evidence, flags, routes
 from convlab_lab.toolchain.direct import DirectBuild, profile_merger
 from convlab_lab.toolchain.layouts import OWN_SECTIONS, link_in_layouts
+from convlab_lab.toolchain.own_system import FlagsIgnored, build_folder
 from convlab_lab.toolchain.running import BuildFailed, run_step
 from convlab_lab.toolchain.spec import STUDY, Build, Built
 from convlab_lab.toolchain.torch_options import package_file
@@ -29,8 +30,9 @@ from convlab_lab.toolchain.torch_options import package_file
 _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
 _ROUTE_COMMAND = re.compile(r"^.* -(?:c|shared) (?:.* )?-o .*$", re.M)  # whatever the compiler is called
 _ABOUT_FILES = re.compile(r"-I|-isystem|-(c|o|MMD|MF|ffunction-sections)$|[^-]")
+OWN_SOURCES = "CONVLAB_CSRC"  # in a cached command, since another installation may use the entry
 _NO_MERGER = "pgo under Clang needs llvm-profdata, which is not installed"
-_FILE_NAMES = {"program": "program", "object": "code.o", "tuned": "cache"}
+_FILE_NAMES = {"program": "program", "object": "code.o", "tuned": "cache", "folder": "tree"}
 _TUNED = """import sys
 from convlab_base.errors import UserError
 from convlab.ops.library import build_library
@@ -69,7 +71,7 @@ def _reason_to_skip(build: Build, host: Host, version: str | None) -> str | None
     if reason := flags.foreign_architecture(build.flags, host.is_x86):
         return reason
     if flags.PGO in build.flags:
-        if build.kind != "library" or not build.training:
+        if build.kind not in ("library", "program") or not build.training:
             return (
                 "pgo works in a flag set of the matrix or of a study, where there is a workload to train on"
             )
@@ -136,7 +138,7 @@ def _reads(read: Sequence[Path], build: Build, started: int) -> reads.Reads:
     """A file that changed once the build had started may have been read in either state."""
     stamps = {path: reads.stamp(path) for path in {*read, Path(shutil.which(build.compiler) or os.devnull)}}
     seen = [(path, (0,) if stamp and stamp[-1] > started else stamp) for path, stamp in stamps.items()]
-    return reads.recorded(seen, build.working_folder)
+    return reads.recorded(seen, Path.cwd())
 
 
 def run_build(
@@ -156,16 +158,22 @@ def run_build(
     try:
         if build.kind == "tuned":
             record |= _build_operators(build, artifact, timeout, read)
+        elif build.kind == "folder":
+            record |= build_folder(build, artifact, timeout, read)
         elif build.kind in flags.ROUTES:
             record |= _build_by_route(build, artifact, timeout, read)
         else:
             record |= DirectBuild(build, artifact, str(version), timeout, read).run(objects)
+    except FlagsIgnored as how:
+        record |= {"status": "skipped", "reason": str(how)}
     except BuildFailed as failure:
         # The cause may be the machine's, such as a missing library, and nothing says when that is put right.
         return record | {"status": "failed", "reason": str(failure), "is_retried": True}
-    places = re.compile(rf"{re.escape(str(folder.parent))}/[^/]+/|{re.escape(str(build.working_folder))}/")
+    places = re.compile(rf"{re.escape(str(folder.parent))}/[^/]+/|{re.escape(str(Path.cwd()))}/")
     return record | {
-        "commands": [places.sub("", command) for command in record.get("commands", ())],
+        "commands": [
+            places.sub("", line.replace(str(CSRC), OWN_SOURCES)) for line in record.get("commands", ())
+        ],
         "reads": reads.merged([_reads(read, build, started), *(part["reads"] for part, _ in objects)]),
         "seconds": round(time.monotonic() - start, 2),
     }

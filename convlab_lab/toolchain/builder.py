@@ -1,13 +1,17 @@
 """The one builder, for the rules, the searches and the gate alike."""
 
+import shlex
 import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+from convlab_base.paths import CSRC
 from convlab_lab.machine.host import Host
 from convlab_lab.toolchain import cache
-from convlab_lab.toolchain.build import artifact_path, run_build
+from convlab_lab.toolchain.build import OWN_SOURCES, artifact_path, run_build
 from convlab_lab.toolchain.dependencies import build_fingerprint
 from convlab_lab.toolchain.direct import objects_of
 from convlab_lab.toolchain.spec import Build, Built
@@ -28,10 +32,10 @@ class Builder:
                 new = [build for build in dict.fromkeys(stage) if build not in self._built]
                 self._built |= zip(new, pool.map(self._build, new), strict=True)
         cache.prune()
-        return {build: self._built[key] for build, key in nameless.items()}
+        return {build: _for_here(*self._built[key]) for build, key in nameless.items()}
 
     def cached(self, build: Build) -> Built | None:
-        found = cache.find(build_fingerprint(build, self._host), build.working_folder)
+        found = cache.find(build_fingerprint(build, self._host), Path.cwd())
         return found and (found[0], artifact_path(build, found[1]))
 
     def _build(self, build: Build) -> Built:
@@ -45,3 +49,11 @@ class Builder:
         else:
             cache.keep(entry, record)
         return record, artifact_path(build, entry)
+
+
+def _for_here(record: dict[str, Any], artifact: Path) -> Built:
+    words = (
+        [word.replace(OWN_SOURCES, str(CSRC)) for word in shlex.split(line)]
+        for line in record.get("commands", ())
+    )
+    return record | {"commands": list(map(shlex.join, words))}, artifact

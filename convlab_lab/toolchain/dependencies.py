@@ -27,14 +27,14 @@ def build_fingerprint(build: Build, host: Host) -> str:
     compilers = [build.compiler, *(line.compiler for line in build.recipe)]
     declared = (
         (build.kind, build.compiler, flags.expand_route(build.flags), build.recipe, build.defines),
-        (build.sources, build.include, build.parts, build.layouts),
+        (build.sources, build.include, build.parts, build.layouts, build.command),
         flags.route_flags(build.kind) if build.kind in flags.ROUTES else (),
         build.training if flags.PGO in build.flags else None,
         [host.compilers.get(compiler) for compiler in compilers],
         (host.cpu_id, host.versions["python"], host.versions.get(CONDA_ENVIRONMENT), host.search_paths),
         _building_code(),
     )
-    return Declared(declared, build.working_folder).fingerprint
+    return Declared(declared, Path.cwd()).fingerprint
 
 
 def in_depfile(path: Path) -> list[Path]:

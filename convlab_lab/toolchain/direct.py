@@ -74,7 +74,7 @@ class DirectBuild:
         self._build, self._artifact, self._version, self._timeout = build, artifact, version, timeout
         self._entry = artifact.parents[1]
         # A recipe's flags may be a log's, so whatever else they write must not land in the user's folder.
-        self._folder = self._entry if build.recipe or build.kind == "object" else build.working_folder
+        self._folder = self._entry if build.recipe or build.kind == "object" else Path.cwd()
         self._needs_torch = torch_options.is_included_by(build.sources)
         self._commands: list[list[str]] = []
         self._read = read

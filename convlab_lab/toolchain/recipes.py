@@ -37,6 +37,11 @@ class Reading:
     notes: list[str] = field(default_factory=list)
 
 
+def is_probe(folder: str, command: Command) -> bool:
+    """Whether a build system only tries the compiler out."""
+    return bool(_PROBE.search(" ".join([folder, *command.sources, command.output or ""])))
+
+
 def _steps(compiler: str, options: list[flags.Flag]) -> tuple[Line, Line]:
     """A line that both compiles and links, as two."""
     compiling = [flag for flag in options if not is_for_linker(flag)]
@@ -91,12 +96,7 @@ class _Log:
         self._folders = self._folders_of(steps)
         steps = [self._expanded(step) for step in steps]
         self._folders = self._folders_of(steps)  # response files may have named more sources
-        self._steps = [
-            step
-            for step in steps
-            if step.command.makes_code
-            and not _PROBE.search(" ".join([*step.command.sources, step.command.output or ""]))
-        ]
+        self._steps = [step for step in steps if step.command.makes_code and not is_probe("", step.command)]
 
     def _folders_of(self, steps: list[_Step]) -> Folders:
         anchors = dict.fromkeys(

@@ -31,10 +31,10 @@ class Training:
 
 @dataclass(frozen=True)
 class Build:
-    """`library`, `program` and `object` call the compiler directly; `tuned` is convlab's operators."""
+    """`library`, `program` and `object` call the compiler directly, and `tuned` is convlab's operators."""
 
     name: str
-    kind: Literal["library", "program", "object", "setuptools", "jit", "tuned"]
+    kind: Literal["library", "program", "object", "folder", "setuptools", "jit", "tuned"]
     compiler: str
     flags: tuple[str, ...] = ()  # as the user typed them, perhaps after `pgo` or a route's name
     sources: tuple[Path, ...] = ()
@@ -45,11 +45,7 @@ class Build:
     parts: tuple[str, ...] = ()  # of the operators' library
     recipe: Recipe = ()  # a line for each source and one for the link, in place of `compiler` and `flags`
     layouts: int = LAYOUTS  # or 1, where the time is not spent in this code
-    folder: Path | None = field(default=None, repr=False)  # where relative paths start, if not here
-
-    @property
-    def working_folder(self) -> Path:
-        return self.folder or Path.cwd()
+    command: str = ""  # that builds a `folder`, in a copy of it
 
 
 def in_layout(artifact: Path, layout: int) -> Path:

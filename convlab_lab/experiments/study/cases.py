@@ -1,116 +1,168 @@
-"""A study's groups: one for each cell of its axes, with its variants and builds at each thread count."""
+"""A study's jobs, and what they do with its groups before and while timing."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
+from convlab_base.errors import UserError
+from convlab_lab import reads
 from convlab_lab.analysis.experiment import Jobs
 from convlab_lab.analysis.run import Run
-from convlab_lab.config.matrix import Matrix
+from convlab_lab.config.matrix import Matrix, crossed
+from convlab_lab.config.types import enabled
 from convlab_lab.diagnose import variants
+from convlab_lab.experiments.study import environments
 from convlab_lab.experiments.study.config import Study
-from convlab_lab.measure.environment import Environment
+from convlab_lab.experiments.study.planning import (
+    EVERY_VARIANT,
+    Planner,
+    at_knobs,
+    portable,
+    subject,
+    with_arguments,
+)
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, Need, Sampling, Search, calls_in
+from convlab_lab.measure.model import Case, Group, Search
+from convlab_lab.measure.programs import files_under
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.stopping import Stopping
-from convlab_lab.measure.subject import Call
 from convlab_lab.measure.timed import TimedGroup
-from convlab_lab.measure.training import trained_on
+from convlab_lab.revision import revisions
 from convlab_lab.toolchain.own_builds import COMPILER
-from convlab_lab.toolchain.spec import Build
 
-LABELS = variants.LABELS | {"cell": "{}", "cause": "cause at {}", "variant": "{}", "build": "{}"}
-EVERY_VARIANT = "variant:"  # stands for the file's variants, whose names are known only once it has run
-
-subject, portable = calls_in(__package__), calls_in("convlab_lab.portable")
+LABELS = (
+    variants.LABELS | {"cause": "cause at {}"} | dict.fromkeys(("cell", "variant", "build", "command"), "{}")
+)
 
 
-def _builds(name: str, study: Study, setting: Setting) -> dict[str, Build]:
-    if not study.sources:
-        return {}
-    shared = getattr(setting.config, "flags", None)
-    matrix = study.over(shared.for_other_code() if shared else Matrix(compilers={"c++": COMPILER}))
-    return {
-        label: Build(f"{name}: {label}", "library", *line, study.sources, study.include)
-        for label, line in matrix.lines().items()
+def _planner(name: str, study: Study, setting: Setting) -> Planner:
+    shared, matrix = getattr(setting.config, "flags", None), Matrix()
+    if study.sources or study.programs:
+        matrix = study.over(shared.for_other_code() if shared else Matrix(compilers={"c++": COMPILER}))
+    commits = {
+        key: revisions.find(place.revision, f"studies.{name}.environments.{key}.revision")[1]
+        for key, place in enabled(study.environments).items()
+        if place.revision
     }
-
-
-def _with(call: Call, **arguments: Any) -> Call:
-    return replace(call, arguments={**call.arguments, **arguments})
+    threads = setting.thread_counts(study.threads or ["all" if study.commands else 1])
+    return Planner(name, study, matrix, setting.config.seed, tuple(threads), commits)
 
 
 def jobs(name: str, study: Study, setting: Setting) -> Jobs:
-    options = {"seed": setting.config.seed, "in_place": study.in_place, "tolerance": study.tolerance}
-    data = {
-        ", ".join(f"{axis}={value}" for axis, value in cell.items()) or "no axes": subject(
-            "cell:make", file=study.file, values=cell, **options
-        )
-        for cell in study.cells()
-    }
-    cases = [Case(EVERY_VARIANT, subject("subjects:variant"), sources=(study.file,))]
-    for label, build in _builds(name, study, setting).items():
-        case = Case(
-            f"build:{label}", subject("subjects:built"), build=build, sources=(*study.sources, study.file)
-        )
-        cases.append(trained_on([_with(call, is_checked=False) for call in data.values()], case))
-    # The user asked for each of them, so none is skipped for time.
-    counts = setting.thread_counts(study.threads)
-    environment = Environment(preloads=(portable("study_file:load", file=study.file),))
-    every = tuple(
-        replace(
-            case, threads=count, environment=environment, sampling=Sampling(watches=True), need=Need.REPORT
-        )
-        for count in counts
-        for case in cases
-    )
-    groups = [
-        Group(
-            name,
-            f"cell:{label}",
-            EVERY_VARIANT,
-            call,
-            every,
-            parameters={"part": "cell", "cell": call.arguments["values"]},
-        )
-        for label, call in data.items()
-    ]
-    if len(cases) <= 2:
+    planner = _planner(name, study, setting)
+    first, *others = planner.groups()
+    groups = [replace(first, plan=planner), *others]
+    # A search needs builds that differ only in their lines, and which we compile ourselves.
+    builds = {case.build for case in first.cases if case.build}
+    has_own_system = any(program.folder for program in enabled(study.programs).values())
+    if len(builds) < 2 or has_own_system or any([*study.environments.values(), *study.knobs.values()]):
         return {f"study-{name}": groups}
     return {f"study-{name}": groups, f"bisect-{name}": Search(groups, f"study-{name}")}
 
 
+def _with_variants(groups: list[Group], planner: Planner, harness: Harness) -> list[Group]:
+    """Asks the file for them."""
+    study, knobs = planner.study, enabled(planner.study.knobs)
+    check = portable(
+        "study_file:check", axes=list(study.cells()[0]), has_builds=bool(study.sources), knobs=list(knobs)
+    )
+    taken = harness.ask_server(groups[0].cases[0].environment, check)
+    used = {name for case in groups[0].cases for name in case.parameters.get("knobs", ())}.union(
+        *taken.values()
+    )
+    if unused := [name for name in knobs if name not in used]:
+        raise UserError(
+            f"studies.{planner.name}.knobs.{unused[0]}: nothing uses it. Write {{{unused[0]}}} in the "
+            "flags, or give a variant a parameter of that name."
+        )
+
+    def cases_for(case: Case) -> list[Case]:
+        if case.id != EVERY_VARIANT:
+            return [case]
+        return [
+            at_knobs(
+                replace(case, id=case.id + name, setup=with_arguments(case.setup, name=name, knobs=values)),
+                values,
+            )
+            for name, own in taken.items()
+            for values in crossed({knob: knobs[knob] for knob in own})
+        ]
+
+    found = []
+    for group in groups:
+        cases = [each for case in group.cases for each in cases_for(case)]
+        # Without a reference or a variant, the answer is that of the first build that works.
+        data = with_arguments(
+            group.data_of(group.cases[0]),
+            artifacts=tuple(dict.fromkeys(case.artifact for case in cases if case.artifact)),
+            timeout=harness.budget.call_seconds,
+            knobs=crossed(knobs)[0],
+        )
+        found.append(replace(group, data=data, cases=tuple(replace(case, data=data) for case in cases)))
+    return found
+
+
+def _with_tests(group: Group, harness: Harness) -> list[Group]:
+    found = []
+    for test in harness.ask_server(group.cases[0].environment, portable("pytest_file:tests_of")):
+        data, parameters = with_arguments(group.data, test=test), {"part": "cell", "cell": {"test": test}}
+        cases = tuple(replace(case, data=data) for case in group.cases)
+        found.append(replace(group, id=f"cell:{test}", data=data, cases=cases, parameters=parameters))
+    return found
+
+
+def _expanded(groups: list[Group], planner: Planner, harness: Harness) -> list[Group]:
+    if planner.study.file:
+        return _with_variants(groups, planner, harness)
+    return _with_tests(groups[0], harness) if planner.study.pytest else groups
+
+
 def complete(groups: list[Group], harness: Harness) -> list[Group]:
-    """Asks the file for its variants."""
-    given, planned = groups[0].data.arguments, groups[0].cases
-    has_builds = any(case.build for case in planned)
-    harness.prepare(groups)
-    check = portable("study_file:check", axes=list(given["values"]), has_builds=has_builds)
-    names = harness.ask_server(planned[0].environment, check)
-    cases: list[Case] = []
-    for case in planned:
-        if case.id == EVERY_VARIANT:
-            cases += [
-                replace(case, id=case.id + name, label=name, setup=_with(case.setup, name=name))
-                for name in names
-            ]
-        else:
-            cases.append(case)
-    # Without a reference or a variant, the answer is that of the first build that works.
-    artifacts = tuple(dict.fromkeys(case.artifact for case in cases if case.artifact))
-    extras = {"artifacts": artifacts, "timeout": harness.budget.call_seconds}
+    planner: Planner = groups[0].plan
+    harness.also_seen += [
+        (file, reads.stamp(file)) for path in planner.study.inputs for file in files_under(path)
+    ]
+    expanded = partial(_expanded, planner=planner, harness=harness)
+    groups = environments.in_each(groups, planner, harness, expanded) or expanded(groups)
     return [
-        replace(g, cases=tuple(cases), baseline=cases[0].id, data=_with(g.data, **extras)) for g in groups
+        replace(
+            group,
+            label=group.id.partition(":")[2],
+            baseline=group.cases[0].id,
+            cases=tuple(replace(case, label=case.id.partition(":")[2]) for case in group.cases),
+            plan=planner,
+        )
+        for group in groups
     ]
 
 
+def _share_output(harness: Harness, group: Group) -> None:
+    place = harness.ask_data(group, group.cases[0], subject("program_subjects:place_of"))
+    for case in {repr(case.environment): case for case in group.cases}.values():
+        harness.ask_data(group, case, subject("program_subjects:share", place=place))
+
+
+def _with_one_answer(harness: Harness, group: Group) -> Group:
+    study = group.plan.study
+    if study.programs or study.commands:
+        _share_output(harness, group)
+    return environments.with_one_answer(harness, group) if study.file else group
+
+
 def measure(harness: Harness, groups: list[Group], stopping: Stopping) -> list[TimedGroup]:
-    return harness.measure(*groups, stopping=stopping.fixed())
+    harness.observe(groups)
+    return [
+        harness.measure(_with_one_answer(harness, group), stopping=stopping.fixed())[0] for group in groups
+    ]
 
 
 def align(harness: Harness, pair: Group) -> bool:
     """Gives two revisions of a cell the same inputs and answer, if their own inputs are of the same kind."""
+    if not pair.plan.study.file:
+        _with_one_answer(harness, pair)
+        return True
+    if any(case.environment.python for case in pair.cases):
+        return environments.align_apart(harness, pair)
     earlier, later = (harness.ask_data(pair, case, subject("sharing:outline")) for case in pair.cases)
     if earlier.is_settled or later.is_settled:
         return True

@@ -2,9 +2,7 @@
 
 import copy
 import multiprocessing
-import random
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +18,7 @@ from convlab_lab.measure.checking import Scales
 from convlab_lab.measure.leaves import Leaves, flattened
 from convlab_lab.measure.user_code import load_built
 from convlab_lab.portable.finishing import finished
-from convlab_lab.portable.study_file import load, stopping_the_job, variants_of
+from convlab_lab.portable.study_file import knobs_of, load, seeded_inputs, stopping_the_job, variants_of
 
 Arguments = tuple[Any, ...]
 Binder = Callable[..., Callable[[], Any]]  # from arguments to the call to time
@@ -48,13 +46,7 @@ class Cell:
     is_aligned: bool = False  # with another revision's cell
 
     def make_inputs(self, index: int) -> Arguments:
-        seed = 2 * self.seed + index
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            torch.manual_seed(seed)
-        made = load(self.file).inputs(**self.values)
-        return made if isinstance(made, tuple) else (made,)
+        return seeded_inputs(self.file, self.values, 2 * self.seed + index)
 
     def outcome(self, result: Any, arguments: Arguments) -> Leaves:
         """A function that works in place and returns nothing is judged by its arguments."""
@@ -103,8 +95,8 @@ class Cell:
         }
 
 
-def calling(function: Any) -> Binder:
-    return partial(partial, function)
+def calling(function: Any, knobs: Mapping[str, Any] = {}) -> Binder:
+    return partial(partial, function, **knobs)
 
 
 def making(file: Path, artifact: str | None) -> Binder:
@@ -154,6 +146,7 @@ def make(
     artifacts: tuple[str, ...] = (),
     timeout: float = 0,
     is_checked: bool = True,
+    knobs: Mapping[str, Any] = {},  # a value of each
 ) -> Cell:
     cell, module = Cell(file, values, seed, in_place, tolerance), load(file)
     reference = getattr(module, "reference", None)
@@ -166,7 +159,11 @@ def make(
         if reference and is_checked:
             cell.answers = cell.answers_by(calling(reference))
     if is_checked and not reference:
-        candidates = [*map(calling, variants_of(module).values()), *(making(file, a) for a in artifacts)]
+        functions = variants_of(module).values()
+        candidates = [
+            *(calling(f, {name: knobs[name] for name in knobs_of(f, knobs)}) for f in functions),
+            *(making(file, a) for a in artifacts),
+        ]
         cell.answers = next(filter(None, (_answers_apart(cell, bind, timeout) for bind in candidates)), None)
     if cell.answers and all(leaf.value is None for leaf in cell.answers.leaves[0].values()):
         raise UserError(

@@ -1,8 +1,12 @@
-"""The config section `studies`. docs/studies.md explains each key."""
+"""The config section `studies`. docs/studies.md and docs/programs.md explain each key."""
 
 import ast
 import math
+import os
 import re
+import shlex
+import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -14,13 +18,17 @@ from convlab_lab.config.matrix import Matrix, crossed
 from convlab_lab.config.schema import ThreadCounts, or_empty
 from convlab_lab.config.types import (
     File,
+    Flags,
     Folder,
     Name,
     OneOrMany,
     Quoted,
+    Section,
     enabled,
     separator_message,
+    suggestion,
 )
+from convlab_lab.experiments.study.placeholders import names_in
 
 MAX_STUDIES, MAX_CELLS, MAX_BUILDS = 100, 500, 200
 # Snakemake's rules, besides those of the experiments, and the report's own sections.
@@ -37,6 +45,13 @@ RULES = (
     "figure_or_table",
 )
 SECTIONS = ("method", "summary")
+# The kinds of study that take each key, where not all do.
+ONLY_FOR = {
+    **dict.fromkeys(("sources", "in_place"), ("file",)),
+    **dict.fromkeys(("compilers", "sets", "flags", "include"), ("file", "programs")),
+    **dict.fromkeys(("own_time", "stdin", "outputs", "check"), ("programs", "commands")),
+    **dict.fromkeys(("axes", "knobs", "tolerance"), ("file", "programs", "commands")),
+}
 
 
 def _typed(value: Any) -> Any:
@@ -85,28 +100,173 @@ Value = Annotated[Any, BeforeValidator(_typed)]
 Axis = Annotated[OneOrMany[Value], Field(min_length=1, max_length=MAX_CELLS), AfterValidator(_distinct)]
 
 
-class Study(Matrix):
-    file: Annotated[File, AfterValidator(_parses)]
-    axes: Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
-    threads: ThreadCounts = (1,)
-    tolerance: Annotated[float, Field(ge=0)] | None = None
-    in_place: bool = False
-    setup: Annotated[str, Field(min_length=1)] | None = None
-    sources: OneOrMany[File] = ()
+def _pattern(text: str) -> str:
+    try:
+        groups = re.compile(text.encode()).groups
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}.") from error
+    if groups != 1:
+        raise ValueError(r"needs one pair of parentheses, around the seconds, as in 'time: (\S+) s'.")
+    return text
+
+
+def _inside(name: str) -> str:
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
+        raise ValueError(f'"{name}" must be the name of a file inside the working directory.')
+    return name
+
+
+def _interpreter(value: Any) -> Any:
+    """A name without a slash is looked for on the PATH."""
+    return (shutil.which(value) or value) if isinstance(value, str) and "/" not in value else value
+
+
+def _words(value: Any) -> Any:
+    """One string is split as a shell would. Each item of a list is one argument."""
+    try:
+        return shlex.split(value) if isinstance(value, str) else value or ()
+    except ValueError as error:
+        raise ValueError(f'"{value}" has an unclosed quote or ends in a backslash.') from error
+
+
+Command = Annotated[str, Field(min_length=1)]
+Axes = Annotated[dict[Name, Axis | None], BeforeValidator(or_empty)]
+SHARED = ("flags", "include", "own_time", "stdin", "outputs")  # a program has the study's, or its own
+
+
+class Running(Section):
+    flags: Flags = ()
     include: OneOrMany[Folder] = ()
+    own_time: Annotated[str, AfterValidator(_pattern)] | None = None
+    stdin: File | None = None
+    outputs: OneOrMany[Annotated[str, AfterValidator(_inside)]] = ()
+    inputs: OneOrMany[Folder] = ()  # files too
+    sources: OneOrMany[File] = ()
+
+
+class Program(Running):
+    args: Annotated[tuple[str, ...], BeforeValidator(_words)] = ()
+    folder: Folder | None = None
+    build: Command | None = None
+    run: Command | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (count := math.prod(len(values) for values in self.axes.values() if values)) > MAX_CELLS:
-            raise ValueError(f"its axes multiply out to {count:,} cells; the limit is {MAX_CELLS}.")
-        if len(self.sets) > MAX_BUILDS:
-            raise ValueError(f"it has {len(self.sets):,} sets; the limit is {MAX_BUILDS}.")
-        if not self.sources and (self.sets or self.compilers or self.include):
-            raise ValueError("`sets`, `compilers` and `include` are for building `sources`, and it has none.")
+        own_system = self.folder, self.build, self.run
+        if not (all(own_system) and not self.sources + self.args) and not (
+            self.sources and not any(own_system)
+        ):
+            raise ValueError("needs either `sources` with any `args`, or all of `folder`, `build` and `run`.")
+        if self.folder and not self.folder.is_dir():
+            raise ValueError(f'"{self.folder.name}" is a file, and `folder` needs a folder.')
         return self
 
-    def cells(self) -> list[dict[str, Any]]:
-        return crossed(enabled(self.axes))
+    @property
+    def texts(self) -> list[str]:
+        """Those that may have placeholders."""
+        return [*self.flags, *self.args, *self.outputs, self.build or "", self.run or ""]
+
+
+class Place(Section):
+    """An entry of `environments`."""
+
+    python: Annotated[File, BeforeValidator(_interpreter)] | None = None
+    variables: Annotated[dict[Annotated[str, Field(pattern=r"^\w+$")], str], BeforeValidator(or_empty)] = {}  # noqa: RUF012
+    revision: Name | None = None
+    setup: Command | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.setup and not self.revision:
+            raise ValueError("`setup` prepares a `revision`, and it has none.")
+        if self.python and not os.access(self.python, os.X_OK):
+            raise ValueError(f'"{self.python.name}" is no program.')
+        return self
+
+
+class Study(Matrix, Running):
+    file: Annotated[File, AfterValidator(_parses)] | None = None
+    programs: Annotated[dict[Name, Program | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
+    commands: Annotated[dict[Name, Command | None], BeforeValidator(or_empty)] = {}  # noqa: RUF012
+    pytest: File | None = None
+    axes: Axes = {}  # noqa: RUF012
+    knobs: Axes = {}  # noqa: RUF012
+    environments: Annotated[dict[Name, Place | None], BeforeValidator(or_empty), Field(max_length=20)] = {}  # noqa: RUF012
+    threads: ThreadCounts | None = None
+    tolerance: Annotated[float, Field(ge=0)] | None = None
+    check: bool = True
+    in_place: bool = False
+    setup: Command | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _handed_down(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(given.get("programs"), dict)):
+            return given
+        shared = {key: given[key] for key in SHARED if key in given}
+        programs = {
+            name: shared | own if isinstance(own, dict) else own for name, own in given["programs"].items()
+        }
+        return given | {"programs": programs}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._check_kind()
+        counts = {key: math.prod(map(len, enabled(getattr(self, key)).values())) for key in ("axes", "knobs")}
+        if counts["axes"] > MAX_CELLS or len(self.programs) > MAX_CELLS:
+            count = max(counts["axes"], len(self.programs))
+            raise ValueError(f"its axes or programs make {count:,} cells; the limit is {MAX_CELLS}.")
+        if (count := counts["knobs"] * max(len(self.sets), len(self.commands), 1)) > MAX_BUILDS:
+            raise ValueError(
+                f"its sets, commands and knobs make {count:,} variants; the limit is {MAX_BUILDS}."
+            )
+        if self.has_placeholders:
+            self._check_placeholders()
+        return self
+
+    def _check_kind(self) -> None:
+        given = {
+            "file": self.file,
+            "programs": enabled(self.programs),
+            "commands": enabled(self.commands),
+            "pytest": self.pytest,
+        }
+        kinds = [key for key, value in given.items() if value]
+        if len(kinds) != 1:
+            raise ValueError("needs exactly one of `file`, `programs`, `commands` and `pytest`.")
+        if self.file and not self.sources and (self.sets or self.compilers or self.include or self.flags):
+            raise ValueError(
+                "`sets`, `compilers`, `flags` and `include` are for building `sources`, and it has none."
+            )
+        for key, allowed in ONLY_FOR.items():
+            if kinds[0] not in allowed and getattr(self, key) != Study.model_fields[key].default:
+                raise ValueError(
+                    f"`{key}` is for a study with `{'` or `'.join(allowed)}`, and this has `{kinds[0]}`."
+                )
+
+    def _check_placeholders(self) -> None:
+        axes, knobs = enabled(self.axes), enabled(self.knobs)
+        texts = [*self.flags, *self.outputs, *enabled(self.commands).values()]
+        texts += [word for flags in enabled(self.sets).values() for word in flags]
+        named = names_in(
+            [*texts, *(text for program in enabled(self.programs).values() for text in program.texts)]
+        )
+        if both := [name for name in axes if name in knobs]:
+            raise ValueError(f"{both[0]} is both an axis and a knob. Keep one.")
+        if unknown := [name for name in named if name not in axes | knobs]:
+            hint = suggestion(unknown[0], [*axes, *knobs])
+            raise ValueError(f"{{{unknown[0]}}} is no axis or knob. {hint} For a brace, write it twice.")
+        if not self.file and (unused := [name for name in axes | knobs if name not in named]):
+            raise ValueError(f"nothing uses {unused[0]}. Write {{{unused[0]}}} where its value belongs.")
+
+    @property
+    def has_placeholders(self) -> bool:
+        return bool(enabled(self.axes) or enabled(self.knobs))
+
+    def cells(self, only: Collection[str] | None = None) -> list[dict[str, Any]]:
+        return crossed(
+            {name: values for name, values in enabled(self.axes).items() if only is None or name in only}
+        )
 
 
 class Studies(RootModel[Annotated[dict[str, Study | None], Field(max_length=MAX_STUDIES)]]):
@@ -132,7 +292,7 @@ def study_problems(values: dict[str, Any]) -> Findings:
             )
         elif (
             isinstance(study, dict)
-            and study.get("sources")
+            and (study.get("sources") or study.get("programs"))
             and not (study.get("sets") or values.get("flags"))
         ):
             found.append((("studies", name), "needs `sets` of its own, since `flags` is switched off."))

@@ -4,6 +4,7 @@ import copy
 import gc
 import random
 import time
+from collections.abc import Mapping
 from functools import partial
 from timeit import Timer
 from typing import Any
@@ -118,8 +119,8 @@ def _subject(cell: Cell, context: Context, bind: Binder, is_python: bool) -> Sub
     return Subject(timed.call, timed.error, timed.tolerance, timed.loop, examine=timed.examine)
 
 
-def variant(cell: Cell, context: Context, name: str) -> Subject:
-    return _subject(cell, context, calling(variants_of(load(cell.file))[name]), is_python=True)
+def variant(cell: Cell, context: Context, name: str, knobs: Mapping[str, Any] = {}) -> Subject:
+    return _subject(cell, context, calling(variants_of(load(cell.file))[name], knobs), is_python=True)
 
 
 def built(cell: Cell, context: Context) -> Subject:

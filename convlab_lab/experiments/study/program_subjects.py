@@ -1,0 +1,93 @@
+"""A study's programs and commands as subjects. The first of a group that works gives the answer."""
+
+import hashlib
+import os
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from convlab_lab.measure import outputs
+from convlab_lab.measure.programs import Outcome, Run, Runner
+from convlab_lab.measure.subject import CaseWrong, Context, Subject
+
+NOTICEABLE = 5  # times the shell's start-up, below which taking that away leaves an inexact time
+
+
+@dataclass
+class Answer:
+    """In a file in memory, which all of a group's workers share."""
+
+    place: str = field(default_factory=lambda: f"/proc/{os.getpid()}/fd/{os.memfd_create('answer')}")
+
+
+def make(group: str) -> Answer:
+    return Answer()
+
+
+def place_of(answer: Answer) -> str:
+    return answer.place
+
+
+def share(answer: Answer, place: str) -> None:
+    answer.place = place
+
+
+def _digest(outcome: Outcome) -> str:
+    return hashlib.sha256(
+        b"".join(hashlib.sha256(part).digest() for part in outcome.outputs.values())
+    ).hexdigest()
+
+
+class _Program:
+    def __init__(
+        self, answer: Answer, context: Context, run: Run, label: str, tolerance: float | None, check: bool
+    ) -> None:
+        self._answer, self._context, self._label = Path(answer.place), context, label
+        self._tolerance, self._check = tolerance, check
+        self._runner = Runner(run, context)
+        self._unchecked: Outcome | None = None
+
+    def loop(self, calls: int) -> float:
+        seconds = 0.0
+        for _ in range(calls):
+            self._unchecked = self._runner.once()
+            seconds += self._unchecked.seconds
+        return seconds
+
+    def call(self) -> Outcome:
+        """A check takes the last timed run, if there is one, and so costs no further run."""
+        outcome, self._unchecked = self._unchecked or self._runner.once(self._context.screening), None
+        if self._context.screening:
+            notes = self._context.notes
+            notes |= {
+                "peak_bytes": outcome.peak_bytes,
+                "is_checked": self._check and any(outcome.outputs.values()),
+            }
+            if outcome.seconds < NOTICEABLE * self._runner.shell_seconds:
+                notes["warning"] = "It is too short to be told well from the shell's start-up"
+        return outcome
+
+    def error(self, outcome: Outcome) -> float:
+        notes = self._context.notes
+        if not self._check or _digest(outcome) == notes.get("output"):
+            return 0.0
+        if not self._answer.stat().st_size:
+            self._answer.write_bytes(pickle.dumps((self._label, outcome.outputs)))
+        baseline, answer = pickle.loads(self._answer.read_bytes())
+        try:
+            error = outputs.error_of(outcome.outputs, answer, self._tolerance, baseline)
+        except CaseWrong as difference:
+            if self._context.screening:
+                raise
+            raise CaseWrong(
+                f"its output differs from run to run: {difference}. If it may, set `check: false`"
+            ) from difference
+        notes["output"] = _digest(outcome)
+        return error
+
+
+def program(
+    answer: Answer, context: Context, run: Run, label: str, tolerance: float | None, check: bool
+) -> Subject:
+    timed = _Program(answer, context, run, label, tolerance, check)
+    return Subject(timed.call, timed.error, outputs.TOLERANCE if tolerance is None else tolerance, timed.loop)

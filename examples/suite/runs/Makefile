@@ -1,0 +1,2 @@
+runs: runs.c
+	$(CC) $(CFLAGS) -o $@ $< $(LDFLAGS)
