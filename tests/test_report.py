@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from convlab_lab.analysis.summary import summarise, verdicts
 from convlab_lab.cli import main
 from convlab_lab.experiments import load_config, open_run
 from convlab_lab.report import formats
+from convlab_lab.report.commands import pasteable
 from convlab_lab.report.compose import compose
 from convlab_lab.report.document import Quantity, Section, Table
 from convlab_lab.report.plots import plot
@@ -209,6 +211,22 @@ def test_a_builds_command_can_be_pasted(run, tmp_path):
     )
     assert (tmp_path / "library.so").exists()
     assert not any(re.search(r"/tmp/|~/|results/|'\$", command) for command in commands)
+
+
+@pytest.mark.parametrize("scratch", ["/tmp/.convlab-a1.7.part", "~/tmp/.convlab-a1.7.part", "$TMPDIR/build"])
+def test_a_real_extensions_command_runs_without_an_active_environment(tmp_path, scratch):
+    (tmp_path / ".venv/include").mkdir(parents=True)
+    (tmp_path / ".venv/include/library.h").write_text("int f();")
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src/kernel.cpp").write_text("#include <library.h>\nint f() { return 1; }")
+    lines = [
+        f"ccache c++ -MMD -MF {scratch}/objects/kernel.o.d -I{scratch} -isystem $VIRTUAL_ENV/include "
+        f"-c {scratch}/kernel.cpp -o {scratch}/objects/kernel.o",
+        f"c++ -shared {scratch}/objects/kernel.o -o ./extension.so",
+    ]
+    command = pasteable({"commands": lines}, {"kernel.cpp": "src/kernel.cpp"})
+    subprocess.run(command, shell=True, cwd=tmp_path, env={"PATH": os.environ["PATH"]}, check=True)
+    assert (tmp_path / "extension.so").exists()
 
 
 def test_a_tables_csv_holds_numbers_with_their_units(run):

@@ -7,8 +7,13 @@ from pathlib import PurePosixPath
 from typing import Any
 
 REMARKS = ("-fopt-info", "-Rpass")  # the report's own, which change no code
-HOMES = {"$VIRTUAL_ENV/": '"$VIRTUAL_ENV"/', "~/": '"$HOME"/'}  # as the record shortens paths
-SCRATCH = re.compile(r"/\S*/\.?convlab-[^/]+(/objects)?")
+# As the record shortens paths. `make` has its environment in .venv, and never activates it.
+HOMES = {
+    "$VIRTUAL_ENV/": '"${VIRTUAL_ENV:-.venv}"/',
+    "$PYTHON/": """"$(python3 -c 'import sys; print(sys.base_prefix)')"/""",
+    "~/": '"$HOME"/',
+}
+SCRATCH = re.compile(r"(\S*/\.?convlab-[^/]+|\$TMPDIR/build)(/objects)?")
 
 
 def _quoted(word: str) -> str:
@@ -21,6 +26,8 @@ def _quoted(word: str) -> str:
 def _line(line: str, sources: Mapping[str, str]) -> str:
     words: list[str] = []
     given = shlex.split(line)
+    if given[0] == "ccache":  # which the reader may not have
+        del given[0]
     for before, word in zip(["", *given], given, strict=False):
         path = PurePosixPath(word)
         if word.startswith(REMARKS) or word in ("-MMD", "-MF") or before == "-MF":

@@ -141,7 +141,8 @@ def commands(run: Run) -> Parts:
     yield Table(
         "flags-commands",
         "The command for each build. Paste it into a shell in the folder where the run was made, with its "
-        "virtual environment active.",
+        "virtual environment active unless that is .venv. It leaves out the options that ask for the "
+        "compiler's remarks, and the padding that makes the layouts.",
         ["build", "command"],
         [[Link(c.name, anchor=_anchor(c)), Code(pasteable(_build(run, c), originals))] for c in cases],
         folded=True,
