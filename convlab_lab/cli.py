@@ -32,8 +32,12 @@ def _config(arguments: argparse.Namespace) -> "Config":
 
 
 def _init(arguments: argparse.Namespace) -> int:
-    from convlab_lab.pipeline.lab import create
+    from convlab_lab.pipeline.lab import copy_paper, create
 
+    if arguments.paper:
+        copy_paper(arguments.folder)
+        print(f"Wrote the example paper. In {arguments.folder.resolve()}, run: snakemake --cores all")
+        return 0
     create(arguments.folder)
     folder = arguments.folder.resolve()
     print(f"Wrote {folder / 'config'}. In {folder}, run: convlab run --cores all")
@@ -55,6 +59,15 @@ def _report(arguments: argparse.Namespace) -> int:
     settings = Settings.of(load_config(arguments.configfile, local=False)) if arguments.configfile else None
     summary = write_report(open_run(arguments.run), arguments.run, settings)
     print(summary, f"Report: {arguments.run / 'report.html'}", sep="\n")
+    return 0
+
+
+def _pack(arguments: argparse.Namespace) -> int:
+    from convlab_lab.pack.archive import pack
+
+    print(
+        f"Wrote {pack(arguments.run, arguments.out, _say)}. Its README.md says what a reviewer does with it."
+    )
     return 0
 
 
@@ -173,6 +186,7 @@ def _parser() -> argparse.ArgumentParser:
 
     init = commands.add_parser("init", help="make a folder with configs to edit and run")
     init.add_argument("folder", type=Path, metavar="DIR")
+    init.add_argument("--paper", action="store_true", help="write the example paper there instead")
     init.set_defaults(command=_init)
 
     run = commands.add_parser(
@@ -200,6 +214,13 @@ def _parser() -> argparse.ArgumentParser:
         "--configfile", type=Path, action="append", default=[], metavar="F", help="for its `figures` section"
     )
     report.set_defaults(command=_report)
+
+    pack = commands.add_parser("pack", help="write an archive from which a reviewer redraws or repeats a run")
+    pack.add_argument("run", type=Path, metavar="RUN_DIR")
+    pack.add_argument(
+        "--out", type=Path, metavar="FILE", help="a .tar.gz or .zip (default: RUN-artifact.tar.gz)"
+    )
+    pack.set_defaults(command=_pack)
 
     compare = commands.add_parser("compare", help="what changed between runs, or since a git revision")
     compare.add_argument(

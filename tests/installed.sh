@@ -38,6 +38,12 @@ block yaml >norms.yaml
 ../venv/bin/convlab init .
 PATH=$scratch/venv/bin:$PATH bash -ec "$(block sh)"
 [ "$(grep -c '^norms,.*,ok,' results/default/summary.csv)" = 12 ]
+# The example paper, and its archive.
 cd ..
+venv/bin/convlab init paper --paper
+(cd paper && ../venv/bin/snakemake --cores 2 && ../venv/bin/convlab pack results/paper)
+[ "$(grep -c Overfull paper/build/pdflatex.log)" = 0 ]
+tar xzf paper/paper-artifact.tar.gz
+PATH=$scratch/venv/bin:$PATH sh paper-artifact/redraw.sh
 listing | diff before -
 echo "The installed package works, and wrote nothing into its environment."

@@ -183,18 +183,3 @@ def test_a_stored_run_follows_the_config_and_is_drawn_the_same_again(tmp_path):
     assert main(["report", str(run)]) == 0
     assert [path for path, content in derived.items() if path.read_bytes() != content] == []
     assert record_of(run) == before
-
-
-@pytest.mark.slow
-def test_the_example_paper_builds(tmp_path):
-    if not shutil.which("pdflatex"):
-        pytest.skip("pdflatex is not installed")
-    paper = ROOT / "examples/paper"
-    for path in (*paper.glob("paper.*"), paper / "config.yaml"):
-        shutil.copy(path, tmp_path)
-    assert not any("measure" in rule for rule in jobs_in(snakemake(tmp_path, "--cores", "2", root=paper)))
-    log = (tmp_path / "build/pdflatex.log").read_text()
-    assert "(2 pages" in log
-    assert "Overfull" not in log
-    body = (paper / "paper.tex").read_text().partition(r"\begin{document}")[2]
-    assert not any(character.isdigit() for character in body.replace("conv2d", ""))

@@ -12,10 +12,10 @@ from convlab_lab.experiments import NAMES, registry
 
 # A module may import from its own layer and from those after it.
 LAYERS = [
-    "cli", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "revision",
+    "cli", "pack", "pipeline", "experiments", "diagnose", "report", "analysis", "convolution", "revision",
     "portable", "measure",
     "toolchain", "config", "currency", "machine", "store", "stats",
-    "declared", "reads", "files", "looks", "units",
+    "declared", "reads", "files", "looks", "workflow", "units",
 ]  # fmt: skip
 PACKAGE = ROOT / "convlab_lab"
 

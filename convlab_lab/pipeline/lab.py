@@ -12,6 +12,8 @@ from convlab_base.paths import WORKFLOW
 from convlab_lab.config.loading import read_layer
 from convlab_lab.config.reading import NOT_UTF_8
 
+PAPER = ("Snakefile", "config.yaml", "loops.c", "loops.py", "paper.mplstyle", "paper.tex")
+
 
 def create(folder: Path) -> None:
     if (folder / "config").exists():
@@ -20,6 +22,18 @@ def create(folder: Path) -> None:
         target = folder / source.relative_to(WORKFLOW)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)  # without the package's permissions, which may be read-only
+
+
+def copy_paper(folder: Path) -> None:
+    sources = [WORKFLOW / "examples/paper" / name for name in PAPER]
+    for source in sources:
+        if (folder / source.name).exists():
+            raise UserError(
+                f"{folder / source.name}: already exists, and is left as it is. Name another folder."
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        shutil.copyfile(source, folder / source.name)
 
 
 def run_workflow(arguments: list[str]) -> NoReturn:

@@ -39,6 +39,10 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
 def page(document: Document, folder: Path) -> str:
     """One file, with the run's figures and tables inside it."""
 
@@ -49,23 +53,24 @@ def page(document: Document, folder: Path) -> str:
     def is_in_parts(name: str) -> bool:
         return (folder / f"tables/{name}-part2.tex").exists()
 
-    template = _environment().get_template("report.html")
-    return template.render(document=document, embedded=embedded, is_in_parts=is_in_parts)
+    return render("report.html", document=document, embedded=embedded, is_in_parts=is_in_parts)
 
 
 def markdown(document: Document) -> str:
-    return _environment().get_template("report.md").render(document=document, most_figures=MARKDOWN_FIGURES)
+    return render("report.md", document=document, most_figures=MARKDOWN_FIGURES)
 
 
 def table_files(document: Document) -> dict[str, str]:
     """Each table as CSV and in LaTeX, by the file's name. One that fills a page goes on in NAME-part2.tex."""
-    template, files = _environment().get_template("table.tex"), {}
+    files = {}
     for table in (table for section in document.sections for table in section.tables):
         files[f"{table.name}.csv"] = table_csv(table)
         parts = list(parts_of(table))
         for number, part in enumerate(parts, 1):
             name = f"{table.name}-part{number}" if number > 1 else table.name
-            files[f"{name}.tex"] = template.render(table=table, part=part, number=number, count=len(parts))
+            files[f"{name}.tex"] = render(
+                "table.tex", table=table, part=part, number=number, count=len(parts)
+            )
     return files
 
 
@@ -77,7 +82,7 @@ def latex_numbers(numbers: Mapping[str, Mapping[str, Any]]) -> str:
             texts[f"{key}/interval"] = entry.get("with_interval", entry["text"])
     # A line must not break between a figure and its unit.
     tied = {key: re.sub(r"(?<=[\d,]) ", "~", latex_text(text)) for key, text in texts.items()}
-    return _environment().get_template("numbers.tex").render(numbers=tied)
+    return render("numbers.tex", numbers=tied)
 
 
 def plain_table(table: Table) -> str:

@@ -79,7 +79,7 @@ def timed(case: TimedCase, **place: Any) -> dict[str, Any]:
 
 def _parts(text: str) -> list[str]:
     """With the separators between them."""
-    return re.split("([,;:] )", text)
+    return re.split("([,;:] | over )", text)
 
 
 def names_in(frame: pd.DataFrame, columns: Collection[str], in_parts: bool = False) -> "pd.Series[Any]":
