@@ -2,7 +2,9 @@
 
 import os
 import venv
+from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import psutil
 import pytest
@@ -48,8 +50,10 @@ OUTCOMES = {
 }
 
 
-def planted(name, *flags, **options):
-    build = Build(name, "library", "c++", (f"-D{name}", *flags), (ROOT / "tests/fixtures/planted.cpp",))
+def planted(name, *flags, layouts=1, **options):
+    build = Build(
+        name, "library", "c++", (f"-D{name}", *flags), (ROOT / "tests/fixtures/planted.cpp",), layouts=layouts
+    )
     return Case(name, subject("native:kernel"), **options).built(*Builder(SETTING.host, 60)([build])[build])
 
 
@@ -122,6 +126,22 @@ def test_a_build_that_changes_the_floating_point_state_is_recorded(tmp_path):
     result = measure([planted("GOOD"), planted("ROUNDS", "-include", str(header))])
     states = [result.case(name).parameters["fp_state"] for name in ("GOOD", "ROUNDS")]
     assert states == ["unchanged", "rounding mode changed"]
+
+
+def test_every_round_runs_every_layout_equally_often(tmp_path):
+    header = tmp_path / "placed.h"
+    header.write_text(
+        "#include <cstdlib>\nstatic void marker() {}\nstatic void (*volatile place)() = marker;\n"
+        "static int checked = (unsigned long)place % 64 == 32 ? (std::abort(), 0) : 0;\n"
+    )
+    result = measure(
+        [planted("GOOD", layouts=4), planted("ONCE"), planted("PLACED", "-include", str(header), layouts=4)]
+    )
+    samples = result.case("GOOD").samples
+    counts = Counter(zip(samples["round"], samples["layout"], strict=True))
+    assert (set(counts), len(set(counts.values()))) == (set(product(range(2), range(4))), 1)
+    assert result.case("ONCE").layouts == 1
+    assert "SIGABRT" in result.variant("PLACED").reason  # so that layout's own file was loaded
 
 
 def test_a_fault_of_convlabs_own_fails_the_job():
