@@ -39,6 +39,8 @@ def _widened(array: np.ndarray) -> np.ndarray:
 
 def largest(array: np.ndarray) -> float:
     """The largest finite magnitude."""
+    if array.dtype.kind == "f" and math.isfinite(most := max(array.max(initial=0), -array.min(initial=0))):
+        return float(most)  # without a copy, as every worker's result is checked twice
     sizes = np.abs(_widened(array))
     return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 

@@ -11,6 +11,7 @@ import os
 import sys
 import sysconfig
 from importlib.util import source_from_cache
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
@@ -27,6 +28,7 @@ class Observer:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         Observer.current = self
         self._noted: set[tuple[str, str]] = set()
+        self._newest = ""  # of the modules that have been noted
         sys.dont_write_bytecode = True  # Python would trust it after an edit within the same second
 
     def note(self, name: Any, use: str = READ, only_if_absent: bool = False) -> None:
@@ -44,10 +46,12 @@ class Observer:
 
     def note_loaded(self) -> None:
         """The modules and shared libraries that this process has now."""
-        for module in list(sys.modules.values()):
+        for name in list(takewhile(self._newest.__ne__, reversed(sys.modules))):
+            module = sys.modules.get(name)
             file = getattr(module, "__dict__", {}).get("__file__")
             if isinstance(file, str) and file.startswith("/"):
                 self.note(file)
+        self._newest = next(reversed(sys.modules))
         if Path("/proc/self/maps").exists():
             for line in Path("/proc/self/maps").read_bytes().splitlines():
                 fields = line.split(None, 5)

@@ -100,7 +100,7 @@ class Rounds:
         if not _needs_warming(entry):
             return
         if is_new:
-            entry.judge(worker.ask("first_call", timeout=self.budget.call_seconds))
+            entry.judge(worker.ask("check", timeout=self.budget.call_seconds))
         if entry.seconds < LONG_CALL:
             calls = min(SETTLE_CALLS, int(SETTLE_SECONDS / entry.seconds))
             worker.ask("settle", calls, timeout=self.budget.call_seconds)

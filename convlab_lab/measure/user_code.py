@@ -15,6 +15,8 @@ from typing import Any
 from convlab_base import linux
 from convlab_lab.measure.subject import CaseFailed, CaseSkipped
 
+_MODULE_ENTRY = re.compile(rb"\0PyInit_(\w+)\0")
+
 
 def _failure(what: str, error: BaseException) -> Exception:
     if isinstance(error, (CaseFailed, CaseSkipped)):
@@ -55,7 +57,7 @@ def load_built(path: str | None) -> Any:
     """An extension module if the library is one, or else a ctypes library."""
     assert path
     with blamed_on("loading the build"):
-        if entry := re.search(rb"\0PyInit_(\w+)\0", Path(path).read_bytes()):
+        if entry := _MODULE_ENTRY.search(Path(path).read_bytes()):
             return import_file(entry[1].decode(), path)
         return ctypes.CDLL(path)
 

@@ -75,16 +75,19 @@ class Session:
         self._loop = self._subject.loop or timeit.Timer(self._subject.call).timeit
         gc.disable()
 
-    def first_call(self) -> dict[str, Any]:
-        can_measure_peak = linux.reset_peak_memory()
-        before = linux.memory_status()
-        start = time.perf_counter()
+    def _call(self) -> Any:
         try:
-            result = self._subject.call()
+            return self._subject.call()
         except RuntimeError as error:
             if self._subject.foreign:
                 raise CaseFailed(error) from error
             raise
+
+    def first_call(self) -> dict[str, Any]:
+        can_measure_peak = linux.reset_peak_memory()
+        before = linux.memory_status()
+        start = time.perf_counter()
+        result = self._call()
         seconds = time.perf_counter() - start
         after = linux.memory_status()
         peak = math.nan
@@ -174,7 +177,7 @@ class Session:
         return sample
 
     def check(self) -> dict[str, Any]:
-        return self._judge(self._subject.call())
+        return self._judge(self._call())
 
     def _judge(self, result: Any) -> dict[str, Any]:
         return {"error": self._subject.error(result), "tolerance": self._subject.tolerance}

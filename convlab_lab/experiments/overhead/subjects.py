@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import default_rng  # NumPy would load it on first use, anew in every worker
 from torch import Tensor
 
 from convlab_lab.measure.checking import relative_error, tolerance
@@ -18,7 +19,7 @@ def make(seed: int) -> int:
 
 def _operands(seed: int, *shape: int) -> np.ndarray:
     """Positive, so that sums do not cancel, and exact in float32."""
-    return np.random.default_rng(seed).uniform(1, 2, shape).astype(np.float32).astype(np.float64)
+    return default_rng(seed).uniform(1, 2, shape).astype(np.float32).astype(np.float64)
 
 
 def statement(
