@@ -30,7 +30,7 @@ class Harness:
     def __init__(
         self, timing: Timing, budget: Budget, seed: int, cores: int, probes: str | None = None
     ) -> None:
-        self.budget = budget
+        self.timing, self.budget = timing, budget
         self.stopping = Stopping.of(timing, budget)  # the config's policy
         self._servers = Servers(budget.compile_seconds)
         self._watched: list[Servers] = []
