@@ -52,6 +52,8 @@ def digest(path: Path) -> str | None:
 
 def _whole(path: Path) -> Path:
     """Links stay, so that pointing one elsewhere shows. Only `..` needs them followed."""
+    if path.is_relative_to(tempfile.gettempdir()) and any(map(path.resolve().is_relative_to, PACKAGES)):
+        return path.resolve()  # under conda, workers reach convlab through temporary links
     return path.parent.resolve() / path.name if ".." in path.parts else path
 
 

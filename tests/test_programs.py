@@ -202,8 +202,8 @@ def test_cmake_and_meson_builds_run_their_own_shared_library_in_each_layout(tool
     write({
         "p/lib.c": "long place(void) { return (long)place % 64; }",
         "p/main.c": '#include <stdio.h>\nlong place();\nint main(void) { printf("%ld s", 1 + place()); }',
-        "p/CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\nproject(p C)\nadd_library(l SHARED lib.c)\n"
-        "add_executable(p main.c)\ntarget_link_libraries(p l)",
+        "p/CMakeLists.txt": "cmake_minimum_required(VERSION 3.10)\nproject(p C)\n"
+        "add_library(l SHARED lib.c)\nadd_executable(p main.c)\ntarget_link_libraries(p l)",
         "p/meson.build": "project('p', 'c')\n"
         "executable('p', 'main.c', link_with: shared_library('l', 'lib.c'))",
     })  # fmt: skip

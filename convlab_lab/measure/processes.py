@@ -26,11 +26,12 @@ from convlab_lab.measure.subject import as_path
 MAX_PROCESSES = 256
 WATCH_SECONDS = 0.2
 # Another interpreter need not have convlab, and gets none of our packages but those of the core.
-_LAUNCH = """import sys
+_LAUNCH = """import os, sys
 others = [folder for folder in sys.path if folder]
 sys.path[:] = [sys.argv[1]]
 import convlab_base, convlab_lab
-sys.path[:] = others if sys.argv[1] in others or sys.argv[3:] else [sys.argv[1], *others]
+has_ours = any(os.path.isdir(f"{folder}/convlab_lab") for folder in others)
+sys.path[:] = others if has_ours or sys.argv[3:] else [sys.argv[1], *others]
 from convlab_lab.measure.server import main
 main(sys.argv[2])"""
 

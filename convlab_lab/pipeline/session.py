@@ -108,7 +108,7 @@ class Session:
         if self._on_cluster or self._invocation.in_conda:
             if not self._planned:
                 self._checkpoints.describe_machine.get(surroundings=name)  # raises until that job has run
-            host = Host(**read_json(self.run / "machines" / f"{name}.json"))
+            host = _described_host(self.run / "machines" / f"{name}.json")
         if self._on_cluster and not self._invocation.submits:
             cores = None if cores == 1 else cores
         cores = self._planned.get("cores", cores)
@@ -317,6 +317,13 @@ class Session:
         if self._shows_page:
             summary = (self.run / "summary.txt").read_text(encoding="utf-8")
             print(summary, f"Report: {self.run / 'report.html'}", sep="\n", flush=True)
+
+
+def _described_host(path: Path) -> Host:
+    try:
+        return Host(**read_json(path))
+    except (ValueError, TypeError) as error:
+        raise WorkflowError(f"{path}: is damaged. Delete it, and it is made again.") from error
 
 
 def _says_built(output: Path) -> bool:

@@ -274,10 +274,8 @@ class Studies(RootModel[Annotated[dict[str, Study | None], Field(max_length=MAX_
 
 
 def study_problems(values: dict[str, Any]) -> Findings:
-    from convlab_lab.experiments import registry  # which imports this module
-
     studies, found = values.get("studies"), []
-    taken = {*registry(), "studies", *RULES, *SECTIONS}
+    taken = {"studies", *RULES, *SECTIONS}
     for name, study in studies.items() if isinstance(studies, dict) else ():
         if name in taken or name.startswith(("measure_", "plot_")):
             found.append(
