@@ -31,7 +31,7 @@ EDITS = {
     "identical": Edit(0, 0),
     "3% more work": Edit(3, 0),
     "moved code": Edit(0, 3, True),
-    "8% more work, moved": Edit(8, 3, True),
+    "8% more work": Edit(8, 3, True),
 }
 LABELS = {
     "comparison": "comparison {}",
@@ -49,8 +49,9 @@ MOVES = {
     "after an unused function of 16 bytes": ("-DUNUSED_BYTES=12",),
     "after an unused function of 32 bytes": ("-DUNUSED_BYTES=28",),
     "after an unused function of 48 bytes": ("-DUNUSED_BYTES=44",),
-    "with 24 no-ops before its loops": ("-fpatchable-function-entry=24",),
 }
+# Layouts cannot undo this one, which changes the function itself. It is timed to show by how much.
+WITHIN = "with 24 no-ops before its loops"
 
 
 def _id(flags: str, move: str = "") -> str:
@@ -58,7 +59,7 @@ def _id(flags: str, move: str = "") -> str:
 
 
 def _candidate(flags: str, move: str = "") -> Build:
-    options = MOVES.get(move, ())
+    options = ("-fpatchable-function-entry=24",) if move == WITHIN else MOVES.get(move, ())
     sources = [STUDY / "unused.cpp"] * ("unused" in move) + [STUDY / "conv3x3.cpp"]
     name, defines = _id(flags, move).partition(":")[2], ("-DFORM_ROWS", "-DSTUDY_INDEX=int")
     return Build(name, "library", COMPILER, (*flags.split(), *options), tuple(sources), defines=defines)
@@ -91,7 +92,7 @@ def _gate(setting: Setting, number: int, kind: str, move: str) -> Group:
         )
         for case in (_case(KERNEL, setting, build), _case(LATER, setting, build, edit.more_rows))
     ]
-    return _group(f"gate:{number}, {kind}", cases, gate=kind, move=move * edit.is_about_layout)
+    return _group(f"gate:{number}, {kind}", cases, gate=kind, move=move if kind == "moved code" else "")
 
 
 def jobs(section: CalibrateSection, setting: Setting) -> dict[str, list[Group]]:
@@ -105,7 +106,9 @@ def jobs(section: CalibrateSection, setting: Setting) -> dict[str, list[Group]]:
     ]
     moves = zip(range(1, section.gate + 1), cycle(MOVES))
     gates = [_gate(setting, number, kind, move) for number, move in moves for kind in EDITS]
-    builds = [_case(_id(f, move), setting, _candidate(f, move)) for f in CANDIDATES for move in ("", *MOVES)]
+    builds = [
+        _case(_id(f, move), setting, _candidate(f, move)) for f in CANDIDATES for move in ("", *MOVES, WITHIN)
+    ]
     return {
         "calibrate": comparisons,
         "calibrate-gate": [_group(SENSITIVITY, builds), *gates] if gates else [],
@@ -121,7 +124,11 @@ def _on_kernel(group: Group, flags: str, builds: Group) -> Group:
         )
         for case, source in zip(group.cases, sources, strict=True)
     )
-    return replace(group, cases=tuple(cases), parameters={**group.parameters, "kernel": _id(flags)})
+    return replace(
+        group,
+        cases=tuple(cases),
+        parameters={**group.parameters, "kernel": _id(flags), "within": _id(flags, WITHIN)},
+    )
 
 
 def measure(harness: Harness, groups: list[Group], stopping: Stopping) -> list[TimedGroup]:

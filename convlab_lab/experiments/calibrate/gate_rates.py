@@ -22,12 +22,16 @@ def _status(group: TimedGroup) -> int:
 
 def _sensitivity(run: Run) -> str:
     """Empty for a run that did not test it."""
-    ids = {group.parameters.get("kernel") for group in run.find("calibrate")} - {None}
-    for kernel in where_measured(lambda id: run.group("calibrate", SENSITIVITY).case(str(id)), ids):
-        spread = kernel.layout_spread
-        text = f" Code was moved in “{kernel.name}”, whose slowest layout takes {spread} its fastest's time."
-        return text + " That is too little for those rows to test much." * (spread.low < SENSITIVE)
-    return ""
+    chosen = next((group.parameters for group in run.find("calibrate") if "kernel" in group.parameters), None)
+    if not chosen or not (survey := run.group("calibrate", SENSITIVITY)).variant(chosen["kernel"]).ok:
+        return ""
+    kernel = survey.case(chosen["kernel"])
+    spread = kernel.layout_spread
+    text = f" Code was moved in “{kernel.name}”, whose slowest layout takes {spread} its fastest's time."
+    text += " That is too little for those rows to test much." * (spread.low < SENSITIVE)
+    if within := survey.ratio(chosen["within"], kernel.id):
+        text += f" Layouts cannot undo a move inside the function, after which it takes {within} as long."
+    return text
 
 
 def gate_rates(run: Run) -> Parts:
