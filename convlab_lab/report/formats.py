@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 from tabulate import tabulate
 
 from convlab_lab.report.document import Code, Document, Table
@@ -24,6 +25,11 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", text).replace("\n", " ")
 
 
+def _with_code(text: str) -> Markup:
+    """For the page: what a sentence has between backticks is to be typed."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -34,7 +40,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"md": markdown_text, "tex": latex_text}
+    environment.filters |= {"md": markdown_text, "tex": latex_text, "with_code": _with_code}
     environment.tests["code"] = lambda cell: isinstance(cell, Code)
     return environment
 

@@ -213,6 +213,8 @@ def answer(run: Run) -> Answer:
     trust.advise(result, "gather", fixes)
     with suppress(NotMeasured):
         quiet, busy = group.case(SELECT_OUT), group.case(BUSY)
+        if trust.doubt(busy.over(quiet)) and reason:
+            return result
         result.notes.append(
             f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long. Its slowest call "
             f"of a round then takes {swing(busy)} as long as its fastest, against {swing(quiet)} on its own."

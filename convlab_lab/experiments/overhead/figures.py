@@ -5,6 +5,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import change
 from convlab_lab.analysis.run import Run
 from convlab_lab.experiments.overhead.cases import (
@@ -108,6 +109,8 @@ def remedies(run: Run) -> Parts:
         f"The fastest way to transform {group.parameters['items']} tensors of 3×3 is “{best.name}”. It takes "
         f"the code as written from {change(plain, best)}."
     )
+    if not trust.leads(group.ranked()):
+        caption += " Its lead over the next is within the noise."
     yield Picture("overhead-remedies", caption, charts.time_dots(group.ranked()))
 
 
