@@ -12,6 +12,7 @@ from support import FIXTURE
 from convlab_lab import store
 from convlab_lab.analysis.numbers import numbers
 from convlab_lab.analysis.run import Run
+from convlab_lab.analysis.summary import summarise
 from convlab_lab.experiments import open_run
 from convlab_lab.report import drawing, formats, frames
 from convlab_lab.report.compose import compose
@@ -29,7 +30,7 @@ def study():
     case = record.cases.query("job == 'study-softmax'").iloc[0].to_dict()
     sample = record.samples.query("job == 'study-softmax'").iloc[0].to_dict()
 
-    def make(times, counts=(1,), noise=0.01, moved=1):
+    def make(times, counts=(1,), noise=0.01, moved=1, noted=lambda name: {}):
         generator, cases, samples = np.random.default_rng(0), [], []
         for ((program, size), variants), threads in itertools.product(times.items(), counts):
             cell = {axis: value for axis, value in {"program": program, "size": size}.items() if value}
@@ -37,7 +38,7 @@ def study():
             for slot, (name, seconds) in enumerate(variants.items()):
                 key = {"group": str(cell), "variant": name, "threads": threads}
                 facts = {"group_id": f"cell:{cell}", "variant_id": f"build:{name}", "baseline": baseline}
-                facts["parameters"] = json.dumps({"part": "cell", "cell": cell})
+                facts["parameters"] = json.dumps({"part": "cell", "cell": cell} | noted(name))
                 cases.append(
                     case | key | facts | ({} if seconds else {"status": "failed", "reason": "crashed"})
                 )
@@ -148,6 +149,56 @@ def test_runs_side_by_side_say_which_of_a_studys_results_replicate(study, tmp_pa
         "replicates",
         "not measured",
     ]
+
+
+def test_a_knob_is_the_x_axis_of_a_line_for_each_build(study):
+    def noted(name):
+        series, _, tile = name.partition(", tile=")
+        return {"series": series, "knobs": {"tile": int(tile)}}
+
+    times = {
+        f"{build}, tile={tile}": slow * (1 + abs(tile - 32))
+        for build, slow in ((O2, 2), (CLANG, 1))
+        for tile in (16, 32, 64)
+    }
+    picture = shown(study({(None, None): times}, noted=noted), Picture)["softmax-knobs"]
+    assert picture.chart.frame.groupby("series").knob_tile.agg(list).to_dict() == {
+        O2: [16, 32, 64],
+        CLANG: [16, 32, 64],
+    }
+    assert picture.caption.endswith("clang | O2, tile=32.")
+
+
+def test_the_report_lists_what_differs_between_environments(study):
+    facts = {
+        "old": {"Python": "3.9.1", "numpy": "2.0"},
+        "new": {"Python": "3.13.0", "numpy": "2.0", "A": "1"},
+    }
+    run = study(
+        {(None, None): {"old": 2, "new": 1}},
+        noted=lambda name: {"environment": name, "environment_facts": facts[name]},
+    )
+    assert shown(run, Table)["softmax-environments"].rows == [
+        ["Python", "3.9.1", "3.13.0"],
+        ["A", "none", "1"],
+    ]
+
+
+def test_what_was_not_checked_is_never_called_right(study):
+    run = study({(None, None): {O2: 2, CLANG: 1}}, noted=lambda name: {"is_checked": name == O2})
+    assert "1 timed case was not checked. 1 timed case gave the right result" in compose(run, {}).trust
+    assert list(summarise(run).warning) == ["", "not checked"]
+    assert shown(run, Table)["softmax-cases"].rows[0][4] == "not checked"
+
+
+def test_groups_with_one_variant_or_with_others_of_their_own(study):
+    alone = study({("a", None): {O2: 1}, ("b", None): {O2: 4}}, noise=0)
+    assert headline(alone).endswith("A call takes 1.00 s at a to 4.00 s at b.")
+    assert "softmax-summary" not in shown(alone, Picture)
+    ragged = study(SUITE | {("own", None): {"x": 1, "y": 2}})
+    assert "gcc | native is fastest overall" in headline(ragged)
+    assert "over 3 of 4 groups" in headline(ragged)
+    assert "softmax-winners" in shown(ragged, Picture)
 
 
 def test_a_noisy_study_names_no_winner(study):

@@ -19,7 +19,8 @@ def _row(run: Run, group: TimedGroup, case: TimedCase) -> dict[str, Any]:
         k: v for experiment in run.experiments.values() for k, v in experiment.columns(run, case).items()
     }
     warnings = {"outdated": case.is_outdated, "no slower than an empty call": case.is_empty}
-    warnings |= dict.fromkeys(case.parameters.get("ineffective", ()), True)
+    warnings[trust.NOT_CHECKED] = case.ok and not trust.is_checked(case)
+    warnings |= dict.fromkeys(trust.remarks_on(case), True)
     return {
         **{column: getattr(case, column) for column in (*KEY, "status", "reason")},
         "median_s": case.median,

@@ -30,6 +30,7 @@ SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
         "The frequency governor was {}. Run `sudo cpupower frequency-set -g performance`.",
     ),
 }
+NOT_CHECKED = "not checked"
 CROWDED = 0.25  # cores
 
 
@@ -180,3 +181,12 @@ def has_single_layout(run: Run, cases: Iterable[Any]) -> bool:
     return any(
         case.ok and case.layouts == 1 and case.variant in run.jobs[case.job]["builds"] for case in cases
     )
+
+
+def is_checked(case: TimedCase) -> bool:
+    return bool(case.parameters.get("is_checked", True))
+
+
+def remarks_on(case: TimedCase) -> list[str]:
+    """What its measurement itself noted."""
+    return [*case.parameters.get("ineffective", ()), *filter(None, [case.parameters.get("warning")])]

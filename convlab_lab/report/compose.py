@@ -93,7 +93,11 @@ def _trust(run: Run, sections: list[Section], is_disturbed: bool) -> str:
         if is_disturbed
         else "No notable other load or throttling was seen on the machine."
     )
-    text += f" {units.plural(statuses['ok'], 'timed case')} gave the right result"
+    timed_cases = [case for group in run.all_groups.values() for case in group.ranked()]
+    unchecked = sum(not trust.is_checked(case) for case in timed_cases)
+    if unchecked:
+        text += f" The output of {units.plural(unchecked, 'timed case')} was not checked."
+    text += f" {units.plural(len(timed_cases) - unchecked, 'timed case')} gave the right result"
     text += f", and {statuses['skipped']:,} more had to be skipped." if statuses["skipped"] else "."
     claims = [claim for section in sections for claim in section.claims]
     if noisy := sum(bool(claim.noise) for claim in claims):

@@ -31,7 +31,9 @@ def _at(suite: Suite, group: TimedGroup) -> str:
 def _winner(suite: Suite, ranked: list[Standing]) -> str:
     best, baseline = ranked[0], suite.baseline
     if len(ranked) == 1:
-        return f"Only {best.name} can be ranked."
+        cases = sorted(best.cases.values(), key=lambda case: case.seconds)
+        span = " to ".join(dict.fromkeys(c.time + _at(suite, c.timed_in) for c in (cases[0], cases[-1])))
+        return f"There is no variant to compare {best.name} with. A call takes {span}."
     tied = [other.name for other in ranked[1:] if not _is_clear(best.lead_over(other))]
     is_baseline = best.example.id == baseline.id
     gain = best.lead_over(ranked[1]) if is_baseline else best.mean

@@ -1,6 +1,6 @@
 """A study's figures, drawn from its axes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial, update_wrapper
 from itertools import product
 from typing import Any
@@ -10,7 +10,7 @@ from convlab_lab.analysis import trust
 from convlab_lab.analysis.run import Run, TimedCase, TimedGroup
 from convlab_lab.experiments.study import tables
 from convlab_lab.experiments.study.cause import cause
-from convlab_lab.experiments.study.suite import PROGRAM, Suite
+from convlab_lab.experiments.study.suite import SELF_NAMED, Suite
 from convlab_lab.looks import Looks, distinct_looks
 from convlab_lab.report import charts, frames, grids
 from convlab_lab.report.document import Parts, Picture, pages
@@ -25,14 +25,18 @@ def _looks(suite: Suite) -> Looks:
     return distinct_looks(list(suite.variants))
 
 
-def _size_axis(suite: Suite) -> str | None:
-    """Of the axes whose values are sizes, the one that spans most."""
+def _widest_axis(settings: Iterable[Mapping[str, Any]]) -> str | None:
+    """Of the axes whose values are all sizes, the one that spans most."""
     values: dict[str, set[Any]] = {}
-    for group in suite.groups:
-        for axis, value in group.parameters["cell"].items():
+    for setting in settings:
+        for axis, value in setting.items():
             values.setdefault(axis, set()).add(value if type(value) in (int, float) else 0)
     spans = {axis: max(own) / min(own) for axis, own in values.items() if len(own) > 1 and min(own) > 0}
     return max(spans, key=spans.__getitem__, default=None)
+
+
+def _size_axis(suite: Suite) -> str | None:
+    return _widest_axis(group.parameters["cell"] for group in suite.groups)
 
 
 def means(suite: Suite) -> Parts:
@@ -41,7 +45,7 @@ def means(suite: Suite) -> Parts:
         (threads, standing)
         for threads, standings in suite.standings.items()
         for standing in sorted(standings, key=lambda s: (-len(s.speedups), -s.speed))
-        if standing.mean and len(suite.groups) > 1
+        if standing.mean and suite.has_summary
     ]
     for name, page in pages(f"{suite.name}-summary", timed, ROWS_A_FIGURE):
         rows = [
@@ -84,17 +88,27 @@ def speedups(suite: Suite) -> Parts:
 
 
 def _line_charts(
-    suite: Suite, name: str, points: Sequence[Point], x: charts.Scale
+    suite: Suite,
+    name: str,
+    points: Sequence[Point],
+    x: charts.Scale,
+    line: Callable[[TimedCase], str] | None = None,
 ) -> Iterator[tuple[str, charts.Chart, list[Point]]]:
-    """Pages of a few panels, each with a few of the variants."""
+    """Pages of a few panels, each with a few lines. A line is a variant, unless `line` names another."""
+    key = line or (lambda case: case.id)
+    lines = list(dict.fromkeys(key(case) for _, _, case in points)) if line else list(suite.variants)
     titles = {title: index // PANELS for index, title in enumerate(dict.fromkeys(p[0] for p in points))}
-    chunks = {id: index // SERIES for index, id in enumerate(suite.variants)}
+    chunks = {id: index // SERIES for index, id in enumerate(lines)}
     paged: dict[tuple[int, int], list[Point]] = {}
     for point in points:
-        paged.setdefault((chunks[point[2].id], titles[point[0]]), []).append(point)
-    for page_name, [key] in pages(name, sorted(paged), 1):
-        rows = [frames.timed(case, **{"panel": title, x.column: place}) for title, place, case in paged[key]]
-        yield page_name, charts.lines(rows, x, _looks(suite)), paged[key]
+        paged.setdefault((chunks[key(point[2])], titles[point[0]]), []).append(point)
+    for page_name, [page] in pages(name, sorted(paged), 1):
+        rows = [
+            frames.timed(case, **{"panel": title, x.column: place})
+            | ({"series": line(case), "variant_id": line(case)} if line else {})
+            for title, place, case in paged[page]
+        ]
+        yield page_name, charts.lines(rows, x, distinct_looks(lines)), paged[page]
 
 
 def _timed(suite: Suite) -> list[tuple[TimedGroup, TimedCase]]:
@@ -116,6 +130,30 @@ def time_against_size(suite: Suite) -> Parts:
         yield Picture(name, caption, chart)
 
 
+def time_against_knobs(suite: Suite) -> Parts:
+    """The numeric knob that spans most is the x axis. Any others tell the lines apart."""
+    tuned = [(group, case) for group, case in _timed(suite) if case.parameters.get("knobs")]
+    if not (knob := _widest_axis(case.parameters["knobs"] for _, case in tuned)):
+        return
+
+    def line(case: TimedCase) -> str:
+        others = (f"{name}={value}" for name, value in case.parameters["knobs"].items() if name != knob)
+        return ", ".join([case.parameters["series"], *others])
+
+    points = [
+        (suite.place(group, case.threads), case.parameters["knobs"][knob], case)
+        for group, case in tuned
+        if knob in case.parameters["knobs"]
+    ]
+    x = charts.Scale(f"knob_{knob}", knob)
+    for name, chart, shown in _line_charts(suite, f"{suite.name}-knobs", points, x, line):
+        best = {title: case for title, _, case in sorted(shown, key=lambda point: -point[2].seconds)}
+        fastest = (f"{case.name}{f' at {title}' * bool(title)}" for title, case in sorted(best.items()))
+        yield Picture(
+            name, f"Of the settings drawn, the least time is that of {units.listing(fastest)}.", chart
+        )
+
+
 def thread_scaling(suite: Suite) -> Parts:
     least, most = suite.counts[0], suite.counts[-1]
     points = [(suite.place(group), case.threads, case) for group, case in _timed(suite) if most > least]
@@ -133,7 +171,7 @@ def thread_scaling(suite: Suite) -> Parts:
 
 def winner_map(suite: Suite) -> Parts:
     across = _size_axis(suite) or next(iter(suite.groups[0].parameters["cell"]), None)
-    if across == PROGRAM:  # there may be many, and their names fit rows better
+    if across in SELF_NAMED:  # there may be many, and their names fit rows better
         across = None
     grid = {
         (suite.place(group, threads, across), str(group.parameters["cell"].get(across, ""))): ranked
@@ -172,6 +210,8 @@ def parts_of(name: str) -> list[Callable[[Run], Parts]]:
         means,
         speedups,
         time_against_size,
+        time_against_knobs,
+        tables.environments,
         thread_scaling,
         winner_map,
         layouts,

@@ -10,7 +10,7 @@ from convlab_lab.analysis.means import geometric_mean
 from convlab_lab.analysis.run import Run, TimedCase, TimedGroup, where_measured
 from convlab_lab.stats import Interval
 
-PROGRAM = "program"  # the axis whose value names itself
+SELF_NAMED = ("program", "test")  # the axes whose values need no name before them
 
 
 @dataclass
@@ -49,11 +49,15 @@ class Suite:
         variants = self.variants.values()
         self.baseline = next((case for case in variants if case.variant == label), next(iter(variants)))
 
+    @property
+    def has_summary(self) -> bool:
+        return len(self.groups) > 1 and len(self.variants) > 1
+
     def place(self, group: TimedGroup, threads: int | None = None, without: str | None = None) -> str:
         """What tells a group from the others. Empty in a study with one group and one thread count."""
         axes = group.parameters["cell"].items()
         parts = [
-            str(value) if axis == PROGRAM else f"{axis}={value}" for axis, value in axes if axis != without
+            str(value) if axis in SELF_NAMED else f"{axis}={value}" for axis, value in axes if axis != without
         ]
         if threads and len(self.counts) > 1:
             parts.append(units.plural(threads, "thread"))

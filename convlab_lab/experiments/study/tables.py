@@ -1,6 +1,9 @@
 """A study's tables."""
 
+from typing import Any
+
 from convlab_lab import units
+from convlab_lab.analysis import trust
 from convlab_lab.analysis.run import TimedGroup
 from convlab_lab.experiments.study.suite import Standing, Suite
 from convlab_lab.report.document import (
@@ -26,7 +29,7 @@ def _cell(standing: Standing, group: TimedGroup, threads: int) -> str:
 
 
 def summary(suite: Suite) -> Parts:
-    if len(suite.groups) < 2:
+    if not suite.has_summary:
         return
     has_threads, places = len(suite.counts) > 1, {group.id: suite.place(group) for group in suite.groups}
     rows = []
@@ -77,6 +80,26 @@ def summary(suite: Suite) -> Parts:
         yield Table(name, caption, ["group", *(standing.name for standing in standings)], rows)
 
 
+def environments(suite: Suite) -> Parts:
+    facts: dict[str, dict[str, Any]] = {}
+    for case in (
+        case for group in suite.groups for case in group.listed() if "environment" in case.parameters
+    ):
+        facts.setdefault(case.parameters["environment"], {}).update(
+            case.parameters.get("environment_facts", {})
+        )
+    rows = [
+        [what, *values]
+        for what in dict.fromkeys(what for known in facts.values() for what in known)
+        if len(set(values := [str(known.get(what) or "none") for known in facts.values()])) > 1
+    ]
+    if len(facts) > 1 and not rows:
+        yield "The environments have the same Python, packages and variables."
+    yield Table(
+        f"{suite.name}-environments", "What differs between the environments.", ["what", *facts], rows
+    )
+
+
 def listings(suite: Suite) -> Parts:
     rows = [
         [suite.place(cell, threads) or cell.name, ranked[0].name, time_of(ranked[0])]
@@ -95,8 +118,8 @@ def listings(suite: Suite) -> Parts:
                 case.name,
                 time_of(case),
                 speedup(cell, case),
-                Quantity(case.error, "{:.1e}".format),
-                "; ".join(case.parameters.get("ineffective", ())),
+                Quantity(case.error, "{:.1e}".format) if trust.is_checked(case) else trust.NOT_CHECKED,
+                "; ".join(trust.remarks_on(case)),
             ]
             for cell, threads, ranked in suite.contests
             for case in ranked
@@ -110,6 +133,23 @@ def listings(suite: Suite) -> Parts:
         c.name: c.parameters["ineffective"] for c in listed if "ineffective" in c.parameters
     }.items():
         yield f"A flag of {name} did nothing: {'; '.join(warnings)}."
+    remarks: dict[str, list[str]] = {}
+    for case in listed:
+        if warning := case.parameters.get("warning"):
+            remarks.setdefault(warning, []).append(case.name)
+    for warning, names in remarks.items():
+        yield f"On {units.listing(dict.fromkeys(names))}: {warning}."
+    for text, applies in (
+        ("The output was not checked for {}.", lambda case: case.ok and not trust.is_checked(case)),
+        (
+            "The time is that of the program's own clock for {}.",
+            lambda case: case.parameters.get("clock") == "own",
+        ),
+    ):
+        if places := dict.fromkeys(
+            suite.place(case.timed_in) or suite.name for case in listed if applies(case)
+        ):
+            yield text.format(units.listing(places))
     if any(case.parameters.get("inputs_vary") is False for case in listed):
         yield (
             "In some cell, both seeded sets of inputs were equal, so a remembered answer would not have been "
