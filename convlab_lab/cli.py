@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -137,10 +138,13 @@ def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) 
 def _blame(arguments: argparse.Namespace) -> int:
     from convlab_lab.diagnose.blame import blame
     from convlab_lab.diagnose.printing import blame_json, blame_text
+    from convlab_lab.measure.programs import Run
 
-    found = blame(
-        arguments.sources, arguments.fast, arguments.slow, arguments.driver, _config(arguments), _say
+    run = Run(
+        arguments.args, stdin=arguments.stdin and arguments.stdin.absolute(), own_time=arguments.own_time
     )
+    builds = arguments.fast, arguments.slow
+    found = blame(arguments.sources, *builds, arguments.driver, _config(arguments), _say, run)
     print(json.dumps(blame_json(found), indent=1) if arguments.json else blame_text(found))
     return 0
 
@@ -165,6 +169,19 @@ def percentage(text: str) -> float:
     if not 0 <= value < math.inf:
         raise ValueError(text)
     return value
+
+
+def split_words(text: str) -> tuple[str, ...]:
+    return tuple(shlex.split(text))
+
+
+def pattern(text: str) -> str:
+    from convlab_lab.config.types import check_time_pattern
+
+    try:
+        return check_time_pattern(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def positive_count(text: str) -> int:
@@ -275,6 +292,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="F",
         help="a Python file whose make_call(library) returns the call to time",
     )
+    blame.add_argument("--args", type=split_words, default=(), help="the program's arguments, as one string")
+    blame.add_argument("--stdin", type=Path, metavar="F", help="the program's standard input")
+    blame.add_argument(
+        "--own-time",
+        type=pattern,
+        metavar="PATTERN",
+        help="finds the seconds that the program prints, which then count",
+    )
     blame.add_argument("--json", action="store_true", help="print one JSON object")
     blame.set_defaults(command=_blame)
 
@@ -313,6 +338,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _parsed(words: list[str]) -> argparse.Namespace:
     parser = _parser()
+    if "--args" in words[:-1]:  # argparse would take a value that starts with a dash for an option
+        at = words.index("--args")
+        words = [*words[:at], f"--args={words[at + 1]}", *words[at + 2 :]]
     arguments, rest = parser.parse_known_args(words)
     # argparse fills a list of positional arguments only up to the first option.
     if rest and (not hasattr(arguments, "runs") or any(word.startswith("-") for word in rest)):

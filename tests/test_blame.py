@@ -90,6 +90,7 @@ def judge(monkeypatch):
                 entry.notes["output"].write_bytes(pickle.dumps(flattened(printed)))
                 return cost(artifact)
 
+        monkeypatch.setattr("convlab_lab.diagnose.hot_spot.locate", lambda *given: None)
         monkeypatch.setattr("convlab_lab.diagnose.blame.Harness", lambda *given: nullcontext(Judge(*given)))
 
     return install
@@ -99,9 +100,9 @@ def judge(monkeypatch):
     ("fast", "slow", "culprits", "fix"),
     [
         ("g++ -O2", "jit", ["-O2"], "load(..., extra_cflags=['-O2'])"),
-        ("g++ -O2", f"g++ -O2 {NOISE} -O0", ["-O0"], "'-O2'"),
-        ("g++ -O2", f"g++ -O2 -fno-inline {NOISE}", ["-fno-inline"], "'-finline'"),
-        ("g++ -O2 -DPARALLEL -fopenmp", "g++ -O2 -DPARALLEL -g", ["-fopenmp"], "link_args=['-fopenmp']"),
+        ("g++ -O2", f"g++ -O2 {NOISE} -O0", ["-O0"], "-O0 -O2"),
+        ("g++ -O2", f"g++ -O2 -fno-inline {NOISE}", ["-fno-inline"], " -finline"),
+        ("g++ -O2 -DPARALLEL -fopenmp", "g++ -O2 -DPARALLEL -g", ["-fopenmp"], " -fopenmp"),
         (
             "g++ -O2",
             "g++ -O2 -g -c naps.cpp -o naps.o\ng++ naps.o -Wl,--wrap=puts",
@@ -109,7 +110,7 @@ def judge(monkeypatch):
             "remove -Wl,--wrap=puts",
         ),
         ("g++ -O2", f"g++ -O2 -D FIRST {NOISE} -DSECOND", ["-D FIRST", "-DSECOND"], None),
-        ("g++ -O2", f"g++ -O2 -DLEFT {NOISE} -DRIGHT", ["-DLEFT", "-DRIGHT"], "'-ULEFT'"),
+        ("g++ -O2", f"g++ -O2 -DLEFT {NOISE} -DRIGHT", ["-DLEFT", "-DRIGHT"], " -ULEFT"),
         ("g++ -O2", "clang++ -O2 -g", ["clang++"], "CXX=g++"),
     ],
 )
@@ -213,7 +214,7 @@ def test_the_usual_flags_are_advised_together_where_the_search_cannot_tell(blame
     monkeypatch.setattr("convlab_lab.diagnose.bisection.find_causes", lambda suspects, *rest: [suspects[-1:]])
     printed = blame(NAPS, "--slow", "g++")
     assert "no flag explains it on its own" in printed
-    assert re.search(r"101× .* faster\. .*\n.*'-O3', '-m\w+=native', '-fno-math-errno'", printed)
+    assert re.search(r"101× .* faster\. .*\n +g\+\+ \S*naps.cpp -O3 -m\w+=native -fno-math-errno", printed)
 
 
 @pytest.mark.parametrize("fast", [["--fast", "gcc -O2 -fno-math-errno"], []])
@@ -332,9 +333,96 @@ def test_the_fix_works_in_the_real_build_system(blame, judge, tmp_path, system):
         assert build(f"{text}{fix}\n") == 2
 
 
+def test_with_only_the_slow_build_flags_are_added_and_taken_out(blame, judge, tmp_path):
+    needs("objdump")
+    (tmp_path / "a.c").write_text("int inner(int);\nint main(int n, char** a) { return inner(n) - 8; }")
+    (tmp_path / "b.c").write_text("int inner(int n) { return n + 7; }")
+    calls = re.compile(rb"\s(callq?|bl)\s.*<inner")
+    judge(lambda artifact: 11 if calls.search(subprocess.check_output(["objdump", "-d", artifact])) else 1)
+    log = "gcc -O3 -c a.c\ngcc -O3 -c b.c\ngcc a.o b.o"
+    found = blame(tmp_path / "a.c", tmp_path / "b.c", "--slow", log, "--json")
+    assert (found["culprits"], found["fix_speedup"]) == (["-flto"], pytest.approx(11))
+    judge(naps)
+    found = blame(NAPS, "--slow", "g++ -O3 -fno-inline", "--json")
+    assert found["culprits"] == found["removed"] == ["-fno-inline"]
+
+
+def test_a_slower_compiler_gets_a_flag_of_its_own_as_its_own_command_line(
+    blame, judge, tmp_path, monkeypatch
+):
+    needs("clang")
+    judge(scalar_code)
+    monkeypatch.chdir(tmp_path)
+    Path("p.c").write_text(
+        "void add(float* a, float* b, int n) { for (int i = 0; i < n; ++i) a[i] += b[i]; }\nint main() {}"
+    )
+    if scalar_code(subprocess.run(["gcc", "-O2", "p.c"], check=True) and Path("a.out")) == 1:
+        pytest.skip("this GCC vectorises the loop at -O2")
+    found = blame("p.c", "--fast", "clang -O2", "--slow", "gcc -O2", "--json")
+    assert (found["culprits"], found["fix"]) == (["gcc"], "gcc p.c -O2 -O3")
+
+
+def test_a_missing_library_gets_a_verified_fix(blame, judge, tmp_path, monkeypatch):
+    judge(naps)
+    monkeypatch.chdir(tmp_path)
+    Path("p.c").write_text(
+        "#include <stdio.h>\n__attribute__((weak)) int pool(void);\n"
+        'int main() { fputs(pool ? "1" : "9", stderr); }'
+    )
+    command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", "libpool.so"]
+    subprocess.run(command, input=b"int pool(void) { return 0; }", check=True)
+    log = "gcc -O2 -c p.c\ngcc p.o -Wl,--no-as-needed {} -o p"
+    found = blame(
+        "p.c", "--fast", log.format("-L. -lpool '-Wl,-rpath,$ORIGIN'"), "--slow", log.format(""), "--json"
+    )
+    assert "-lpool" in found["culprits"]
+    assert found["fix_speedup"] == pytest.approx(9)
+    assert re.search(r"-L\S+ .*-lpool", found["fix"])
+    assert "$ORIGIN" in found["fix"]
+
+
+WORKER = r"""#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+void never_run(int* a, int n) { for (int i = 0; i < n; ++i) a[i] *= 3; }
+static int hot(const signed char* text, int length, int letter) {
+  int count = 0;
+  for (int i = 0; i < length; ++i) count += text[i] == (signed char)letter;
+  return count;
+}
+int main(int n, char** words) {
+  static signed char text[1 << 14];
+  int length = fread(text, 1, sizeof text, stdin), total = 0;
+  clock_t start = clock();
+  for (int pass = n > 1 ? -atoi(words[1]) : 0; pass > 0; --pass) total += hot(text, length, pass);
+  if (n > 1) printf("took %f\n", 1e-6 + (clock() - start) / (double)CLOCKS_PER_SEC);
+  fprintf(stderr, "%d\n", total);
+}"""
+
+
+def test_a_program_gets_its_input_and_the_gap_is_placed_in_its_function(blame, tmp_path):
+    needs("addr2line")
+    (tmp_path / "p.c").write_text(WORKER)
+    (tmp_path / "in.txt").write_text("some text " * 1600)
+    builds = [tmp_path / "p.c", "--fast", "gcc -O3", "--slow", "gcc -O0"]
+    given = ["--args", "-1000", "--stdin", tmp_path / "in.txt", "--own-time", r"took (\S+)"]
+    found = blame(*builds, *given, "--json")
+    assert (found["culprits"], found["output"], found["function"]) == (["-O0"], "same", "hot")
+    assert [remark["place"] for remark in found["remarks"]] == ["p.c:7"]
+    assert found["hot_loops"]["fast"] != found["hot_loops"]["slow"] != []
+
+
+def test_a_run_that_does_nothing_is_too_short_and_both_streams_are_compared(blame, tmp_path):
+    (tmp_path / "p.c").write_text('#include <stdio.h>\nint main() { fprintf(stderr, "%d", N); }')
+    printed = blame(tmp_path / "p.c", "--fast", "gcc -DN=1", "--slow", "gcc -DN=2")
+    assert "differs: '2' where the fast build prints '1' to stderr" in printed
+    assert "too short to judge" in printed
+
+
 def test_by_the_clock(blame):
     found = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++ -O2 -DSECOND", "--json")
-    assert (found["culprits"], found["output"]) == (["-DSECOND"], "same")
+    assert found["culprits"] == ["-DSECOND"]
+    assert found["output"] == "differs: '200' where the fast build prints '2' to stderr"
     assert found["slow_seconds"] / found["fast_seconds"] == pytest.approx(found["slowdown"])
 
 

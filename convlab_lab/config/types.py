@@ -99,6 +99,16 @@ def split_flags(value: Any) -> Any:
     return flags
 
 
+def check_time_pattern(text: str) -> str:
+    try:
+        groups = re.compile(text.encode()).groups
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}.") from error
+    if groups != 1:
+        raise ValueError(r"needs one pair of parentheses, around the seconds, as in 'time: (\S+) s'.")
+    return text
+
+
 def _existing(path: Path) -> Path:
     resolved = path.expanduser().absolute()
     if not resolved.exists():

@@ -10,7 +10,7 @@ import numpy as np
 
 from convlab_lab import stats, units
 from convlab_lab.diagnose.differences import COMPILER, Change, Differences
-from convlab_lab.diagnose.remedies import appended, is_required, remedies
+from convlab_lab.diagnose.remedies import AGAINST_A_COMPILER, appended, finds_a_library, is_required, remedies
 from convlab_lab.diagnose.search import LEAST_GAP, WORTH_NAMING, find_causes, negligible
 from convlab_lab.diagnose.variants import APPENDED, FAST, REVERTED, SLOW, label, with_cause
 from convlab_lab.machine.host import Host
@@ -171,8 +171,12 @@ class Bisection:
         """Take the culprits out, or append what undoes them. One that must stay gets a counter-flag."""
         required = [change for change in culprits if is_required(change, self._slow)]
         removable = [change for change in culprits if change not in required]
+        if any(not change.slow and change.flag[0].startswith("-l") for change in removable):
+            finding = [change for change in self._suspects if finds_a_library(change)]
+            removable = list(dict.fromkeys([*finding, *removable]))  # the library is no use without them
         without = self._differences.recipe(set(self._differences.changes) - set(removable))
-        counters = self._counter_flags(without, required, gap) if required else []
+        options = [flag for change in required for flag in remedies(change, self._slow)]
+        counters = self._counter_flags(without, options, gap)[0] if required else []
         fixes = {}
         if removable or not required:
             fixes[REVERTED] = Fix(appended(without, counters), counters, removable)
@@ -182,19 +186,32 @@ class Bisection:
             fixes[APPENDED] = Fix(appended(self._slow, added), added)
             if fixes[APPENDED].recipe in self._cures:
                 fixes.pop(REVERTED, None)
+        elif [change.family for change in culprits] == [COMPILER]:
+            own = [(flag,) for flag in flags.portable(AGAINST_A_COMPILER, self._host.is_x86)]
+            added, left = self._counter_flags(self._slow, own, gap)
+            if left <= math.sqrt(gap):
+                fixes[APPENDED] = Fix(appended(self._slow, added), added)
         return fixes
 
-    def _counter_flags(self, recipe: Recipe, required: list[Change], gap: float) -> list[flags.Flag]:
-        """The first of the table that closes the gap, or else the one that comes nearest."""
-        options = dict.fromkeys(flag for change in required for flag in remedies(change, self._slow))
-        tried = {}
+    def _counter_flags(
+        self, recipe: Recipe, given: Sequence[flags.Flag], gap: float
+    ) -> tuple[list[flags.Flag], float]:
+        """The first that closes the gap, or else the nearest, and the slowdown that it leaves."""
+        options, tried = dict.fromkeys(given), {}
         for added in [*((flag,) for flag in options), tuple(options)]:
             tried[added] = self._slowdown(appended(recipe, added), negligible(gap), probes=3) or math.inf
             self._say(f"  with {shlex.join(flags.words(added))}: {_told(tried[added])}")
             if tried[added] <= negligible(gap):
                 break
         least = min(tried.values())
-        return list(next(added for added, slowdown in tried.items() if slowdown <= least * LEAST_GAP))
+        return next((list(added), left) for added, left in tried.items() if left <= least * LEAST_GAP)
+
+    def fastest(self, recipes: Sequence[Recipe]) -> int:
+        """The index of the first that is about as fast as any. It need not work if none does."""
+        named = {with_cause(index): recipe for index, recipe in enumerate(recipes)}
+        result = self._compare(named, self._stopping.fixed(LEAST_PROBES)).result
+        times = [case.seconds if (case := result.variant(name)).ok else math.inf for name in named]
+        return next(index for index, seconds in enumerate(times) if seconds <= min(times) * LEAST_GAP)
 
     def _shortcut(self, applied: list[Change]) -> Recipe | None:
         """For all changes but one, the slow build with that one undone. As the fix, it is built anyway."""

@@ -4,14 +4,17 @@ import os
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from convlab_base.errors import UserError
 from convlab_lab.config.schema import Config
+from convlab_lab.diagnose import hot_spot
 from convlab_lab.diagnose.bisection import Bisection, Ends, Fix, Outcome
+from convlab_lab.diagnose.hot_spot import HotSpot
 from convlab_lab.diagnose.program import difference
-from convlab_lab.diagnose.remedies import appended, usual_flags
+from convlab_lab.diagnose.remedies import appended, doubtful_flags, usual_flags, without
 from convlab_lab.diagnose.variants import APPENDED, FAST, SLOW, fixed_by
 from convlab_lab.files import scratch_folder
 from convlab_lab.machine.host import Host, describe
@@ -19,12 +22,17 @@ from convlab_lab.machine.lock import machine_lock
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Case, Group, Sampling, calls_in
+from convlab_lab.measure.programs import Run
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain import flags, recipes
+from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.command_lines import PIC, is_cpp_driver
+from convlab_lab.toolchain.own_builds import COMPILER
 from convlab_lab.toolchain.recipes import Reading
 from convlab_lab.toolchain.spec import Build, Line, Recipe
 from convlab_lab.toolchain.torch_options import is_included_by
+
+NOTICEABLE = 4  # times the start of an empty process, which a run must take to be judged
 
 subject = calls_in(__package__)
 
@@ -35,7 +43,11 @@ class Blame:
     sources: list[Path]
     readings: dict[str, Reading]  # of FAST and SLOW
     tried: list[flags.Flag] | None  # without a fast build, the flags that were added to make one
+    removed: list[flags.Flag]  # and those that were taken out
     is_torch_extension: bool
+    needs_torch: bool
+    hot_spot: HotSpot | str | None  # or why it was not measured, or None without a gap
+    is_too_short: bool
     outputs: dict[str, str]  # for each final build, how its output compares with the fast build's
     fixed_as: str | None  # the variant that the fix was timed as
     fix_output: str | None  # how the fixed build's compares with the slow build's
@@ -93,6 +105,15 @@ def _include_folders(*builds: Recipe) -> tuple[Path, ...]:
     return tuple(map(Path, dict.fromkeys(named)))
 
 
+def _ways_to_speed_up(
+    slow: Recipe, usual: list[flags.Flag]
+) -> list[tuple[list[flags.Flag], list[flags.Flag]]]:
+    """Each is flags to add and flags to take out. One leaves out -flto, which may not work."""
+    doubtful, safe = doubtful_flags(slow), [flag for flag in usual if flag != ("-flto",)]
+    ways = [(usual, []), (safe, []), (usual, doubtful), ([], doubtful)]
+    return [way for index, way in enumerate(ways) if way not in ways[:index] and (any(way) or not index)]
+
+
 def _hint(reason: str) -> str:
     if "`main'" in reason:
         return " Code without main needs --driver."
@@ -108,9 +129,12 @@ def blame(
     driver: Path | None,
     config: Config,
     say: Callable[[str], object],
+    run: Run = Run(),  # noqa: B008
 ) -> Blame:
     """A build is a command, or the path of a log. Without `fast`, it is `slow` with the usual flags."""
-    for path in [*sources, driver, fast, slow]:
+    if driver and run != Run():
+        raise UserError("--args, --stdin and --own-time are for a program, and --driver times a call.")
+    for path in [*sources, driver, fast, slow, run.stdin]:
         if isinstance(path, Path) and (path.is_dir() or not path.exists()):
             raise UserError(f"{path}: no such file.")
     sources = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100  (links keep their names)
@@ -118,8 +142,9 @@ def blame(
     readings = {name: read_build(name, build, sources) for name, build in given.items() if build is not None}
     for reading in readings.values() if driver else ():
         _as_library(reading)
-    host = describe(line.compiler for reading in readings.values() for line in reading.recipe)
+    host = describe([COMPILER, *(line.compiler for reading in readings.values() for line in reading.recipe)])
     slow_recipe, tried = readings[SLOW].recipe, None
+    removed: list[flags.Flag] = []
     if fast is None:
         tried = usual_flags(slow_recipe, host.is_x86)
         readings[FAST] = Reading(appended(slow_recipe, tried), readings[SLOW].system)
@@ -127,22 +152,31 @@ def blame(
     kind: Literal["library", "program"] = "library" if driver else "program"
     include = _include_folders(fast_recipe, slow_recipe)
     template = Build("blame", kind, slow_recipe[0].compiler, (), tuple(sources), include)
-    setup = subject("program:driven", driver=driver.absolute()) if driver else subject("program:main")
+    setup = (
+        subject("program:driven", driver=driver.absolute()) if driver else subject("program:main", run=run)
+    )
     needs_torch = is_included_by(sources)
     uses_torch = driver and (needs_torch or b"torch" in driver.read_bytes())
     environment = Environment(
         preloads=(Call("importlib:import_module", {"name": "torch"}),) if uses_torch else ()
     )
+    sampling = Sampling(watches=True) if driver else Sampling(warming="unneeded")
     cases = tuple(
-        Case(name, setup, host.usable_cores, environment=environment, sampling=Sampling(watches=bool(driver)))
-        for name in given
+        Case(name, setup, host.usable_cores, environment=environment, sampling=sampling) for name in given
     )
     with scratch_folder() as folder, machine_lock(timing=True):
         group = Group("blame", "blame", FAST, subject("program:make", folder=Path(folder)), cases, twin=False)
         ends = Ends(fast_recipe, slow_recipe, template, is_costly=needs_torch)
         with Harness(config.timing, config.budget, config.seed, host.usable_cores) as harness:
             harness.prepare([group])
-            outcome = Bisection(harness, group, host, say, ends, harness.stopping.fixed()).run()
+            search = partial(Bisection, harness, group, host, say, stopping=harness.stopping.fixed())
+            if tried is not None and len(options := _ways_to_speed_up(slow_recipe, tried)) > 1:
+                candidates = [appended(without(slow_recipe, less), more) for more, less in options]
+                best = search(ends).fastest(candidates)
+                (tried, removed), ends = options[best], replace(ends, fast=candidates[best])
+            outcome = search(ends).run()
+            builder = Builder(host, config.budget.compile_seconds)
+            spot = hot_spot.locate(harness, group, ends, builder) if outcome.has_gap else None
         for name in (SLOW, FAST):
             if (case := outcome.result.variant(name)).status != "ok":
                 notes = "".join(f"\nNote on its log: {note}." for note in readings[name].notes)
@@ -153,8 +187,15 @@ def blame(
     outputs = {name: difference(kept[FAST], output, FAST).text for name, output in kept.items()}
     is_extension = any(word.startswith("-DTORCH_EXTENSION_NAME") for word in slow_recipe[0].flags)
     fixed_as = fixed_by(outcome.fix) if outcome.fix else None
-    if tried and not outcome.fix and outcome.has_gap:  # whichever of them gains, together they do
-        outcome.take(Fix(fast_recipe, tried), APPENDED)
+    if (
+        tried and not removed and not outcome.fix and outcome.has_gap
+    ):  # whichever of them gains, together they do
+        outcome.take(Fix(ends.fast, tried), APPENDED)
         fixed_as = FAST
     fix_output, keeps_output = difference(kept[SLOW], kept[fixed_as], SLOW) if fixed_as else (None, True)
-    return Blame(outcome, sources, readings, tried, is_extension, outputs, fixed_as, fix_output, keeps_output)
+    timed = outcome.result.variant(SLOW)
+    is_too_short = not run.own_time and timed.seconds < NOTICEABLE * timed.parameters.get("start_seconds", 0)
+    return Blame(
+        outcome, sources, readings, tried, removed, is_extension, needs_torch, spot, is_too_short, outputs,
+        fixed_as, fix_output, keeps_output,
+    )  # fmt: skip

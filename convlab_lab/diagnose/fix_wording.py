@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 from convlab_lab.diagnose.blame import Blame
 from convlab_lab.diagnose.remedies import when_compiling, when_linking
@@ -93,11 +94,16 @@ def _editing(blame: Blame, edits: list[str], compiler: str | None) -> list[str]:
 
 
 def fix_lines(blame: Blame) -> list[str]:
-    """Each line is the whole fix. A typed compiler says nothing of the system, so it gets torch's two."""
+    """Each line is the whole fix. A typed compiler gets its own line, or for torch's code, torch's."""
     fix = blame.outcome.fix
     if not fix:
         return []
     if "append" not in fix:
         return _editing(blame, fix["edits"], fix["compiler"])
+    if blame.readings[SLOW].system == "typed" and not blame.needs_torch:
+        compiler, *words = shlex.split(fix["line"])
+        sources = [str(path).removeprefix(f"{Path.cwd()}/") for path in blame.sources]
+        shared = ["-shared"] * ("-shared" in blame.outcome.fixed[-1].flags)
+        return [shlex.join([compiler, *sources, *words, *shared])]
     added = flags.parse(fix["append"])
     return _appending(blame, when_compiling(added), when_linking(added, blame.readings[SLOW].recipe))

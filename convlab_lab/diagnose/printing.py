@@ -4,10 +4,13 @@ import math
 import shlex
 from typing import Any
 
+from tabulate import tabulate
+
 from convlab_lab import units
 from convlab_lab.diagnose.blame import Blame
 from convlab_lab.diagnose.differences import COMPILER, Change
 from convlab_lab.diagnose.fix_wording import SYSTEMS, fix_lines
+from convlab_lab.diagnose.hot_spot import HotSpot
 from convlab_lab.diagnose.remedies import caveats
 from convlab_lab.diagnose.search import LEAST_GAP
 from convlab_lab.diagnose.variants import FAST, SLOW
@@ -28,6 +31,8 @@ def _conclusion(blame: Blame) -> str:
     gap = _ratio(blame, SLOW, FAST)
     if blame.outcome.causes:
         return "explained"
+    if blame.is_too_short:
+        return "too short to judge"
     if blame.outcome.same_code or not gap.differs or 1 / LEAST_GAP <= gap.value <= LEAST_GAP:
         return "no difference"
     return (
@@ -52,9 +57,31 @@ def _placed(blame: Blame, change: Change) -> str:
     return text
 
 
+def _remarks(blame: Blame) -> list[tuple[str, str, str, str]]:
+    """Of the hot loops alone, where those are known."""
+    spot = blame.hot_spot
+    lines = spot.lines if isinstance(spot, HotSpot) else None
+    return differing_remarks(blame.outcome.builds[FAST], blame.outcome.builds[SLOW], lines)
+
+
+def _hot_spot(blame: Blame) -> list[str]:
+    if not isinstance(spot := blame.hot_spot, HotSpot):
+        return ["", f"Where the gap lies was not measured: {spot}."] if spot else []
+    lines = [
+        "",
+        f"The gap lies in {spot.function}, which has {spot.share:.0%} of the slow build's extra CPU time.",
+    ]
+    if any(spot.loops.values()):
+        columns = {
+            f"hot loop of the {name} build": code or ["(no sample)"] for name, code in spot.loops.items()
+        }
+        lines += ["", tabulate(columns, "keys", disable_numparse=True)]
+    return lines
+
+
 def blame_json(blame: Blame) -> dict[str, Any]:
     outcome, gap = blame.outcome, _ratio(blame, SLOW, FAST)
-    remarks = differing_remarks(outcome.builds[FAST], outcome.builds[SLOW])
+    remarks, spot = _remarks(blame), blame.hot_spot if isinstance(blame.hot_spot, HotSpot) else None
     fix = {
         "fix": next(iter(fix_lines(blame)), None),
         "fixed_command": outcome.fix and outcome.fix["line"],
@@ -75,6 +102,10 @@ def blame_json(blame: Blame) -> dict[str, Any]:
         "caveats": caveats(outcome.advised),
         "build_system": blame.readings[SLOW].system if blame.readings[SLOW].system in SYSTEMS else None,
         "tried": None if blame.tried is None else flags.words(blame.tried),
+        "removed": flags.words(blame.removed),
+        "function": spot and spot.function,
+        "function_share": spot and spot.share,
+        "hot_loops": spot and spot.loops,
         "notes": _notes(blame),
         "output": blame.outputs[SLOW],
         "remarks": [dict(zip(("place", "source", "fast", "slow"), row, strict=True)) for row in remarks],
@@ -82,6 +113,11 @@ def blame_json(blame: Blame) -> dict[str, Any]:
 
 
 def _result(blame: Blame) -> str:
+    if blame.is_too_short:
+        return (
+            "Result: too short to judge, since a run takes little longer than starting a process. Give the "
+            "program its work with --args or --stdin."
+        )
     same_code = blame.outcome.same_code
     # An interval that still allows a gain does not say that there is none.
     gains_nothing = blame.tried is not None and (same_code or _ratio(blame, SLOW, FAST).high <= LEAST_GAP)
@@ -96,7 +132,7 @@ def _culprits(blame: Blame) -> list[str]:
     lines = ["", "Culprit:" if len(causes) == 1 else "Culprits, each enough on its own:"]
     lines += [f"  {' together with '.join(_placed(blame, change) for change in cause)}" for cause in causes]
     lines += ["", f"Widest arithmetic: fast {vector_width(fast)}, slow {vector_width(slow)}."]
-    for place, source, in_fast, in_slow in differing_remarks(fast, slow):
+    for place, source, in_fast, in_slow in _remarks(blame):
         lines += [f"{place}: {source}", f"  fast: {in_fast}", f"  slow: {in_slow}"]
     return lines
 
@@ -133,9 +169,9 @@ def blame_text(blame: Blame) -> str:
     fast, slow = (units.duration(_seconds(blame, variant)) for variant in (FAST, SLOW))
     lines = [f"Note: {note}" for note in _notes(blame)]
     if blame.tried is not None:
-        lines.append(
-            f"The fast build is the slow one with {shlex.join(flags.words(blame.tried)) or 'no more flags'}."
-        )
+        added, removed = (shlex.join(flags.words(each)) for each in (blame.tried, blame.removed))
+        less = f", and without {removed}" if removed else ""
+        lines.append(f"The fast build is the slow one with {added or 'no more flags'}{less}.")
     lines += [
         f"Fast build {fast}, slow build {slow}: {_ratio(blame, SLOW, FAST)}.",
         _layouts(blame),
@@ -148,6 +184,7 @@ def blame_text(blame: Blame) -> str:
         if flag["malformed"]
     ]
     lines += _culprits(blame) if outcome.causes else [_result(blame)]
+    lines += _hot_spot(blame)
     if blame.fixed_as:
         lines += _fix(blame, blame.fixed_as)
     elif outcome.causes:

@@ -1,9 +1,10 @@
 """Any C or C++ code, for `blame`. It has no reference, so each build's output is kept to be compared."""
 
+import ctypes
 import pickle
-import signal
-import subprocess
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ import numpy as np
 
 from convlab_lab.measure import checking
 from convlab_lab.measure.leaves import Leaf, Leaves, flattened
-from convlab_lab.measure.subject import CaseFailed, CaseWrong, Context, Subject
+from convlab_lab.measure.programs import Outcome, Run, Runner
+from convlab_lab.measure.subject import Call, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import driver_call, load_built
 
 ROUNDING = 1e-4  # of a returned value: what another order of summation may change
+SAMPLING_SECONDS = 0.7
 
 
 def make(folder: Path) -> Path:
@@ -29,32 +32,50 @@ def _plain(result: Any) -> Leaves:
     }
 
 
-def _keeping_output(folder: Path, context: Context, call: Callable[[], Any]) -> Subject:
+def _keeping_output(
+    folder: Path, context: Context, subject: Subject, plain: Callable[[Any], Leaves]
+) -> Subject:
     def keep(result: Any) -> float:
         if context.screening:
             path = context.notes["output"] = folder / f"{context.seed}.pickle"
-            path.write_bytes(pickle.dumps(_plain(result)))
+            path.write_bytes(pickle.dumps(plain(result)))
         return 0.0
 
-    return Subject(call, keep, 0)
+    return replace(subject, error=keep)
 
 
-def main(folder: Path, context: Context) -> Subject:
-    def call() -> bytes:
-        done = subprocess.run([str(context.artifact)], capture_output=True, stdin=subprocess.DEVNULL)
-        if status := done.returncode:
-            ending = (
-                f"crashed: {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-            )
-            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise CaseFailed(f"the program {ending}" + (f" ({said})" if said else ""))
-        return done.stdout
+def main(folder: Path, context: Context, run: Run) -> Subject:
+    runner = Runner(run, context)
+    context.notes.setdefault("start_seconds", runner.start_seconds)
 
-    return _keeping_output(folder, context, call)
+    def streams(outcome: Outcome) -> Leaves:
+        return {"result": Leaf(outcome.outputs["stdout"]), "stderr": Leaf(outcome.outputs["stderr"])}
+
+    timed = Subject(runner.call, float, 0, runner.loop)
+    return _keeping_output(folder, context, timed, streams)
 
 
 def driven(folder: Path, context: Context, driver: Path) -> Subject:
-    return _keeping_output(folder, context, driver_call(driver, load_built(context.artifact)))
+    timed = Subject(driver_call(driver, load_built(context.artifact)), float, 0)
+    return _keeping_output(folder, context, timed, _plain)
+
+
+def sampled(folder: Path, context: Context, setup: Call, sampler: Path) -> Subject:
+    """Leaves in the notes where the build's time goes. Nothing of it is timed."""
+    if context.screening:
+        log, library = Path(context.scratch, "samples"), ctypes.CDLL(str(sampler))
+        if run := setup.arguments.get("run"):
+            variables = {"LD_PRELOAD": str(sampler), "CONVLAB_SAMPLES": str(log)}
+            setup = replace(setup, arguments={"run": replace(run, variables=variables)})
+        call, runs, deadline = setup(folder, context).call, 0, time.monotonic() + SAMPLING_SECONDS
+        if not run:
+            library.convlab_start_sampling()
+        while not runs or time.monotonic() < deadline:
+            call()
+            runs += 1
+        library.convlab_stop_sampling(bytes(log))
+        context.notes |= {"places": log.read_text(errors="replace").splitlines(), "runs": runs}
+    return Subject(time.time, lambda result: 0.0, 0)
 
 
 class Difference(NamedTuple):
@@ -64,14 +85,17 @@ class Difference(NamedTuple):
 
 def difference(first: Leaves, second: Leaves, first_name: str) -> Difference:
     """Text and whole numbers must be equal. Other numbers that a call returns may differ by rounding."""
-    before, after = (leaves.get("result", Leaf(0)).value for leaves in (first, second))
-    if all(isinstance(output, bytes | None) and not output for output in (before, after)):
+    values = [leaf.value for leaves in (first, second) for leaf in leaves.values()]
+    if all(isinstance(value, bytes | None) and not value for value in values):
         return Difference("not compared: there is none", True)
-    if isinstance(before, bytes) and isinstance(after, bytes) and before != after:
-        pairs = zip([*before.split(b"\n"), b"<end>"], [*after.split(b"\n"), b"<end>"], strict=False)
-        lines = next((pair for pair in pairs if pair[0] != pair[1]), (b"", b""))
-        old, new = (line.decode(errors="replace")[:80] for line in lines)
-        return Difference(f"differs: {new!r} where the {first_name} build prints {old!r}", False)
+    for place in ("result", "stderr"):
+        before, after = (leaves.get(place, Leaf(0)).value for leaves in (first, second))
+        if isinstance(before, bytes) and isinstance(after, bytes) and before != after:
+            pairs = zip([*before.split(b"\n"), b"<end>"], [*after.split(b"\n"), b"<end>"], strict=False)
+            lines = next((pair for pair in pairs if pair[0] != pair[1]), (b"", b""))
+            old, new = (line.decode(errors="replace")[:80] for line in lines)
+            stream = " to stderr" * (place == "stderr")
+            return Difference(f"differs: {new!r} where the {first_name} build prints {old!r}{stream}", False)
     numbers = {place: leaf.value for place, leaf in first.items() if leaf.is_inexact}
     try:
         error = checking.error_of(

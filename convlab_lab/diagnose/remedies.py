@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from convlab_lab.diagnose.differences import COMPILER, Change
 from convlab_lab.toolchain import flags
-from convlab_lab.toolchain.command_lines import PIC, is_for_linker, is_for_preprocessor
+from convlab_lab.toolchain.command_lines import PIC, is_for_linker, is_for_preprocessor, is_inert
 from convlab_lab.toolchain.flags import Flag
 from convlab_lab.toolchain.spec import Recipe
 
@@ -20,6 +20,12 @@ COUNTER_FLAGS = {
     "-ftrivial-auto-var-init": ("-ftrivial-auto-var-init=uninitialized",),
     "-ffp-contract": ("-ffp-contract=fast",),
 }
+# For a compiler that is slower than another at the same flags. One that it does not know is passed over.
+AGAINST_A_COMPILER = ("-O3", "-ftree-vectorize", "-funroll-loops", "-march=native", "-mcpu=native")
+# A build needs these, or they are there to make it fast, or a usual flag undoes them.
+_NEVER_REMOVED = re.compile(
+    r"-f(PI[CE]|pi[ce]|openmp|lto|fast-math|visibility|wrapv|no-strict-overflow|profile-use|use-ld)|-m(arch|cpu|avx|fma|sse)"
+)
 _CAVEATS = {
     r"-Ofast|-f(fast-math|(unsafe-math-optimizations|(associative|reciprocal)-math|finite-math-only)"
     r"|no-(signed-zeros|trapping-math|rounding-math|float-store)|cx-limited-range|fp-model=fast)": (
@@ -101,9 +107,26 @@ def usual_flags(recipe: Recipe, is_x86: bool) -> list[Flag]:
             "-fstrict-overflow": "-fno-strict-overflow" in present,
             "-fno-semantic-interposition": bool(present & set(PIC)),
             "-fno-math-errno": True,
+            "-flto": len(recipe) > 2 and not any(word.startswith("-flto") for word in present),
         }
         lacking += [(flag,) for flag, applies in wanted.items() if applies and flag not in present]
     return list(dict.fromkeys(lacking))
+
+
+def doubtful_flags(recipe: Recipe) -> list[Flag]:
+    """The build's own instructions to the optimiser, which may do more harm than good."""
+    every = (flag for line in recipe[:-1] for flag in flags.parse(line.flags) if not is_inert(flag))
+    steering = (flag for flag in every if flag[0].startswith(("-f", "-m", "--param", "-pg")))
+    return list(dict.fromkeys(flag for flag in steering if not _NEVER_REMOVED.match(flag[0])))
+
+
+def without(recipe: Recipe, removed: Sequence[Flag]) -> Recipe:
+    kept = ([flag for flag in flags.parse(line.flags) if flag not in removed] for line in recipe)
+    return tuple(replace(line, flags=tuple(flags.words(own))) for line, own in zip(recipe, kept, strict=True))
+
+
+def finds_a_library(change: Change) -> bool:
+    return not change.slow and change.flag[0].startswith(("-L", "-Wl,-rpath"))
 
 
 def caveats(advised: Iterable[Flag]) -> list[str]:

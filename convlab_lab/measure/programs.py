@@ -106,9 +106,24 @@ class Runner:
         resource.setrlimit(resource.RLIMIT_FSIZE, (MOST_OUTPUT, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
         # These also take the page faults of a new worker's first start of a process.
         empty = [
-            self._start_and_wait(SHELL, ["sh", "-c", ""])[0] for _ in range(SHELL_RUNS if run.command else 1)
+            self._start_and_wait(SHELL, ["sh", "-c", ""])[0]
+            for _ in range(SHELL_RUNS if run.command or context.screening else 1)
         ]
-        self.shell_seconds = statistics.median(empty) if run.command else 0.0
+        self.start_seconds = statistics.median(empty)
+        self.shell_seconds = self.start_seconds if run.command else 0.0
+        self._unchecked: Outcome | None = None
+
+    def loop(self, calls: int) -> float:
+        seconds = 0.0
+        for _ in range(calls):
+            self._unchecked = self.once()
+            seconds += self._unchecked.seconds
+        return seconds
+
+    def call(self, measures_memory: bool = False) -> Outcome:
+        """A check takes the last timed run, if there is one, and so costs no further run."""
+        outcome, self._unchecked = self._unchecked or self.once(measures_memory), None
+        return outcome
 
     def _note_inputs(self, context: Context) -> dict[Path, int | None]:
         """What another process opens cannot be seen. A built folder's files are its build's reads."""

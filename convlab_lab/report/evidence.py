@@ -1,11 +1,14 @@
 """The optimiser's remarks on two builds, side by side."""
 
+from collections.abc import Collection
 from typing import Any
 
 MOST_LINES = 8
 
 
-def differing_remarks(fast: dict[str, Any], slow: dict[str, Any]) -> list[tuple[str, str, str, str]]:
+def differing_remarks(
+    fast: dict[str, Any], slow: dict[str, Any], hot: Collection[tuple[str, int]] | None = None
+) -> list[tuple[str, str, str, str]]:
     """Place, source line and both builds' remarks, for the loops that only one of them vectorised."""
 
     def vectorised(build: dict[str, Any]) -> set[tuple[str, int, str]]:
@@ -19,9 +22,8 @@ def differing_remarks(fast: dict[str, Any], slow: dict[str, Any]) -> list[tuple[
         ]
 
     rows = []
-    for file, line in sorted({(file, line) for file, line, _ in vectorised(fast) ^ vectorised(slow)})[
-        :MOST_LINES
-    ]:
+    loops = {(file, line) for file, line, _ in vectorised(fast) ^ vectorised(slow)}
+    for file, line in sorted(loop for loop in loops if hot is None or loop in hot)[:MOST_LINES]:
         sides = near(fast, file, line), near(slow, file, line)
         quoted = dict(sorted((r["line"], r["source"]) for side in sides for r in side))
         source = " ".join(text if n == line or n - 1 in quoted else f"… {text}" for n, text in quoted.items())

@@ -79,6 +79,8 @@ def logged_flags(words: Sequence[str], find: Find, note: Callable[[str], object]
         folder, file = _FOLDER.fullmatch(text), _FILE.fullmatch(text)
         if _RUNS_OR_WRITES.match(text):
             note(f"left out {shown}, which could run a program or write a file")
+        elif folder and "ORIGIN" in folder[2]:
+            kept.append(flag)
         elif found := folder or file:
             path = find(found[2])
             if path and (folder or found[1] or re.search(r"\.(a|so[.\d]*)$", text)):

@@ -162,6 +162,9 @@ class DirectBuild:
         build = self._build
         kept = [flag for flag in flags.parse(line) if not is_for_preprocessor(flag) and not _is_source(flag)]
         command = [compiler, *map(str, objects), *flags.words([f for f in kept if f != ("-shared",)])]
+        if build.recipe or any("ORIGIN" in word for word in line):  # what we link lies in another folder
+            folders = ("".join(flag)[2:] for flag in kept if flag[0].startswith("-L"))
+            command += [f"-Wl,-rpath,{self._folder / folder}" for folder in folders]
         if self._needs_torch:
             command += torch_options.for_linking(is_extension=build.kind == "library")
         if any(source.suffix != ".c" for source in build.sources) and not is_cpp_driver(compiler):

@@ -24,6 +24,7 @@ from convlab_lab.config.types import (
     OneOrMany,
     Quoted,
     Section,
+    check_time_pattern,
     enabled,
     separator_message,
     suggestion,
@@ -100,16 +101,6 @@ Value = Annotated[Any, BeforeValidator(_typed)]
 Axis = Annotated[OneOrMany[Value], Field(min_length=1, max_length=MAX_CELLS), AfterValidator(_distinct)]
 
 
-def _pattern(text: str) -> str:
-    try:
-        groups = re.compile(text.encode()).groups
-    except re.error as error:
-        raise ValueError(f"is no regular expression: {error}.") from error
-    if groups != 1:
-        raise ValueError(r"needs one pair of parentheses, around the seconds, as in 'time: (\S+) s'.")
-    return text
-
-
 def _inside(name: str) -> str:
     if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).parts:
         raise ValueError(f'"{name}" must be the name of a file inside the working directory.')
@@ -137,7 +128,7 @@ SHARED = ("flags", "include", "own_time", "stdin", "outputs")  # a program has t
 class Running(Section):
     flags: Flags = ()
     include: OneOrMany[Folder] = ()
-    own_time: Annotated[str, AfterValidator(_pattern)] | None = None
+    own_time: Annotated[str, AfterValidator(check_time_pattern)] | None = None
     stdin: File | None = None
     outputs: OneOrMany[Annotated[str, AfterValidator(_inside)]] = ()
     inputs: OneOrMany[Folder] = ()  # files too

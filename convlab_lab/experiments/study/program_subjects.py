@@ -44,26 +44,17 @@ class _Program:
     ) -> None:
         self._answer, self._context, self._label = Path(answer.place), context, label
         self._tolerance, self._check = tolerance, check
-        self._runner = Runner(run, context)
-        self._unchecked: Outcome | None = None
-
-    def loop(self, calls: int) -> float:
-        seconds = 0.0
-        for _ in range(calls):
-            self._unchecked = self._runner.once()
-            seconds += self._unchecked.seconds
-        return seconds
+        self.runner = Runner(run, context)
 
     def call(self) -> Outcome:
-        """A check takes the last timed run, if there is one, and so costs no further run."""
-        outcome, self._unchecked = self._unchecked or self._runner.once(self._context.screening), None
+        outcome = self.runner.call(measures_memory=self._context.screening)
         if self._context.screening:
             notes = self._context.notes
             notes |= {
                 "peak_bytes": outcome.peak_bytes,
                 "is_checked": self._check and any(outcome.outputs.values()),
             }
-            if outcome.seconds < NOTICEABLE * self._runner.shell_seconds:
+            if outcome.seconds < NOTICEABLE * self.runner.shell_seconds:
                 notes["warning"] = "It is too short to be told well from the shell's start-up"
         return outcome
 
@@ -90,4 +81,6 @@ def program(
     answer: Answer, context: Context, run: Run, label: str, tolerance: float | None, check: bool
 ) -> Subject:
     timed = _Program(answer, context, run, label, tolerance, check)
-    return Subject(timed.call, timed.error, outputs.TOLERANCE if tolerance is None else tolerance, timed.loop)
+    return Subject(
+        timed.call, timed.error, outputs.TOLERANCE if tolerance is None else tolerance, timed.runner.loop
+    )
