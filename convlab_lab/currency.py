@@ -1,5 +1,6 @@
 """Whether a stored job is current. The plan, each job and the report all ask this one function."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,9 +51,9 @@ def why_outdated(job: Mapping[str, Any], expected: Expected, lab: Path) -> str |
 
 def outdated_in(run: Path, jobs: Mapping[str, Mapping[str, Any]]) -> set[str]:
     """For a reader who has no config: what the workflow last found, and what the user's files now show."""
-    lab, is_in_its_lab = (
-        run.resolve().parent.parent,
-        (run / "builds").is_dir(),
-    )  # a copied record has no builds
+    place = Path(os.path.abspath(run))  # noqa: PTH100  (results/ may be a link to another disk)
+    lab, sources = place.parent.parent, [name for job in jobs.values() for name in job.get("sources", ())]
+    is_in_its_lab = place.parent.name == "results" and (run / "builds").is_dir()
+    is_in_its_lab = is_in_its_lab and any((lab / name).exists() for name in sources)
     changed = {name for name, job in jobs.items() if is_in_its_lab and why_outdated(job, Expected(), lab)}
     return changed | store.marked_outdated(run, jobs)

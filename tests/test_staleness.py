@@ -56,6 +56,13 @@ def test_a_copied_run_and_touch_hide_no_change(lab):
         assert open_run(lab / "results" / run).outdated == {"study-one"}
 
 
+def test_a_run_on_another_disk_or_copied_out_of_its_lab_is_not_called_outdated(lab, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (lab / "results").symlink_to((lab / "results").rename(tmp_path / "disk/results"))
+    assert not open_run(lab / "results/default").outdated
+    assert not open_run(tmp_path / "disk/results/default").outdated
+
+
 def test_a_new_package_or_variable_is_timed_again_and_named(lab, capsys):
     install(lab, "2.0")
     output = snakemake(lab, *ARGUMENTS, env={"OMP_PROC_BIND": "true", "MY_TOKEN": "hush"})

@@ -267,7 +267,8 @@ def test_samples_are_timed_again_only_for_a_reason(tmp_path):
     ]
     snakemake(tmp_path, "all", "calibrate", *arguments)
     before = record_of(run)
-    shutil.rmtree(run / "measured")
+    shutil.rmtree(run / "builds")
+    (run / "measured/flags/flags.done").unlink()
     snakemake(tmp_path, *arguments)
     assert record_of(run) == before
 

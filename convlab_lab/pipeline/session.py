@@ -183,8 +183,12 @@ class Session:
     def _reason(self, job: Job) -> str | None:
         """Why its rule must run. With Snakemake's own reasons, lest they be taken for --forcerun."""
         output = self._output(job)
-        is_noted = output.exists() and output.stat().st_mtime >= self._script_time
-        return self.survey.reason(job) or (None if is_noted else "its output is missing or old")
+        before = [*map(self._build_output, job.builds.values())]
+        before += [self._output(self.survey.job(job.after))] if job.after else []
+        is_noted = all(map(Path.exists, [output, *before])) and output.stat().st_mtime >= self._script_time
+        return self.survey.reason(job) or (
+            None if is_noted else "the workflow's note of it is missing or old"
+        )
 
     @cached_property
     def _script_time(self) -> float:
