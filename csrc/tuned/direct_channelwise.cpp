@@ -281,6 +281,23 @@ void convolve_in_place(const Problem& p, const Operands<T>& operands, const Thre
   });
 }
 
+bool has_dense_planes(const Problem& p) {
+  return (p.output.w == 1 || p.out_w == 1) && (p.output.h == p.out_w || p.out_h == 1);
+}
+
+// `separate` for planes with gaps, such as one phase of a transposed convolution.
+template <typename T>
+void spread(const Problem& p, const T* source, int lanes, T* planes, const Finisher& finisher) {
+  const int64_t width = p.out_w, step = p.output.w;
+  for (int64_t y = 0; y < p.out_h; ++y, source += width * kLanes<T>) {
+    for (int c = 0; c < lanes; ++c) {
+      T* row = planes + c * p.output.c + y * p.output.h;
+      _Pragma("GCC unroll 4") for (int64_t x = 0; x < width; ++x) row[x * step] = source[x * kLanes<T> + c];
+      if constexpr (kTakesEpilogue<T>) finisher.in_memory(row, 1, width, step);
+    }
+  }
+}
+
 // In elements: the packed input, weights and output of one vector of channels.
 template <typename T>
 struct PackedSizes {
@@ -318,6 +335,10 @@ void convolve_packed(const Problem& p, const Operands<T>& operands, const Thread
                         sizes.output ? kLanes<T> : lanes, sizes.output ? later : finisher);
       }
       if (!sizes.output) continue;
+      if (!has_dense_planes(p)) {
+        spread(p, packed_output, lanes, output, finisher);
+        continue;
+      }
       separate(packed_output, p.out_h * p.out_w, output, p.output.c, lanes);
       if constexpr (kTakesEpilogue<T>) finisher.in_memory(output, p.out_h * p.out_w, lanes, p.output.c);
     }
@@ -344,9 +365,7 @@ void convolve(const Problem& p, const Operands<T>& operands, const Threads& thre
 template <typename T>
 Work count_work(const Problem& p) {
   Work work;
-  const bool dense_planes = (p.output.w == 1 || p.out_w == 1) && (p.output.h == p.out_w || p.out_h == 1);
   if (!p.is_flat() || p.in_channels != p.groups || p.out_channels != p.groups) return work;
-  if (p.output.c != 1 && !dense_planes) return work;
   double chains = 0, runs = 0;
   for_each_chain<kMaxChain>(p.kernel_w, p.stride_w, p.dilation_w, [&](int64_t, int length) {
     chains += std::max(0.5 * length, 1.0 + length / 10.0);
@@ -372,6 +391,11 @@ Work count_work(const Problem& p) {
   work.copies = work.items * packed_bytes / kVectorBytes * (p.input.c == 1 ? 4 : 7);
   work.spills = packed_bytes > 0.75 * p.settings.l2_bytes ? work.copies : 0;
   work.scattered = p.input.c == 1 || p.input.w == 1 ? 0 : 1.0 * work.items * sizes.input;
+  if (p.output.c != 1 && !has_dense_planes(p)) {
+    // Scalar stores take the place of the transposition. Each lane reads the packed map anew.
+    constexpr double kL1Bytes = 32 << 10;
+    work.copies += work.items * sizes.output * ((packed_bytes > kL1Bytes ? 1.4 : 0.5) - 7.0 / kLanes<T>);
+  }
   work.scratch_bytes += packed_bytes;
   return work;
 }

@@ -35,6 +35,7 @@ LAYERS = {
     "signal": ((1, 20, 90), (32, 20, 7), (1, 9, 3, 1)),
     "volume": ((2, 8, 4, 18, 17), (16, 8, 3, 3, 3), (1, 1, 1, 1)),
     "transposed": ((1, 24, 7, 9), (24, 20, 4, 4), (2, 1, 0, 1, 1)),
+    "transposed depthwise": ((2, 20, 5, 7), (20, 1, 4, 6), ((2, 3), 1, 0, 20, 1)),
     "transposed with gaps": ((1, 8, 5, 5), (8, 16, 2, 2), (3, 0, 1, 1, 1)),
 }
 
@@ -56,7 +57,7 @@ def test_every_plan_takes_every_epilogue(layer, channels_last):
     input = in_layout(torch.randn(shape), channels_last)
     weight = in_layout(torch.randn(weight_shape) / math.prod(weight_shape[1:]) ** 0.5, channels_last)
     form = FORMS[len(shape) - 2, len(arguments) == 5]
-    bias = torch.randn(weight_shape[form.transposed])
+    bias = torch.randn(weight_shape[1] * arguments[3] if form.transposed else weight_shape[0])
     exact = form.in_torch(input.double(), weight.double(), bias.double(), *arguments)
     task = read_task(form, input, weight, arguments)
     residual = torch.empty_strided(task.shape, task.strides).normal_()

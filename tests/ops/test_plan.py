@@ -36,6 +36,7 @@ def one_thread():
         ((1, 48, 20, 40, 40), (48, 48, 3, 3, 3), {}, "winograd"),
         ((1, 1, 60, 60, 60), (1, 1, 3, 3, 3), {}, "direct"),
         ((2, 96, 40, 40), (96, 96, 4, 4), {"stride": 2, "transposed": True}, "winograd"),
+        ((16, 512, 32), (512, 1, 6), {"stride": 3, "groups": 512, "transposed": True}, "direct"),
         ((8, 64, 30, 30), (64, 1, 9, 9), {"groups": 64, "gradient": "weight"}, "direct"),
         ((1, 1, 400, 400), (1, 1, 99, 99), {"gradient": "weight"}, "fft"),
         ((8, 160, 100, 100), (16, 40, 1, 1), {"groups": 4, "dilation": 2}, "direct"),
