@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -86,6 +87,14 @@ BATCH_NORM = torch.ops.aten._native_batch_norm_legit_no_training.default
 UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
 CONTENTS_OF_A_MODULE = ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules")
 version_of = operator.attrgetter("_version")
+_nnpack_lock = threading.RLock()  # its switch is the whole process's
+dict_version = torch._C._dynamo.guards.dict_version
+tensors_of = operator.attrgetter("_parameters", "_buffers")
+hooks_of = operator.attrgetter("_forward_hooks", "_forward_pre_hooks")
+GLOBAL_HOOKS = (
+    torch.nn.modules.module._global_forward_hooks,
+    torch.nn.modules.module._global_forward_pre_hooks,
+)
 
 
 def storage_users(tensor: Tensor) -> Callable[[], int]:
@@ -139,9 +148,11 @@ def tracing_settings(constant_floats: bool) -> tuple[Any, Any]:
     )
 
 
-def without_nnpack() -> Any:
+@contextlib.contextmanager
+def without_nnpack() -> Iterator[None]:
     """Torch asks whether a batch is large enough for NNPACK, which would limit a graph's batch sizes."""
-    return torch.backends.nnpack.flags(enabled=False)
+    with _nnpack_lock, torch.backends.nnpack.flags(enabled=False):
+        yield
 
 
 def tracing_error() -> type[Exception]:

@@ -330,7 +330,10 @@ def test_other_dtypes_and_autocast_are_left_to_torch():
 
 def test_the_model_and_torch_stay_as_they_were():
     def state():
-        settings = torch._C._get_nnpack_enabled(), torch._dynamo.config.get_config_copy()
+        settings = (
+            torch._C._get_nnpack_enabled(),
+            torch._dynamo.config.get_config_copy(),
+        )
         return settings, torch.is_grad_enabled(), torch.get_num_threads(), torch.get_rng_state().tolist()
 
     model, x = Model(lambda m, x: m.norm(m.conv(x)), conv=conv(), norm=nn.BatchNorm2d(8)), image()

@@ -32,6 +32,11 @@ def recalibrate(model):
     model.eval()
 
 
+def prune(model):
+    for parameter in model[5].parameters():
+        parameter.data = parameter.data[[2]]
+
+
 CHANGES = {
     "load_state_dict": lambda model: model.load_state_dict(classifier().state_dict()),
     "assigned": lambda model: model.load_state_dict(classifier().state_dict(), assign=True),
@@ -41,6 +46,7 @@ CHANGES = {
     "running statistics": recalibrate,
     "a setting": lambda model: setattr(model[1], "eps", 1.0),
     "a like layer": lambda model: model.__setitem__(0, conv()),
+    "pruned": prune,
     "another layer": lambda model: model.__setitem__(2, nn.Tanh()),
     "one more layer": lambda model: model.append(nn.Sigmoid()),
     "a hook": lambda model: model[0].register_forward_hook(lambda _, inputs, output: -output),
@@ -48,17 +54,33 @@ CHANGES = {
 }
 
 
-def test_it_follows_every_change_that_torch_can_see():
-    model, x = classifier(), image()
-    compiled = convlab.compile(model)
+def assert_follows(compiled, model, names):
+    x = image().contiguous()
     before = compiled(x)
-    for name, change in CHANGES.items():
-        change(model)
+    for name in names:
+        CHANGES[name](model)
         after = compiled(x)
         assert not torch.allclose(after, before), name
         for input in (x, x[:1]):
             assert torch.allclose(compiled(input), model(input), atol=1e-4), name
         before = after
+
+
+def test_it_follows_new_weights_without_tracing_again():
+    compiled = convlab.compile(model := classifier())
+    assert_follows(compiled, model, list(CHANGES)[:6])
+    assert len(graphs_of(compiled)) == 1
+
+
+@pytest.mark.parametrize("name", list(CHANGES)[6:])
+def test_it_follows_a_change_of_its_layers(name):
+    assert_follows(convlab.compile(model := classifier()), model, [name])
+
+
+@pytest.mark.slow
+def test_a_function_follows_every_change():
+    model = classifier()
+    assert_follows(convlab.compile(lambda x: model(x)), model, CHANGES)
 
 
 def test_it_follows_weights_that_were_made_in_inference_mode():

@@ -52,7 +52,7 @@ def saved(model, path, *calls):
 def detector(tmp_path_factory):
     torch.manual_seed(0)
     model, path = Detector().eval(), tmp_path_factory.mktemp("saved") / "detector.convlab"
-    saved(model, path, detector_inputs(1, 8, 8))
+    saved(model, path, detector_inputs(2, 8, 8))
     return model, path
 
 
@@ -107,6 +107,13 @@ def test_on_a_cpu_without_its_instructions_it_uses_the_cache_or_says_why_it_cann
     monkeypatch.setattr(library, "_loaded", {})
     convlab.load(detector[1])
     assert library._loaded["main"].code == library.build_library().read_bytes()
+
+
+def test_a_channels_last_model_takes_every_batch(tmp_path):
+    model = plain().to(memory_format=torch.channels_last)
+    loaded = saved(model, tmp_path / "model", (image(),))
+    for batch in (1, 3, 20):
+        assert_agrees(loaded, model, torch.randn(batch, 8, 5, 7))
 
 
 def test_each_branch_that_a_call_has_taken_is_saved(tmp_path):

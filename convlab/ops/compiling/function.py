@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from convlab.ops import torch_private
 from convlab.ops.compiling.backend import Backend
 from convlab.ops.compiling.modes import Watcher, refuse_training
 from convlab.ops.compiling.saving import Example, save
+from convlab.ops.compiling.settled import Settled, guards_to_keep
 
 # Compilations of one function, as for other dtypes, layouts, options and branches. Beyond this, torch warns
 # and runs the function as it is.
@@ -32,14 +33,8 @@ class CompiledFunction:
         self._examples: list[Example] = []  # the calls that compiled something
         weakref.finalize(self, self._backend.forget_weights).atexit = False
         self._settings = torch_private.tracing_settings(constant_floats=True)
-        self._run = torch.compile(  # type: ignore[call-overload]  # its overloads omit the limits
-            _entry_to(model),
-            backend=self._backend,
-            dynamic=True,
-            recompile_limit=_MOST_COMPILATIONS,
-            isolate_recompiles=True,
-            options={"guard_filter_fn": self._watcher},
-        )
+        self._settled: Settled | None = None
+        self._run: Callable[..., Any] | None = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or torch_private.is_traced():
@@ -55,13 +50,25 @@ class CompiledFunction:
                     return result
         return self._call(arguments, keywords)
 
+    def _entry(self) -> Callable[..., Any]:
+        """Once a model's layers have changed they may change again, so Dynamo then guards them itself."""
+        if self._run is None or (self._settled and not self._settled.still_holds()):
+            is_first = self._run is None
+            self._backend.forget_weights()
+            self._run = _compiled(
+                self._model, self._backend, self._watcher, is_first and self._root is not None
+            )
+            self._settled = Settled(self._root) if is_first and self._root is not None else None
+        return self._run
+
     def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        run = self._entry()
         if self._watcher.has_seen_training():
             self._backend.forget_weights()
         graphs, lowerings = len(self._backend.graphs), self._backend.lowerings
         try:
             with torch.no_grad(), self._settings[0], self._settings[1]:
-                result = self._run(*arguments, **keywords)
+                result = run(*arguments, **keywords)
         except Exception:
             refusal, self._watcher.refusal = self._watcher.refusal, None
             if refusal is None:
@@ -93,8 +100,21 @@ class CompiledFunction:
         return CompiledFunction, (self._model,)
 
 
-def _entry_to(model: Callable[..., Any]) -> Callable[..., Any]:
+def _compiled(
+    compiled_model: Callable[..., Any], backend: Backend, watcher: Watcher, is_settled: bool
+) -> Any:
     def run_model(*arguments: Any, **keywords: Any) -> Any:
-        return model(*arguments, **keywords)
+        return compiled_model(*arguments, **keywords)  # `guards_to_keep` knows it by this name
 
-    return run_model
+    def filter_guards(guards: Sequence[Any]) -> list[bool]:
+        watcher.inspect(guards)
+        return guards_to_keep(guards) if is_settled else [True] * len(guards)
+
+    return torch.compile(  # type: ignore[call-overload]  # its overloads omit the limits
+        run_model,
+        backend=backend,
+        dynamic=True,
+        recompile_limit=_MOST_COMPILATIONS,
+        isolate_recompiles=True,
+        options={"guard_filter_fn": filter_guards},
+    )

@@ -13,7 +13,7 @@ from convlab.ops.compiling.layouts import hide_layouts
 from convlab.ops.compiling.matching import Constants, Match, for_each, match_layer
 from convlab.ops.compiling.program import Program
 from convlab.ops.compiling.shared import Shared
-from convlab.ops.compiling.steps import concatenate, max_pool
+from convlab.ops.compiling.steps import POINTWISE, concatenate, max_pool, pointwise
 from convlab.ops.compiling.values import copied, is_plain, value_of
 from convlab.ops.torch_private import arguments_of, is_operator
 
@@ -151,6 +151,8 @@ def _replace_operator(graph: Graph, node: Node, workspace: Node) -> set[Node]:
     with graph.inserting_before(node):
         if _widths(node) and _is_beside_a_layer(node):
             return {_replace(node, graph.call_function(concatenate, (workspace, node.args[0], node.name)))}
+        if name := _pointwise_name(node):
+            return {_replace(node, graph.call_function(pointwise, (workspace, name, *node.args)))}
         if node.target is aten.convolution.default and is_plain(node):  # its weights vary
             ours = graph.call_function(torch.ops.convlab.convolution.default, (*arguments_of(node), "auto"))
             return {_replace(node, ours)}
@@ -168,6 +170,16 @@ def _replace_operator(graph: Graph, node: Node, workspace: Node) -> set[Node]:
                 window = [for_each(each, dims) for each in (kernel, stride or kernel, padding, dilation)]
                 return {_replace(users[0], graph.call_function(max_pool, (workspace, input, *window, ceils)))}
     return set()
+
+
+def _pointwise_name(node: Node) -> str | None:
+    """If it works on a layer's result, in float32 and with no change of shape."""
+    target: Any = node.target
+    name = target.name().removeprefix("aten::").partition(".")[0] if is_operator(target) else None
+    first: Any = node.args[0] if name in POINTWISE and not node.kwargs and is_plain(node) else None
+    if not is_plain(first) or not value_of(first).has_shape_of(value_of(node)):
+        return None
+    return name if isinstance(first.target, FusedLayer) or first.target is pointwise else None
 
 
 def _is_beside_a_layer(node: Node) -> bool:

@@ -32,7 +32,7 @@ class Watcher:
         self._modules: WeakSet[nn.Module] = WeakSet()
         self._counters: tuple[list[Tensor], list[int]] = [], []  # and their states
 
-    def __call__(self, guards: Sequence[Any]) -> list[bool]:
+    def inspect(self, guards: Sequence[Any]) -> None:
         modules = {guard.name: guard.value for guard in guards if isinstance(guard.value, nn.Module)}
         flags = {guard.name for guard in guards if guard.value is True}
         asked = [module for name, module in modules.items() if f"{name}.training" in flags]
@@ -41,7 +41,6 @@ class Watcher:
                 self.refusal = TrainingMode(f"a {type(module).__name__} that it calls")
                 raise self.refusal
         self._modules.update(modules.values())
-        return [True] * len(guards)
 
     def watch_counters(self) -> None:
         """Torch counts no write to a BatchNorm's running statistics, but it does to their counter."""

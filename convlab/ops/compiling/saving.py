@@ -3,6 +3,7 @@
 Each call is traced again, as one graph in which everything but the arguments' tensors is constant.
 """
 
+import contextlib
 import inspect
 import os
 import re
@@ -41,6 +42,15 @@ class Example(NamedTuple):
             return Example(None, [], str(error))
         return Example(description, [tensor.detach().clone() for tensor in tensors])
 
+    def with_batch(self, size: int) -> "Example":
+        """Its first sample so many times, in each tensor that has the batch."""
+        batch = next((len(tensor) for tensor in self.tensors if tensor.dim()), 0)
+        tensors = [
+            tensor[[0] * size] if batch and tensor.shape[:1] == (batch,) else tensor
+            for tensor in self.tensors
+        ]
+        return self._replace(tensors=tensors)
+
     def call(self) -> tuple[list[Any], dict[str, Any], list[Tensor]]:
         """The arguments and keywords, with new copies of the tensors, and those."""
         tensors = [tensor.clone() for tensor in self.tensors]
@@ -54,12 +64,19 @@ def save(model: Callable[..., Any], examples: Sequence[Example], path: str | os.
         raise UserError(f"cannot save {path} yet. Call the compiled model once, to show what it takes.")
     contents: dict[str, Any] = {"format": FORMAT, "parameters": _parameters(model), "calls": []}
     shared = Shared()  # so that the programs' equal weights are written once
+
+    def add(example: Example) -> None:
+        if example.obstacle:
+            raise NotPlain(example.obstacle)
+        if not LoadedModel(contents).takes(*example.call()[:2]):
+            contents["calls"].append(_Tracer(model, example).saved_call(shared))
+
     try:
         for example in examples:
-            if example.obstacle:
-                raise NotPlain(example.obstacle)
-            if not LoadedModel(contents).takes(*example.call()[:2]):
-                contents["calls"].append(_Tracer(model, example).saved_call(shared))
+            add(example)
+            for size in (1, 2):  # with channels-last tensors, torch traces a batch of one apart from the rest
+                with contextlib.suppress(NotPlain):  # the model itself takes no such batch
+                    add(example.with_batch(size))
     except NotPlain as error:
         raise UserError(f"cannot save {path}, as the model would not be whole: {error}") from error.__cause__
     code = torch.frombuffer(bytearray(library.loaded_code()), dtype=torch.uint8)
@@ -172,7 +189,8 @@ class _Tracer:
         self._assumed.append(
             {each.name: each.value for each in guards if isinstance(each.value, int | float | str)}
         )
-        return Watcher()(guards)
+        Watcher().inspect(guards)
+        return [True] * len(guards)
 
     def _describe_result(self, result: Any, tensors: list[Tensor]) -> dict[str, Any]:
         """Its leaves are the graph's outputs, then the arguments' tensors, and then constant tensors."""

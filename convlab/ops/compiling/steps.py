@@ -14,6 +14,11 @@ from convlab.ops.compiling.workspace import Workspace
 from convlab.ops.problem import Axis, Problem, Strides
 from convlab.ops.tensors import dense_strides
 
+POINTWISE = {name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "sigmoid", "tanh")} | {
+    name: getattr(torch.ops.aten, name).out
+    for name in ("leaky_relu", "silu", "gelu", "hardswish", "hardtanh")
+}
+
 
 def laid_out(workspace: Workspace | None, tensor: Tensor, order: tuple[int, ...]) -> Tensor:
     """Dense, with its dimensions in this order in memory. With a workspace, it is also outside that."""
@@ -34,6 +39,12 @@ def concatenate(workspace: Workspace, parts: Sequence[Tensor], name: str) -> Ten
         if part.data_ptr() != place.data_ptr():
             place.copy_(part)
     return whole
+
+
+def pointwise(workspace: Workspace, name: str, first: Tensor, *others: Any) -> Tensor:
+    """One of POINTWISE, whose result has the shape of `first`. A new tensor would fault in its pages."""
+    strides = dense_strides(first.shape, channels_last=first.dim() > 2 and first.stride(1) == 1)
+    return POINTWISE[name](first, *others, out=workspace.take(first.shape, strides, first.numel()))
 
 
 def max_pool(workspace: Workspace, input: Tensor, *window: Any) -> Tensor:
@@ -74,4 +85,4 @@ def _pooling(shape: Any, strides: Any, window: Any) -> tuple[tuple[int, ...], tu
     return result, result_strides, problem.for_kernels(settings=(0,) * 5)
 
 
-STEPS = (laid_out, concatenate, max_pool)
+STEPS = (laid_out, concatenate, pointwise, max_pool)
