@@ -4,9 +4,12 @@
 #include <vector>
 
 #include "tuned/lanes.h"
+#include "tuned/prefetch.h"
 
 namespace convlab {
 namespace {
+
+constexpr int64_t kWindowsAhead = 12, kLineNumbers = 16;
 
 // Of kVectors vectors of channels. `taps` are the offsets of the window's pixels.
 template <int kVectors>
@@ -36,6 +39,13 @@ void pool_row(const Problem& p, const float* input, const std::vector<int64_t>& 
     for (const int64_t line : lines) {
       for (int64_t k = inside.begin; k < inside.end; ++k)
         taps[count++] = line + (left + k * p.dilation_w) * p.input.w;
+    }
+    // The input is often a part of a concatenation, whose gaps the hardware does not prefetch across.
+    for (const int64_t line : lines) {
+      for (int64_t k = 0; k < p.stride_w; ++k) {
+        const int64_t ahead = line + (left + kWindowsAhead * p.stride_w + k) * p.input.w;
+        for (int64_t i = 0; i < p.in_channels; i += kLineNumbers) prefetch<Use::kRead>(input, ahead + i);
+      }
     }
     for (; c + 4 * kWidth <= p.in_channels; c += 4 * kWidth)
       pool<4>(input + c, taps, count, kWidth, output + c);
