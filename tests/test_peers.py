@@ -106,7 +106,9 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
     every = [case for job in held for group in job.groups for case in group.cases]
     assert all(case.environment.late_variables == avx2.ENVIRONMENT for case in every)
     assert {case.build.flags for case in every if case.build} == {avx2.FLAGS}
-    assert {case.refusal for case in every if "onnx" in case.id} == {("skipped", avx2.ONNX_REFUSAL)}
+    assert {case.refusal for case in every if "onnx" in case.id} == {
+        ("skipped", "ONNX Runtime has no setting that holds it to AVX2")
+    }
     with_gradients = {name for name, job in jobs.items() if any("gradients" in b.parts for b in job.builds)}
     assert with_gradients == {"peers-training", "peers-avx2-training", "peers-model_training"}
     on_arm = plan_for(config, architecture="aarch64", features=["asimd"]).jobs(["peers"])
@@ -203,6 +205,24 @@ def test_each_engine_is_right_in_each_layout(id, kind, layout):
     context = context_with(best_layout=layout)
     subject = case.setup(conv_data.make(workload, 0), context)
     assert subject.error(subject.call()) <= subject.tolerance
+
+
+@pytest.mark.parametrize("kind", ["grouped", "signal", "volume", "transposed", "dense"])
+@pytest.mark.parametrize("id", [variants.MNN, variants.NCNN])
+def test_the_engines_with_winograd_are_right_call_after_call(id, kind):
+    pytest.importorskip({variants.MNN: "MNN", variants.NCNN: "ncnn"}[id])
+    dense = {"input": (2, 32, 20, 18), "weight": (48, 32, 3, 3), "padding": 1}
+    workload, host = (
+        Workload(**KINDS.get(kind, dense), bias=True),
+        plan_for(load_config(local=False)).setting.host,
+    )
+    [case] = [case for case in variants.variants(workload, host) if case.id == id]
+    data = conv_data.make(workload, 0)
+    subject = case.setup(data, replace(context_with(), screening=True))
+    assert max(subject.error(subject.call()) for _ in range(3)) <= subject.tolerance
+    data.answer *= 1.01
+    assert subject.error(subject.call()) > subject.tolerance
+    assert "MNN.tools.utils.log" not in sys.modules  # which reports usage over the network
 
 
 def test_openvinos_telemetry_is_never_imported(tmp_path):

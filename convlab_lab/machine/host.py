@@ -18,6 +18,7 @@ from convlab_lab.machine import variables
 # The packages whose versions a run records, by the module that each provides.
 PACKAGES = {
     **{name: name for name in ("torch", "numpy", "scipy", "setuptools", "onnxruntime", "openvino")},
+    **{name: name.lower() for name in ("MNN", "ncnn", "pnnx")},
     "cv2": "opencv-python-headless",
 }
 CONDA_ENVIRONMENT = "conda-environment"  # among the versions under `--sdm conda`: a fingerprint of its file

@@ -19,11 +19,11 @@ ENVIRONMENT = {
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "OPENCV_IPP": "avx2",
 }
-ONNX_REFUSAL = "ONNX Runtime has no setting that holds it to AVX2"
+_CANNOT_BE_HELD = {variants.ONNX_PREPARED: "ONNX Runtime", variants.NCNN: "ncnn"}
 CAVEAT = (
-    f"{ONNX_REFUSAL}, so it is not raced here. Two peers "
-    "are raced although they may still use AVX-512: SciPy in its NumPy steps, and MKL under torch on an "
-    "AMD CPU."
+    "ONNX Runtime and ncnn have no setting that holds them to AVX2, so they are not raced here. Some peers "
+    "are raced although they may still use AVX-512: SciPy in its NumPy steps, MKL under torch on an AMD CPU, "
+    "and MNN if it was built with it."
 )
 # Each of these has a prepared counterpart, which does the same with less work.
 _SUPERSEDED = {variants.FFT, variants.ONNX, *(OURS + suffix for suffix in LAYOUTS.values())}
@@ -43,8 +43,10 @@ def _held(case: Case) -> Case:
     case = replace(case, environment=STEADY.with_late(**ENVIRONMENT), race=case.race and PREPARED, need=need)
     if case.build:
         return replace(case, build=replace(case.build, name=f"{case.build.name} for AVX2", flags=FLAGS))
-    if case.id == variants.ONNX_PREPARED:
-        return replace(case, refusal=("skipped", ONNX_REFUSAL))
+    if case.id in _CANNOT_BE_HELD:
+        return replace(
+            case, refusal=("skipped", f"{_CANNOT_BE_HELD[case.id]} has no setting that holds it to AVX2")
+        )
     if case.id == variants.OPENCV:
         return replace(case, setup=own("opencv_avx2:planes"))
     if case.id == variants.OPENVINO:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from convlab_lab.convolution.cases import TORCH
-from convlab_lab.experiments.peers.variants import LAYOUTS, ONNX, OPENVINO, if_installed, own
+from convlab_lab.experiments.peers.variants import LAYOUTS, MNN, NCNN, ONNX, OPENVINO, if_installed, own
 from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.subject import Call
@@ -12,7 +12,7 @@ from convlab_lab.toolchain.own_builds import tuned_for
 
 INFERENCE, TRAINING = "model", "model-training"  # each starts the ids of its groups
 EAGER, INDUCTOR, COMPILED, OPTIMIZED, ENABLED = "eager", "inductor", "compiled", "optimized", "enabled"
-PEERS = (EAGER, f"{EAGER}-last", INDUCTOR, ONNX, OPENVINO)
+PEERS = (EAGER, f"{EAGER}-last", INDUCTOR, ONNX, OPENVINO, MNN, NCNN)
 _IN_LAYOUTS = {EAGER: TORCH, OPTIMIZED: "convlab.optimize", ENABLED: "convlab.enable"}
 LABELS = {
     INFERENCE: "model {}",
@@ -57,6 +57,8 @@ def inference_group(setting: Setting, name: str, threads: int) -> Group:
         Case(COMPILED, own("model_subjects:compiled", way=COMPILED), build=tuned_for("float32")),
         if_installed(Case(ONNX, own("onnx_conv:whole_model")), setting.host),
         if_installed(Case(OPENVINO, own("openvino_conv:whole_model")), setting.host),
+        if_installed(Case(MNN, own("mnn_conv:whole_model")), setting.host),
+        if_installed(Case(NCNN, own("ncnn_conv:whole_model")), setting.host, "pnnx"),
     ]
     data = own("model_data:for_inference", name=name, seed=setting.config.seed, threads=threads)
     return _group(INFERENCE, name, data, cases, [threads])

@@ -1,5 +1,6 @@
 """A model, its input and the right answer, with all that takes too long for each worker to make."""
 
+import io
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -15,8 +16,10 @@ from torch import Tensor, nn
 
 import convlab
 from convlab.ops.torch_private import freezing
+from convlab_lab.experiments.peers import converting
 from convlab_lab.experiments.peers.model_cases import COMPILED, INDUCTOR
 from convlab_lab.experiments.peers.models import MODELS
+from convlab_lab.experiments.peers.variants import MNN, NCNN
 from convlab_lab.measure.checking import norm_error, relative_error
 from convlab_lab.measure.subject import CaseFailed, Subject
 
@@ -89,7 +92,7 @@ def _by_convlab(data: ModelData) -> Callable[[], Tensor]:
     compiled = convlab.compile(model)
     compiled(input)
     if not compiled.choices:
-        raise RuntimeError("convlab.compile found no layer, so its time would be that of torch.compile")
+        raise RuntimeError("convlab.compile found no layer, so its time would be that of torch")
     return partial(compiled, input)
 
 
@@ -99,9 +102,22 @@ def _as_onnx(data: ModelData) -> bytes:
     return bytes(program.model_proto.SerializeToString())
 
 
+def _for_mnn(data: ModelData) -> bytes:
+    return converting.for_mnn(data.ready(ONNX_FILE), data.input.shape)
+
+
+def _for_ncnn(data: ModelData) -> tuple[str, bytes]:
+    traced = io.BytesIO()
+    torch.jit.save(torch.jit.trace(data.model, data.input, check_trace=False), traced)
+    return converting.for_ncnn(traced.getvalue(), data.input.shape)
+
+
+_MAKERS = {ONNX_FILE: _as_onnx, MNN: _for_mnn, NCNN: _for_ncnn, INDUCTOR: _by_inductor, COMPILED: _by_convlab}
+
+
 def _make_all(data: ModelData, threads: int) -> None:
     torch.set_num_threads(threads)
-    for what, make in {ONNX_FILE: _as_onnx, INDUCTOR: _by_inductor, COMPILED: _by_convlab}.items():
+    for what, make in _MAKERS.items():
         start = time.perf_counter()
         try:
             with torch.no_grad():

@@ -3,10 +3,10 @@
 from convlab_lab.analysis.run import Run, TimedGroup
 from convlab_lab.experiments.peers import contests
 from convlab_lab.experiments.peers.model_cases import COMPILED, EAGER, INDUCTOR, OPTIMIZED
-from convlab_lab.experiments.peers.variants import ONNX, OPENVINO
+from convlab_lab.experiments.peers.variants import MNN, NCNN, ONNX, OPENVINO
 from convlab_lab.report.document import NOT_MEASURED, Parts, Quantity, Table, time_of, times
 
-COLUMNS = (EAGER, OPTIMIZED, INDUCTOR, ONNX, OPENVINO, COMPILED)
+COLUMNS = (EAGER, OPTIMIZED, INDUCTOR, ONNX, OPENVINO, MNN, NCNN, COMPILED)
 
 
 def _best_time(group: TimedGroup, threads: int, way: str) -> str:

@@ -10,34 +10,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.conv_data import ConvData, placed
-from convlab_lab.experiments.peers.engine_layouts import Order, in_best_layout, inverse
+from convlab_lab.experiments.peers.engine_layouts import Order, in_best_layout
+from convlab_lab.experiments.peers.onnx_graph import one_convolution
 from convlab_lab.measure.subject import CaseFailed, Context, Subject
 
 REFUSALS = (RuntimeError, errors.Fail, errors.InvalidArgument, errors.NotImplemented, errors.RuntimeException)
-
-
-def _nodes(workload: Workload, operands: list[str], order: Order) -> list[NodeProto]:
-    options: dict[str, Any] = {
-        "strides": workload.strides,
-        "dilations": workload.dilations,
-        "pads": [margins[side] for side in (0, 1) for margins in workload.margins],
-        "group": workload.groups,
-    }
-    kind = "ConvTranspose" if workload.transposed else "Conv"
-    if workload.transposed:
-        options["output_padding"] = workload.extras
-    if order == sorted(order):
-        return [helper.make_node(kind, ["input", *operands], ["output"], **options)]
-    return [  # the optimiser folds the two into its own changes of layout
-        helper.make_node("Transpose", ["input"], ["x"], perm=order),
-        helper.make_node(kind, ["x", *operands], ["y"], **options),
-        helper.make_node("Transpose", ["y"], ["output"], perm=inverse(order)),
-    ]
 
 
 def _runtime(model: bytes, context: Context) -> onnxruntime.InferenceSession:
@@ -51,18 +31,7 @@ def session(data: ConvData, context: Context, constant_weights: bool) -> Subject
 
     def engine(input: np.ndarray, output: np.ndarray, order: Order) -> Callable[[], object]:
         fed = {"input": input} | ({} if constant_weights else operands)
-        graph = helper.make_graph(
-            _nodes(data.workload, list(operands), order),
-            "conv",
-            [
-                helper.make_tensor_value_info(name, TensorProto.FLOAT, array.shape)
-                for name, array in fed.items()
-            ],
-            [helper.make_tensor_value_info("output", TensorProto.FLOAT, output.shape)],
-            [numpy_helper.from_array(array, name) for name, array in operands.items() if name not in fed],
-        )
-        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-        runtime = _runtime(model.SerializeToString(), context)
+        runtime = _runtime(one_convolution(data.workload, operands, fed, output.shape, order), context)
         binding = runtime.io_binding()
         for name, array in fed.items():
             binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)

@@ -15,6 +15,7 @@ ONE_SHOT, PREPARED = "one-shot", "prepared"
 LAYOUTS = {"contiguous": "", "channels_last": "-last"}
 OURS_PREPARED, FFT, OPENCV, OPENVINO = f"{OURS}-prepared", "torch-fft", "opencv", "openvino"
 ONNX, ONNX_PREPARED = "onnx", "onnx-prepared"
+MNN, NCNN = "mnn", "ncnn"
 SCIPY = ("fftconvolve", "oaconvolve")
 LABELS = {
     TORCH: "F.conv2d",
@@ -31,13 +32,19 @@ LABELS = {
     ONNX_PREPARED: "ONNX Runtime prepared",
     "onednn-prepared": "oneDNN prepacked",
     OPENVINO: "OpenVINO",
+    MNN: "MNN",
+    NCNN: "ncnn",
 }
 PACKAGE_OF = {
     OPENCV: "opencv-python-headless",
     ONNX: "onnxruntime",
     ONNX_PREPARED: "onnxruntime",
     OPENVINO: "openvino",
+    MNN: "mnn",
+    NCNN: "ncnn",
 }
+# MNN's and ncnn's larger Winograd tiles round more than ours, which must not keep them out of a race.
+WINOGRAD_TOLERANCE = 1e-3
 # The filter libraries work on one pair of planes at a time, which suits few channels or a large kernel.
 FEW_CHANNELS, MANY_TAPS, LONG_SIDE = 4, 25, 5
 # Up to here torch's function is timed however far behind it is. Beyond, it can take seconds a call.
@@ -84,6 +91,8 @@ def _engines(workload: Workload, host: Host) -> Iterator[Case]:
         yield _peer(ONNX, own("onnx_conv:session", constant_weights=False))
         yield _peer(ONNX_PREPARED, own("onnx_conv:session", constant_weights=True), PREPARED)
         yield _peer(OPENVINO, own("openvino_conv:request"), PREPARED)
+        yield _peer(MNN, own("mnn_conv:layer"), PREPARED)
+        yield _peer(NCNN, own("ncnn_conv:layer"), PREPARED)
 
 
 def _filter_libraries(w: Workload) -> Iterator[Case]:
@@ -104,10 +113,12 @@ def _filter_libraries(w: Workload) -> Iterator[Case]:
         yield _peer(OPENCV, own("opencv_conv:planes"))
 
 
-def if_installed(case: Case, host: Host) -> Case:
-    package = PACKAGE_OF.get(case.id)
-    if package and not host.versions[package]:
-        return replace(case, refusal=("skipped", f"{package} is not installed (the `peers` extra has it)"))
+def if_installed(case: Case, host: Host, *more_packages: str) -> Case:
+    for package in filter(None, (PACKAGE_OF.get(case.id), *more_packages)):
+        if not host.versions[package]:
+            return replace(
+                case, refusal=("skipped", f"{package} is not installed (the `peers` extra has it)")
+            )
     return case
 
 
