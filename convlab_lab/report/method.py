@@ -16,6 +16,8 @@ def method(run: Run) -> Parts:
         "A case is one variant of the code at one thread count. A group is the cases that are compared on "
         "one input, and its baseline is the case that speed-ups are relative to. Every result is checked "
         "against a reference before and after it is timed, and a wrong one gets no time."
+        + " The exceptions read “not checked”."
+        * any(not trust.is_checked(case) for case in run.cases)
     )
     for timing in {str(job["timing"]): job["timing"] for job in run.jobs.values()}.values():
         yield (
