@@ -36,7 +36,7 @@ def _reads(job: Mapping[str, Any]) -> dict[str, str]:
 
 def _users_files(jobs: Jobs, lab: Path) -> dict[str, str]:
     """Their hashes by their names, once all that goes into the archive is known to be as it was timed."""
-    files = {}
+    files: dict[str, str] = {}
     for job in jobs.values():
         packed = {
             name: content

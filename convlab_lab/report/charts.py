@@ -105,7 +105,9 @@ def draw_dots(frame: pd.DataFrame, measure: Measure, looks: Looks) -> Figure:
             axes.set_title(title, loc="right" if len(title) > 24 * drawing.room() else "center")
         elif title:
             figure.suptitle(title, fontsize="medium")
-    drawing.log_scale(every[-1].xaxis, measure.tick, 4.5 * drawing.room())
+    longest = max(len(line) for names in labels for name in names for line in name.splitlines() or [""])
+    ticks = (54 * drawing.room() - longest) / (8 if measure.unit == "s" else 6)  # as many as fit beside them
+    drawing.log_scale(every[-1].xaxis, measure.tick, min(ticks, 6 * drawing.room()))
     every[-1].set_xlabel(measure.label, visible=True)
     legend.add_to(figure)
     return figure

@@ -49,7 +49,7 @@ def _evidence(run: Run, experiment: Experiment) -> tuple[Table, dict[str, Link]]
             )
     caption = "The comparisons behind each verdict. “A over B” is A's time divided by B's."
     columns = ["claim", "comparison", "measured", "the claim needs", "verdict"]
-    return Table(f"{experiment.name}-evidence", caption, columns, rows), links
+    return Table(f"{experiment.name}-evidence", caption, columns, rows, folded=True), links
 
 
 def _section(run: Run, experiment: Experiment, plotted: Section | None, judged: list[Any]) -> Section:

@@ -121,8 +121,11 @@ def answer(run: Run) -> Answer:
     if losses := [name for mean, name in clear if mean.differs and mean.value < 1]:
         text += f" It is clearly slower on {units.listing(losses)}."
     if noisy := [name for mean, name in means if trust.doubt(mean)]:
-        text += f" The run is too noisy to judge {units.listing(noisy)}. {trust.measure_again('peers')}"
-    return Answer(text)
+        text += f" The run is too noisy to judge {units.listing(map('“{}”'.format, noisy))}. {trust.measure_again('peers')}"
+    cases = (case for group in run.groups("peers") for case in group.listed())
+    raced = (c.variant.partition(",")[0] for c in cases if c.ok and c.parameters.get("side") == "peer")
+    peers = units.listing(dict.fromkeys(raced))
+    return Answer(text, notes=[f"The peers that this run timed on layers are {peers}."] * bool(peers))
 
 
 def _mean(family: str, place: int, run: Run) -> Interval:
