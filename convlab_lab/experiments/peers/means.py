@@ -120,8 +120,8 @@ def answer(run: Run) -> Answer:
     text = f"On {units.plural(threads, 'thread')}, convlab's mean speed-up over the fastest peer is {span}."
     if losses := [name for mean, name in clear if mean.differs and mean.value < 1]:
         text += f" It is clearly slower on {units.listing(losses)}."
-    if noisy := [name for mean, name in means if trust.doubt(mean)]:
-        text += f" The run is too noisy to judge {units.listing(map('“{}”'.format, noisy))}. {trust.measure_again('peers')}"
+    if noisy := [f"“{name}”" for mean, name in means if trust.doubt(mean)]:
+        text += f" The run is too noisy to judge {units.listing(noisy)}. {trust.measure_again('peers')}"
     cases = (case for group in run.groups("peers") for case in group.listed())
     raced = (c.variant.partition(",")[0] for c in cases if c.ok and c.parameters.get("side") == "peer")
     peers = units.listing(dict.fromkeys(raced))
