@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -70,7 +70,7 @@ class Invocation:
     is_module: bool
     cores: int | None
     in_conda: bool
-    submits: bool  # jobs to a cluster
+    submits: Callable[[], bool]  # jobs to a cluster, which Snakemake knows only after the Snakefile
     has_job_limit: bool  # which is all that shows of a cluster's profile under `-n` and `--report`
 
     @staticmethod
@@ -92,5 +92,11 @@ class Invocation:
             cores = workflow.cores
         in_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         return Invocation(
-            config, snakefile, is_module, cores, in_conda, workflow.non_local_exec, bool(workflow.nodes)
+            config,
+            snakefile,
+            is_module,
+            cores,
+            in_conda,
+            lambda: workflow.non_local_exec,
+            bool(workflow.nodes),
         )

@@ -72,8 +72,6 @@ class Session:
         self._named: set[str] | None = None  # the experiments that target rules ask for
         self._unmeasured: set[str] = set()  # those without samples whose figures are asked for
         self._shows_page = False
-        if invocation.submits:
-            os.environ[PLANNED] = json.dumps({"surroundings": self._surroundings(on_cluster=True)})
 
     def refuse_prefix(self, page: str) -> None:
         if Path(page).parent != self.run:
@@ -96,7 +94,7 @@ class Session:
     def _on_cluster(self) -> bool:
         was_there = (self.run / "machines" / f"{self._surroundings(on_cluster=True)}.json").exists()
         return bool(
-            self._invocation.submits or self._planned or (self._invocation.has_job_limit and was_there)
+            self._invocation.submits() or self._planned or (self._invocation.has_job_limit and was_there)
         )
 
     def description(self, wildcards: Any) -> Description:
@@ -105,15 +103,15 @@ class Session:
     @cached_property
     def survey(self) -> Survey:
         host, cores, name = self._here, self._invocation.cores, self._surroundings(self._on_cluster)
+        if self._on_cluster and not self._invocation.submits():
+            cores = None if cores == 1 else cores  # which `-n` stands in for a missing --cores
+        cores = self._planned.get("cores", cores)
+        if self._invocation.submits() and not self._planned:
+            os.environ[PLANNED] = json.dumps({"surroundings": name, "cores": cores})
         if self._on_cluster or self._invocation.in_conda:
             if not self._planned:
                 self._checkpoints.describe_machine.get(surroundings=name)  # raises until that job has run
             host = _described_host(self.run / "machines" / f"{name}.json")
-        if self._on_cluster and not self._invocation.submits:
-            cores = None if cores == 1 else cores
-        cores = self._planned.get("cores", cores)
-        if self._invocation.submits:
-            os.environ[PLANNED] = json.dumps({"surroundings": name, "cores": cores})
         return Survey(self.config, self.experiments, host, cores, self._on_cluster)
 
     # What is asked for. Snakemake calls a target's input function before those of the rules that it needs.
