@@ -66,8 +66,8 @@ class _Profile:
     def __init__(self, artifact: Path, samples: list[str], runs: int, sources: set[str]) -> None:
         self._sources, self.total = sources, len(samples)
         self._counts: Counter[tuple[Path, int]] = Counter()
-        for address, _, file in (sample.partition(" ") for sample in samples):
-            self._counts[Path(file) if file else artifact, int(address, 16)] += 1
+        for address, _, name in (sample.partition(" ") for sample in samples):
+            self._counts[Path(name) if name else artifact, int(address, 16)] += 1
         self._functions: dict[tuple[Path, int], str] = {}
         for file in {file for file, _ in self._counts}:
             addresses = [address for each, address in self._counts if each == file]

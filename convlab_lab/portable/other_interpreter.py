@@ -25,7 +25,7 @@ from convlab_lab.portable.apart import apart
 from convlab_lab.portable.finishing import finished, is_lazy
 from convlab_lab.portable.study_file import load, seeded_inputs, stopping_the_job, variants_of
 
-CHECKER = "convlab_lab.experiments.study.environments:error_of"
+CHECKER = "convlab_lab.measure.handed_over:error_of"
 LOOK_UP_SECONDS, NEW_FACTOR = 3e-6, 100  # a repeated call this quick, and this much quicker than a new one
 
 

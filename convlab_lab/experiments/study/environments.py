@@ -1,15 +1,12 @@
 """A study's cases in each of its environments, and the check that all of those give one answer."""
 
 import os
-import pickle
 import subprocess
 from collections.abc import Callable, Mapping
 from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from convlab_base.errors import UserError
 from convlab_lab import reads
@@ -18,9 +15,8 @@ from convlab_lab.experiments.study.config import Place
 from convlab_lab.experiments.study.planning import TEST, Planner, portable, subject, with_arguments
 from convlab_lab.files import scratch_folder
 from convlab_lab.machine.host import describe
-from convlab_lab.measure import checking
+from convlab_lab.measure.handed_over import error_of
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.leaves import Leaf, Leaves, flattened
 from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.subject import Call, CaseFailed, CaseWrong
 from convlab_lab.revision import revisions
@@ -144,41 +140,6 @@ def _vouch_for(copy: Copy, harness: Harness, has_setup: bool) -> None:
         *((p, stamp) for p, stamp in seen if not p.is_relative_to(copy.home)),
         *((p, reads.stamp(p)) for p in lent),
     ]
-
-
-def _leaves(value: Any, place: str = "result") -> Leaves:
-    """From the form in which other_interpreter.py hands a result over."""
-    if isinstance(value, dict) and "array of" in value:
-        dtype = value["array of"]
-        array = (
-            np.frombuffer(value["bytes"], dtype).reshape(value["shape"])
-            if "bytes" in value
-            else np.array(value["values"])
-        )
-        return {place: Leaf(array, dtype)}
-    if isinstance(value, dict) or (
-        isinstance(value, list) and any(isinstance(item, dict | list) for item in value)
-    ):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {at: leaf for key, item in items for at, leaf in _leaves(item, f"{place}[{key}]").items()}
-    return flattened(value, place)
-
-
-def error_of(results: list[bytes], answers: list[bytes], tolerance: float | None) -> tuple[float, float]:
-    """The error of results in that form, and its tolerance."""
-    if not answers:
-        raise CaseFailed("there is no reference, and no variant gave an answer that could stand for one")
-    errors, limit = [], tolerance or 0.0
-    for result, answer in zip(results, answers, strict=False):
-        found, right = _leaves(pickle.loads(result)), _leaves(pickle.loads(answer))
-        if all(leaf.value is None for leaf in right.values()):
-            raise CaseFailed(
-                "it returns nothing, so nothing can be checked. Return the result, or set `in_place: true`"
-            )
-        scales = {at: checking.own_scale(leaf.value) for at, leaf in right.items() if leaf.is_inexact}
-        errors.append(checking.error_of(found, right, scales if tolerance is None else {}, tolerance is None))
-        limit = checking.default_tolerance(found, right) if tolerance is None else tolerance
-    return max(errors), limit
 
 
 def _answers_of(harness: Harness, group: Group, cases: list[Case]) -> tuple[str, list[bytes]]:
