@@ -183,6 +183,7 @@ def test_each_side_imports_its_own_modules(repository, against, monkeypatch, pla
     assert against("--only", "work") == (1, {"work": "failed"}, [f"{place} (changed)"])
 
 
+@pytest.mark.slow
 def test_an_editable_install_that_uses_a_finder_needs_no_setup(repository, against, monkeypatch, tmp_path):
     library = move_library(repository, "lib/mylib/__init__.py", "from mylib import work")
     commit()
@@ -208,6 +209,7 @@ def test_a_side_that_would_run_the_working_trees_code_is_refused(repository, aga
     assert "src/core.py: both sides would run this file" in against()
 
 
+@pytest.mark.slow
 def test_an_installed_copy_needs_a_setup_and_then_each_side_has_its_own(
     repository, against, monkeypatch, tmp_path
 ):
@@ -228,6 +230,7 @@ def test_an_installed_copy_needs_a_setup_and_then_each_side_has_its_own(
     assert not list(Path(sysconfig.get_path("purelib")).glob("mylib*"))
 
 
+@pytest.mark.slow
 def test_compiled_code_needs_a_setup_and_then_each_side_builds_its_own(repository, against):
     (repository / "nap.c").write_text("#include <unistd.h>\nvoid nap(void) { usleep(0.001 * 1e6); }\n")
     edit(repository / "library.py", "time.sleep(NAP)", "__import__('ctypes').CDLL('./nap.so').nap()")
@@ -288,6 +291,7 @@ def run_the_docs_job(repository):
     return main([*shlex.split(command)[1:], "--fail-if-slower", "200", "--only", "work"])
 
 
+@pytest.mark.slow
 def test_the_docs_job_compares_with_the_commit_that_the_request_was_merged_into(repository):
     slow_down(repository / "library.py")
     commit()

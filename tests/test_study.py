@@ -55,6 +55,7 @@ def lab(tmp_path_factory):
     assert set(jobs_in(output)) == {
         "measure_my_study-2",
         "summarise",
+        "require_samples",
         "plot_my_study-2",
         "report",
         "my_study-2",
@@ -265,8 +266,13 @@ variants = {
     ("inputs", "result", "more"),
     [
         ("50_000", "sum(range(x)) % 7", "functools.lru_cache(work)"),
-        ("random.random()", "x + sum(range(50_000))", "lambda x, f=functools.cache(work): f(x)"),
-        ("50_000", "np.array([float(sum(range(x)))])", "through_a_cache"),
+        pytest.param(
+            "random.random()",
+            "x + sum(range(50_000))",
+            "lambda x, f=functools.cache(work): f(x)",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("50_000", "np.array([float(sum(range(x)))])", "through_a_cache", marks=pytest.mark.slow),
         ("np.ones(3)", "x[:1] + sum(range(50_000))", "lambda x: in_a_dict(x).copy()"),
     ],
 )
