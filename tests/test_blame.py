@@ -147,8 +147,7 @@ def test_a_cause_that_does_not_show_again_is_dropped_and_the_true_one_kept(blame
     judge(disturbed([500, 500, afresh]))
     found = blame(NAPS, "--fast", "g++ -O2", "--slow", "g++ -O2 -finstrument-functions -DSECOND", "--json")
     assert found["culprits"] == ["-DSECOND"]
-    assert "-USECOND" in found["fix"]
-    assert "instrument" not in found["fix"]
+    assert found["fix"].endswith(" -O2 -finstrument-functions -DSECOND -USECOND")
 
 
 def test_a_flag_on_the_link_line_does_not_optimise(blame, judge):
@@ -186,7 +185,7 @@ def test_code_with_torchs_headers_is_compiled_few_times(
     found = blame(source, "--fast", "gcc -O2", "--slow", slow, "--driver", source, "--json")
     assert fix in found["fix"]
     assert found["fix_speedup"] == pytest.approx(9)
-    assert compiles in (None, len(list(tmp_path.glob("builds/*"))))
+    assert compiles in (None, len(list(tmp_path.glob("builds/*/a.d"))))
 
 
 def test_equal_builds(blame, judge):
