@@ -174,6 +174,7 @@ def configure(repository, **keys):
         ("on path/core.py", "from core import work"),
     ],
 )
+@pytest.mark.slow
 def test_each_side_imports_its_own_modules(repository, against, monkeypatch, place, imports):
     monkeypatch.setenv("PYTHONPATH", str(repository / "on path"))
     monkeypatch.syspath_prepend(repository / "on path")
@@ -246,6 +247,7 @@ def test_compiled_code_needs_a_setup_and_then_each_side_builds_its_own(repositor
     assert "failed in a copy of the working tree: no such tool" in against()
 
 
+@pytest.mark.slow
 def test_a_submodule_is_taken_at_the_commit_that_the_revision_had(repository, against, tmp_path):
     git("init", "-q", tmp_path / "theirs")
     move_library(repository, tmp_path / "theirs/core.py", "from vendor.core import work")
@@ -259,6 +261,7 @@ def test_a_submodule_is_taken_at_the_commit_that_the_revision_had(repository, ag
     assert against("--only", "work") == (1, {"work": "failed"}, ["vendor/core.py (changed)"])
 
 
+@pytest.mark.slow
 def test_ignored_files_serve_both_sides_and_a_side_that_does_not_build_is_no_pass(
     repository, against, tmp_path
 ):
@@ -309,6 +312,7 @@ def test_the_docs_job_compares_with_the_commit_that_the_request_was_merged_into(
     assert run_the_docs_job(repository) == 0
 
 
+@pytest.mark.slow
 def test_the_docs_job_passes_the_request_that_adds_the_first_study(repository):
     git("rm", "-qr", "--cached", ".")
     git("commit", "-qm", "empty")

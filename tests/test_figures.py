@@ -167,6 +167,7 @@ def test_no_job_depends_on_the_settings_or_their_code():
     assert not recorded([(ROOT / "convlab_lab/report/settings.py", None)], ROOT)
 
 
+@pytest.mark.slow
 def test_a_stored_run_follows_the_config_and_is_drawn_the_same_again(tmp_path):
     run = shutil.copytree(FIXTURE, tmp_path / "results/theirs")
     for job in run.glob("jobs/*.json"):

@@ -125,6 +125,7 @@ def test_every_look_up_gets_as_many_samples_as_ours():
     )
 
 
+@pytest.mark.slow
 def test_every_peer_computes_the_same_convolution(tmp_path):
     config = load_config([], {"timing": QUICK["timing"]}, local=False)
     setting, groups, build = plan_for(config).setting, [], tuned_for("float32", gradients=True)

@@ -65,6 +65,7 @@ def test_a_lab_plans_the_same_wherever_it_lies(tmp_path, monkeypatch):
     assert outdated(*plans) == (set(), set())
 
 
+@pytest.mark.slow
 def test_an_experiment_leaves_with_its_folder_its_line_and_its_sections(copy):
     shutil.rmtree(copy / "convlab_lab/experiments/overhead")
     edit(copy / "convlab_lab/experiments/__init__.py", '    "overhead",\n', "")
@@ -75,6 +76,7 @@ def test_an_experiment_leaves_with_its_folder_its_line_and_its_sections(copy):
     assert "overhead" not in snakemake(copy, "--cores", "2", "--configfile", rest, root=copy)
 
 
+@pytest.mark.slow
 def test_an_experiment_added_as_the_docs_say_runs(copy):
     steps = (ROOT / "docs/architecture.md").read_text().partition("## Add an experiment")[2]
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", steps, re.S):

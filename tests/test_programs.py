@@ -311,6 +311,7 @@ variants = {
     assert statuses(commands) == {"c, bare": "ok"}
 
 
+@pytest.mark.slow
 def test_an_environment_at_a_revision_runs_that_code_alone():
     study = "import lib\ndef inputs(): return int(open('n.txt').read())\nvariants = {lib.NAME: lib.f}\n"
     commit({"s.py": study, "lib.py": "NAME = 'old'\ndef f(n): return n", ".gitignore": "n.txt", "n.txt": "1"})

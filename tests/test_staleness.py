@@ -63,6 +63,7 @@ def test_a_run_on_another_disk_or_copied_out_of_its_lab_is_not_called_outdated(l
     assert not open_run(tmp_path / "disk/results/default").outdated
 
 
+@pytest.mark.slow
 def test_a_new_package_or_variable_is_timed_again_and_named(lab, capsys):
     install(lab, "2.0")
     output = snakemake(lab, *ARGUMENTS, env={"OMP_PROC_BIND": "true", "MY_TOKEN": "hush"})
@@ -87,6 +88,7 @@ def test_only_variables_that_steer_performance_count(monkeypatch):
     assert variables.steering() == before | dict.fromkeys(names, "another")
 
 
+@pytest.mark.slow
 def test_samples_belong_to_the_code_that_was_there_when_the_lock_came(lab, tmp_path):
     original, lock = (lab / "one.py").read_text(), tmp_path / "lock"
     command, env = snakemake_command("--forcerun", "measure_one", *ARGUMENTS), {"CONVLAB_LOCK": str(lock)}
@@ -105,6 +107,7 @@ def test_samples_belong_to_the_code_that_was_there_when_the_lock_came(lab, tmp_p
     assert open_run(lab / "results/default").outdated == {"study-one"}
 
 
+@pytest.mark.slow
 def test_a_study_stays_until_it_is_switched_off_and_then_comes_back_untimed(lab):
     run, before = lab / "results/default", record_of(lab / "results/default")
     configure(lab, two={"file": "one.py"})
@@ -120,6 +123,7 @@ def test_a_study_stays_until_it_is_switched_off_and_then_comes_back_untimed(lab)
     assert not list((run / "replaced").iterdir())
 
 
+@pytest.mark.slow
 def test_a_study_that_cannot_be_built_fails_with_its_report_until_that_is_put_right(tmp_path):
     (tmp_path / "n.py").write_text(NATIVE)
     (tmp_path / "k.c").write_text("int g(void); int f(void) { return g(); }")

@@ -356,6 +356,7 @@ def test_refilling_keeps_the_memory():
     assert all((leaf.value == 1).all() for leaf in flattened(made).values())
 
 
+@pytest.mark.slow
 def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_path):
     (tmp_path / "twice.c").write_text(
         "#include <unistd.h>\n"

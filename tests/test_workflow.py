@@ -56,6 +56,7 @@ def checkout(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_all_five_experiments_are_measured_and_checked(checkout):
     summary = pd.read_csv(checkout / "results/my-kernels/summary.csv")
     assert summary[summary.status.isin(["failed", "wrong"])].empty
@@ -71,19 +72,23 @@ def test_all_five_experiments_are_measured_and_checked(checkout):
     assert len(pd.read_csv(checkout / "results/my-kernels/verdicts.csv")) == 17
 
 
+@pytest.mark.slow
 def test_timed_jobs_never_overlap(checkout):
     assert_apart(checkout / "results/my-kernels")
 
 
+@pytest.mark.slow
 def test_a_second_run_has_no_job(checkout):
     assert "Nothing to be done" in snakemake(checkout, *SMOKE, root=checkout)
 
 
+@pytest.mark.slow
 def test_snakemakes_own_report(checkout):
     snakemake(checkout, "flags", "--report", "workflow.html", *SMOKE[2:], root=checkout)
     assert "flags-matrix" in (checkout / "workflow.html").read_text()
 
 
+@pytest.mark.slow
 def test_the_rule_graph_shows_the_work(checkout):
     graph = snakemake(checkout, "--rulegraph", *SMOKE, root=checkout)
     names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
@@ -93,11 +98,13 @@ def test_the_rule_graph_shows_the_work(checkout):
         assert set(pairwise([f"measure_{name}", "summarise", f"plot_{name}", "report"])) <= edges
 
 
+@pytest.mark.slow
 def test_lint_finds_only_the_missing_conda_environments(checkout):
     findings = re.findall(r"^ +\* (.*)", snakemake(checkout, "--lint", root=checkout, check=False), re.M)
     assert set(findings) == {"Specify a conda environment or container for each rule.:"}
 
 
+@pytest.mark.slow
 def test_each_job_reports_what_it_used(checkout):
     jobs = pd.read_csv(checkout / "results/my-kernels/jobs.csv")
     assert {"compile", "bisect", "measure_gather", "summarise", "plot_flags"} <= set(jobs.rule)
@@ -106,6 +113,7 @@ def test_each_job_reports_what_it_used(checkout):
     assert jobs.set_index("job").peak_bytes["gather"] > 2 * 50_000 * 100 * 4  # its two tables
 
 
+@pytest.mark.slow
 def test_a_dry_run_changes_nothing(checkout):
     def listing():
         return {path: path.stat().st_mtime_ns for path in (checkout / "results").rglob("*")}
@@ -117,6 +125,7 @@ def test_a_dry_run_changes_nothing(checkout):
     assert listing() == before
 
 
+@pytest.mark.slow
 def test_forcerun_times_that_job_again_and_no_other(checkout):
     before = store.stored_jobs(checkout / "results/my-kernels")
     snakemake(checkout, "gather", "--forcerun", "measure_gather", *SMOKE, root=checkout)
@@ -124,6 +133,7 @@ def test_forcerun_times_that_job_again_and_no_other(checkout):
     assert [job for job in after if after[job] != before[job]] == ["gather"]
 
 
+@pytest.mark.slow
 def test_figures_never_cost_a_sample(checkout):
     run = checkout / "results/my-kernels"
     before, figures = record_of(run), sorted(run.glob("figures/[!.]*"))
@@ -289,6 +299,7 @@ def test_samples_are_timed_again_only_for_a_reason(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_any_figure_or_table_of_a_stored_run_by_its_path(tmp_path):
     run = shutil.copytree(FIXTURE.with_name("skylake"), tmp_path / "results/theirs")
     before = record_of(run)
@@ -303,6 +314,7 @@ def test_any_figure_or_table_of_a_stored_run_by_its_path(tmp_path):
     assert 'Did you mean "algorithms-cases"?' in refusal
 
 
+@pytest.mark.slow
 def test_another_workflow_uses_this_one_as_a_module(tmp_path):
     (tmp_path / "config").mkdir()
     write_config(tmp_path / "config", {"samples": ["a", "b"], "seed": "theirs"}, name="config.yaml")

@@ -35,6 +35,7 @@ def assert_loads_in_a_new_process(imports, program, example):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 def test_an_exported_model_loads_after_importing_convlab(tmp_path):
     model, input = small_model()
     program = torch.export.export(model, (input,))
