@@ -180,7 +180,7 @@ def workers_in(folder):
     return [
         p
         for p in found
-        if "convlab_lab.measure.server" in (p.info["cmdline"] or ()) and p.info["cwd"] == str(folder)
+        if "convlab_lab.measure.server" in " ".join(p.info["cmdline"] or ()) and p.info["cwd"] == str(folder)
     ]
 
 
