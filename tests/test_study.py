@@ -282,6 +282,24 @@ def test_a_variant_that_remembers_its_answer_is_not_ranked(measure, inputs, resu
     assert all("it remembers its answer" in cases[name]["reason"] for name in ("in a dict", "more"))
 
 
+def test_a_variant_that_must_wake_its_threads_is_not_taken_to_remember(measure):
+    code = """
+import time
+import numpy as np
+last = [0.0]
+def inputs():
+    time.sleep(0.03)
+    return np.random.rand(3)
+def drowsy(x):
+    if time.perf_counter() - last[0] > 0.02:
+        time.sleep(0.005)
+    last[0] = time.perf_counter()
+    return np.sort(x) + np.cumsum(x)
+variants = {"drowsy": drowsy}
+"""
+    assert statuses(measure(code)) == {"drowsy": "ok"}
+
+
 def test_threads_reach_torch(measure):
     code = """
 import torch

@@ -23,6 +23,7 @@ WORK_SECONDS = 5e-4  # at least, for a first call: a new process spends less tha
 # and a build's first call on them also touches what `make_call` has allocated.
 NEW_TO_PYTHON, NEW_TO_A_BUILD = 10, 100
 TRIES = 3  # a single call may have been disturbed
+QUICK_TRIES = 10  # on a busy machine, every other call of a pool of threads can stall
 _CACHE = type(cache(len))
 SLOW_CALL = 0.05  # seconds
 
@@ -62,7 +63,7 @@ def _is_never_written(call: Callable[[], Any], result: Any, arguments: Arguments
 def _new_arguments(cell: Cell) -> Iterator[Arguments]:
     """Sets that no call has seen, as long as there are any."""
     vary = first_change(*map(flattened, cell.inputs)) or _texts(cell.inputs[0]) != _texts(cell.inputs[1])
-    for index in range(2, 2 + TRIES):
+    for index in range(2, 2 + QUICK_TRIES):
         made = cell.make_inputs(index) if vary else nudged(cell.inputs[0], 0.01, index)
         if vary or first_change(flattened(made), flattened(cell.inputs[0])):
             yield copy.deepcopy(made)
@@ -76,15 +77,18 @@ def _seconds(call: Callable[[], Any], calls: int = 1) -> float:
     return min(timeit.repeat(lambda: finished(call()), number=1, repeat=calls))
 
 
-def _is_slower_when_new(cell: Cell, bind: Binder, factor: float) -> bool:
+def _is_slower_when_new(cell: Cell, bind: Binder, known: Callable[[], Any], factor: float) -> bool:
     tried = []  # kept alive, so that no later set gets the same addresses
     with suppress(Exception):  # the variant may insist on exact inputs
         for arguments in _new_arguments(cell):
             tried.append(call := bind(*arguments))
+            _seconds(known)  # wakes the threads that fell asleep while the arguments were made
             new = _seconds(call)
             if new < LOOK_UP_SECONDS or new < factor * _seconds(call, 1 if new > SLOW_CALL else TRIES):
                 return False
-        return len(tried) == TRIES
+            if new > SLOW_CALL and len(tried) >= TRIES:
+                break
+        return len(tried) >= TRIES
     return False
 
 
@@ -112,6 +116,6 @@ def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, facto
             return "it returns the same array without writing to it"
         if _is_looked_up(call, result, first):
             return "it returns the same object, in the time of a look-up"
-    if _is_slower_when_new(cell, bind, factor):
+    if _is_slower_when_new(cell, bind, call, factor):
         return f"a repeated call is over {factor} times as fast as one on new arguments"
     return ""
