@@ -25,6 +25,7 @@ def classifier():
 def step(model):
     model(image()).sum().backward()
     torch.optim.SGD(model.parameters(), lr=0.1).step()
+    model.zero_grad()
 
 
 def recalibrate(model):
