@@ -238,6 +238,11 @@ def test_two_runs_never_time_at_once(tmp_path):
     assert_apart(tmp_path / "results/007", tmp_path / "results/b")
 
 
+def test_a_run_may_stop_short_of_its_report(tmp_path):
+    config = write_config(tmp_path, TINY)
+    assert "Report:" not in snakemake(tmp_path, "--until", "compile", "--cores", "2", "--configfile", config)
+
+
 def test_a_bad_config_stops_before_any_job(tmp_path):
     output = snakemake(
         tmp_path, "--cores", "1", "--configfile", write_config(tmp_path, {"sed": 1}), check=False

@@ -71,7 +71,7 @@ class Session:
         self._is_copy = bool(self._stored) and not (self.run / "builds").exists()
         self._named: set[str] | None = None  # the experiments that target rules ask for
         self._unmeasured: set[str] = set()  # those without samples whose figures are asked for
-        self._shows_page = False
+        self._shows_page, self._first_stamps = False, self._last_outputs_stamps()
 
     def refuse_prefix(self, page: str) -> None:
         if Path(page).parent != self.run:
@@ -314,9 +314,13 @@ class Session:
         is_same = is_drawn(run, self.figure_settings, outdated_in(run, store.stored_jobs(run)))
         return self._request(run / wildcards.product, None if is_same else "the samples or settings differ")
 
+    def _last_outputs_stamps(self) -> list[int]:
+        paths = self.run / "report.html", self.run / "sections/has-samples"
+        return [path.stat().st_ctime_ns for path in paths if path.exists()]
+
     def print_outcome(self) -> None:
-        """Unless only a single figure or table was asked for."""
-        if self._shows_page:
+        """Unless only a single figure or table was asked for, or `--until` stopped short of the report."""
+        if self._shows_page and self._last_outputs_stamps() != self._first_stamps:
             summary = (self.run / "summary.txt").read_text(encoding="utf-8")
             print(summary, f"Report: {self.run / 'report.html'}", sep="\n", flush=True)
 
