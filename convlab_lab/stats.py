@@ -63,6 +63,11 @@ class Interval:
     def duration(self) -> str:
         return units.duration(self.value, self.margin)
 
+    @property
+    def duration_with_ends(self) -> str:
+        low, high = (units.duration(end, self.margin) for end in (self.low, self.high))
+        return f"{self.duration} [{low}, {high}]"
+
     def holding(self, value: float) -> "Interval":
         """With another estimate of the same thing. It only ever widens, so it misses no more often."""
         return Interval(value, min(self.low, value), max(self.high, value), self.cases)

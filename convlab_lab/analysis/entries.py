@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from convlab_lab import units
 from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import NOT_MEASURED
 from convlab_lab.analysis.experiment import Number
@@ -27,10 +26,7 @@ def qualified(found: Entry, remark: str) -> Entry:
 
 def entry(number: Number) -> Entry:
     if isinstance(number, TimedCase):
-        low, high = (
-            units.duration(end, number.interval.margin) for end in (number.interval.low, number.interval.high)
-        )
-        texts = {"text": number.time, "with_interval": f"{number.time} [{low}, {high}]"}
+        texts = {"text": number.time, "with_interval": number.interval.duration_with_ends}
         return texts | {"unit": "s", **_values(number.interval)}
     if isinstance(number, Interval):
         found = {"text": number.factor, "with_interval": str(number), **_values(number)}

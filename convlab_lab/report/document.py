@@ -97,8 +97,7 @@ def roughly(value: float) -> Quantity:
 
 def timed(interval: Interval) -> Quantity:
     """A time with its interval."""
-    low, high = (units.duration(end, interval.margin) for end in (interval.low, interval.high))
-    return _estimate(interval, f"{interval.duration} [{low}, {high}]", "s")
+    return _estimate(interval, interval.duration_with_ends, "s")
 
 
 def percent(share: float) -> Quantity:

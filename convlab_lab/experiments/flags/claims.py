@@ -84,11 +84,10 @@ def _pragma(run: Run) -> Judgement:
 def _call_cost(run: Run) -> Judgement:
     case = _build(run, SETUPTOOLS)
     cost = stats.difference(case.series(), case.series(INSIDE)).of(case)
-    low, high = (units.duration(end, cost.margin) for end in (cost.low, cost.high))
     least, most = 1e-3 / GAP, 2e-3 * GAP
     needed = f"{units.duration(least)} to {units.duration(most)}"
     return judged(
-        f"A call spends {cost.duration} [{low}, {high}] outside C++.",
+        f"A call spends {cost.duration_with_ends} outside C++.",
         Check("a call's time outside C++", cost, needed, within(cost, least, most), is_time=True),
     )
 
