@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import tomllib
 from collections.abc import Iterable
@@ -12,6 +11,8 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urlparse
+
+from packaging.utils import canonicalize_name
 
 from convlab_base.errors import UserError
 from convlab_base.paths import PACKAGES, cache_dir
@@ -35,10 +36,6 @@ def is_compiled(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as stream:
         return path.suffix in _COMPILED_SUFFIXES or stream.read(7).startswith(_COMPILED_STARTS)
     return False
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 class WorkingTree:
@@ -92,11 +89,15 @@ class WorkingTree:
         names = {"convlab"}
         for folder in self._projects:
             with suppress(OSError, ValueError, KeyError):
-                names.add(_plain(tomllib.loads((folder / "pyproject.toml").read_text())["project"]["name"]))
+                names.add(
+                    canonicalize_name(
+                        tomllib.loads((folder / "pyproject.toml").read_text())["project"]["name"]
+                    )
+                )
         found = []
         for distribution in metadata.distributions():
             origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-            url, name = urlparse(origin.get("url", "")), _plain(distribution.name or "")
+            url, name = urlparse(origin.get("url", "")), canonicalize_name(distribution.name or "")
             is_from_here = "dir_info" in origin and self.has(Path(unquote(url.path)).resolve())
             if name != "convlab" and (is_from_here or name in names):
                 found.append((distribution, origin.get("dir_info", {}).get("editable", False)))
