@@ -64,6 +64,11 @@ def _state(run: Path, settings: Settings, outdated: Collection[str]) -> str:
     return fingerprint(jobs, sorted(outdated), settings.model_dump(), _drawing_code())
 
 
+def _note_drawn(run: Path, settings: Settings, outdated: Collection[str]) -> None:
+    # With the time in it, so that Snakemake never takes it for the same input as before.
+    write_text(run / STATE, f"{_state(run, settings, outdated)} {store.time_as_name()}\n")
+
+
 def is_drawn(run: Path, settings: Settings, outdated: Collection[str]) -> bool:
     """Whether the summary was made from just these samples and settings."""
     if not (run / STATE).exists() or not (run / SETTINGS_FILE).exists():
@@ -82,8 +87,7 @@ def summarise(task: Summary) -> None:
     store.mark_outdated(task.run, outdated := task.outdated())
     with machine_lock(timing=False):
         write_summaries(open_run(task.run), task.run, task.settings)
-    # With the time in it, so that Snakemake never takes it for the same input as before.
-    write_text(task.run / STATE, f"{_state(task.run, task.settings, outdated)} {store.time_as_name()}\n")
+    _note_drawn(task.run, task.settings, outdated)
 
 
 def plot(section: Path) -> None:
@@ -190,7 +194,7 @@ def redraw(folder: Path, product: Path, settings: Settings) -> None:
         run = open_run(folder)
         if not (product.exists() and is_drawn(folder, settings, run.outdated)):
             write_report(run, folder, settings)
-            write_text(folder / STATE, f"{_state(folder, settings, run.outdated)} {store.time_as_name()}\n")
+            _note_drawn(folder, settings, run.outdated)
     if not product.exists():
         names = sorted({path.stem for path in product.parent.iterdir()})
         raise UserError(f"{product}: this run has none of that name. {suggestion(product.stem, names)}")
