@@ -6,7 +6,8 @@ from pathlib import Path
 import platformdirs
 
 ROOT = Path(__file__).resolve().parents[1]
-OPERATORS, LAB, BASE = PACKAGES = ROOT / "convlab", ROOT / "convlab_lab", ROOT / "convlab_base"
+OPERATORS, LAB = ROOT / "convlab", ROOT / "convlab_lab"
+PACKAGES = OPERATORS, LAB, ROOT / "convlab_base"
 # The wheel carries the workflow inside a package; a checkout has it alongside.
 WORKFLOW = OPERATORS / "workflow" if (OPERATORS / "workflow").is_dir() else ROOT
 CSRC = WORKFLOW / "csrc"

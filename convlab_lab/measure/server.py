@@ -11,7 +11,6 @@ from __future__ import annotations
 import os
 import signal
 import socket
-import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -130,7 +129,3 @@ def main(descriptor: str) -> None:
     if tunables := os.environ.get("GLIBC_TUNABLES"):  # a program that a worker starts gets the user's own
         os.environ["GLIBC_TUNABLES"] = tunables.removesuffix(linux.NO_THREAD_CACHE).rstrip(":")
     _live(Connection(int(descriptor)), Parent().serve)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

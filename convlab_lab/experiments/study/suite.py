@@ -94,6 +94,3 @@ class Suite:
         """Empty unless the variant's mean leaves groups out."""
         count = len(standing.speedups)
         return f"over {count} of {len(self.groups)} groups" if count < len(self.groups) else ""
-
-    def left_out(self, standing: Standing) -> list[str]:
-        return [self.place(group) for group in self.groups if group.id not in standing.speedups]
