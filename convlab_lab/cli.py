@@ -67,7 +67,8 @@ def _pack(arguments: argparse.Namespace) -> int:
     from convlab_lab.pack.archive import pack
 
     print(
-        f"Wrote {pack(arguments.run, arguments.out, _say)}. Its README.md says what a reviewer does with it."
+        f"Wrote {pack(arguments.run, arguments.out, _say)}. The README.md inside it has the steps for a "
+        "reviewer."
     )
     return 0
 
@@ -96,10 +97,13 @@ def _compare(arguments: argparse.Namespace) -> int:
     folders = list(map(Path, arguments.runs))
     if len(folders) < 2 or arguments.configfile:
         raise UserError(
-            "compare takes two or more runs' folders, or --against REV with any targets and --configfile."
+            "compare needs the folders of two or more runs, or --against REV. Targets and --configfile can "
+            "be given only with --against."
         )
     if len(folders) > 2 and (arguments.json or arguments.strict or arguments.fail_if_slower is not None):
-        raise UserError("--fail-if-slower, --strict and --json judge one run against another. Name two runs.")
+        raise UserError(
+            "--fail-if-slower, --strict and --json compare one run with another, so name exactly two runs."
+        )
     runs = dict(zip(run_names(folders), map(open_run, folders), strict=True))
     if (text := write_replication(runs, arguments.out)) and not arguments.json:
         print(text, end="\n\n")
@@ -131,7 +135,7 @@ def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) 
             *filter(None, parts), f"Every case, the figure and the Markdown table are in {out}.", sep="\n\n"
         )
     if decision.exit_status == EXIT_NOTHING_COMPARED:
-        _say("convlab: no case was timed on both sides, so nothing can be called slower or not.")
+        _say("convlab: no case was timed on both sides, so there is nothing to compare.")
     return decision.exit_status
 
 
@@ -191,87 +195,156 @@ def positive_count(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="convlab", description="Why is this CPU kernel slow under PyTorch?")
+    parser = argparse.ArgumentParser(
+        prog="convlab",
+        description="Time code on a CPU, find out why it is slow, and turn the results into figures and a "
+        "report.",
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     timing = argparse.ArgumentParser(add_help=False)
     timing.add_argument(
-        "--timeout", type=positive_count, metavar="SECONDS", help="for one call (default: 30)"
+        "--timeout",
+        type=positive_count,
+        metavar="SECONDS",
+        help="the time limit for one call of your code (default: 30)",
     )
     timing.add_argument(
-        "--configfile", type=Path, action="append", default=[], metavar="F", help="timing and budget settings"
+        "--configfile",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="F",
+        help="a YAML file whose `timing` and `budget` sections override the defaults",
     )
 
-    init = commands.add_parser("init", help="make a folder with configs to edit and run")
+    init = commands.add_parser("init", help="create a project folder with configs that you can edit and run")
     init.add_argument("folder", type=Path, metavar="DIR")
-    init.add_argument("--paper", action="store_true", help="write the example paper there instead")
+    init.add_argument(
+        "--paper", action="store_true", help="create an example paper, whose figures come from a run, instead"
+    )
     init.set_defaults(command=_init)
 
     run = commands.add_parser(
         "run",
-        help="run the workflow here; takes snakemake's arguments",
+        help="build, time and report in the current folder",
         epilog="Every other option goes to Snakemake, and `snakemake --help` lists them.",
     )
-    targets = "an experiment, a study, `report`, or the path of a figure or table (default: all)"
-    run.add_argument("targets", nargs="*", metavar="TARGET", help=targets)
-    run.add_argument("--cores", metavar="N", help="how many CPUs to use, or all")
-    run.add_argument("--configfile", nargs="+", metavar="F", help="YAML files to lay over the defaults")
-    run.add_argument(
-        "--config", nargs="+", metavar="KEY=VALUE", help="single settings, such as run=second-try"
+    targets = (
+        "what to make: an experiment, a study, `report`, or the path of a figure or table (default: all)"
     )
-    run.add_argument("--forcerun", nargs="+", metavar="RULE", help="time again, as with measure_gather")
-    run.add_argument("--profile", metavar="DIR", help="Snakemake options for a cluster, as in config/slurm")
-    run.add_argument("-n", action="store_true", help="list the jobs, and run none")
+    run.add_argument("targets", nargs="*", metavar="TARGET", help=targets)
+    run.add_argument("--cores", metavar="N", help="the number of CPUs to use, or `all`")
+    run.add_argument(
+        "--configfile", nargs="+", metavar="F", help="YAML files whose settings override the defaults"
+    )
+    run.add_argument(
+        "--config", nargs="+", metavar="KEY=VALUE", help="override single settings, such as run=second-try"
+    )
+    run.add_argument(
+        "--forcerun",
+        nargs="+",
+        metavar="RULE",
+        help="run a rule again even if its results are current, such as measure_gather",
+    )
+    run.add_argument(
+        "--profile",
+        metavar="DIR",
+        help="a folder with a Snakemake profile for a cluster, such as config/slurm",
+    )
+    run.add_argument("-n", action="store_true", help="list the jobs without running them")
 
-    build = commands.add_parser("build", help="compile all the operators into the cache, as for a container")
+    build = commands.add_parser(
+        "build", help="compile all the operators into the cache now, such as when building a container image"
+    )
     build.set_defaults(command=_build)
 
-    report = commands.add_parser("report", help="rebuild summaries, figures and report from stored samples")
+    report = commands.add_parser(
+        "report", help="rebuild a run's summaries, figures and report from its stored samples"
+    )
     report.add_argument("run", type=Path, metavar="RUN_DIR")
     report.add_argument(
-        "--configfile", type=Path, action="append", default=[], metavar="F", help="for its `figures` section"
+        "--configfile",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="F",
+        help="a YAML file whose `figures` section says how to draw the figures",
     )
     report.set_defaults(command=_report)
 
-    pack = commands.add_parser("pack", help="write an archive from which a reviewer redraws or repeats a run")
+    pack = commands.add_parser(
+        "pack", help="write an archive with which a reviewer can redraw a run's figures or repeat the run"
+    )
     pack.add_argument("run", type=Path, metavar="RUN_DIR")
     pack.add_argument(
-        "--out", type=Path, metavar="FILE", help="a .tar.gz or .zip (default: RUN-artifact.tar.gz)"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the archive to write, ending in .tar.gz or .zip (default: RUN-artifact.tar.gz)",
     )
     pack.set_defaults(command=_pack)
 
-    compare = commands.add_parser("compare", help="what changed between runs, or since a git revision")
-    compare.add_argument(
-        "runs", nargs="*", metavar="RUN", help="with --against: studies, kernels or experiments"
-    )
-    compare.add_argument("--against", metavar="REV", help="alternate your cases with those of this revision")
-    compare.add_argument(
-        "--configfile", type=Path, action="extend", nargs="+", default=[], metavar="F", help="with --against"
+    compare = commands.add_parser(
+        "compare", help="compare stored runs, or compare your code with a git revision"
     )
     compare.add_argument(
-        "--only", action="append", default=[], metavar="PATTERN", help="part of EXPERIMENT/GROUP/VARIANT"
+        "runs",
+        nargs="*",
+        metavar="RUN",
+        help="the folders of the runs to compare; with --against, the names of studies, kernels or "
+        "experiments",
     )
     compare.add_argument(
-        "--strict", action="store_true", help="exit 3 if any case is undecided, whatever its estimate"
+        "--against",
+        metavar="REV",
+        help="time the working tree and this git revision in alternation, and compare them",
     )
-    compare.add_argument("--json", action="store_true", help="print one JSON object")
+    compare.add_argument(
+        "--configfile",
+        type=Path,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="F",
+        help="YAML files whose settings override the defaults (only with --against)",
+    )
+    compare.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="compare only the cases whose EXPERIMENT/GROUP/VARIANT contains this pattern",
+    )
+    compare.add_argument(
+        "--strict",
+        action="store_true",
+        help="exit with status 3 if any case is undecided, even if its estimate is within the limit",
+    )
+    compare.add_argument("--json", action="store_true", help="print the result as one JSON object")
     compare.add_argument(
         "--fail-if-slower",
         type=percentage,
         metavar="PCT",
-        help="exit 1 if a later case is surely this much slower, wrong or gone; 3 if it may well be slower",
+        help="exit with status 1 if a case has clearly slowed down by more than PCT percent, gives a wrong "
+        "result or is gone. Exit with status 3 if a case is undecided and its estimate is over that limit",
     )
     compare.add_argument(
         "--out",
         type=Path,
         default=Path("comparison"),
         metavar="DIR",
-        help="for the table and the figure (default: comparison)",
+        help="the folder for the table and the figure (default: comparison)",
     )
     compare.set_defaults(command=_compare)
 
-    blame = commands.add_parser("blame", parents=[timing], help="which flag made this code slow")
+    blame = commands.add_parser(
+        "blame", parents=[timing], help="find the compiler flag that makes a build slow"
+    )
     blame.add_argument("sources", type=Path, nargs="+", metavar="SOURCE")
-    forms = 'a compiler with flags, lines from a build log, or "setuptools" or "jit" with extra flags'
+    forms = (
+        'the slow build: a compiler with its flags, lines from a build log, or "setuptools" or "jit" with '
+        "any extra flags"
+    )
     slow = blame.add_mutually_exclusive_group(required=True)
     slow.add_argument("--slow", metavar="CMD", help=forms)
     slow.add_argument(
@@ -279,13 +352,22 @@ def _parser() -> argparse.ArgumentParser:
         dest="slow",
         type=Path,
         metavar="F",
-        help="a verbose build log, or compile_commands.json",
+        help="read the slow build from a verbose build log or a compile_commands.json",
     )
     fast = blame.add_mutually_exclusive_group()
     fast.add_argument(
-        "--fast", metavar="CMD", help="default: the slow build with the usual optimisation flags"
+        "--fast",
+        metavar="CMD",
+        help="the fast build, in the same form as --slow (default: the slow build with the usual "
+        "optimisation flags)",
     )
-    fast.add_argument("--fast-log", dest="fast", type=Path, metavar="F", help="as --slow-log")
+    fast.add_argument(
+        "--fast-log",
+        dest="fast",
+        type=Path,
+        metavar="F",
+        help="read the fast build from a log, as --slow-log does",
+    )
     blame.add_argument(
         "--driver",
         type=Path,
@@ -293,21 +375,25 @@ def _parser() -> argparse.ArgumentParser:
         help="a Python file whose make_call(library) returns the call to time",
     )
     blame.add_argument("--args", type=split_words, default=(), help="the program's arguments, as one string")
-    blame.add_argument("--stdin", type=Path, metavar="F", help="the program's standard input")
+    blame.add_argument(
+        "--stdin", type=Path, metavar="F", help="a file to use as the program's standard input"
+    )
     blame.add_argument(
         "--own-time",
         type=pattern,
         metavar="PATTERN",
-        help="finds the seconds that the program prints, which then count",
+        help="use the time that the program prints: a regular expression with parentheses around the seconds",
     )
-    blame.add_argument("--json", action="store_true", help="print one JSON object")
+    blame.add_argument("--json", action="store_true", help="print the result as one JSON object")
     blame.set_defaults(command=_blame)
 
     why = commands.add_parser(
-        "why", parents=[timing], help="where a model's time goes on this CPU, and what makes it faster"
+        "why", parents=[timing], help="show where a model's time goes on this CPU, and what makes it faster"
     )
     why.add_argument(
-        "target", metavar="MODULE:FUNCTION", help="returns a model or any function, and its example inputs"
+        "target",
+        metavar="MODULE:FUNCTION",
+        help="a function that returns a model (or any other callable) and example inputs for it",
     )
     why.add_argument("--train", action="store_true", help="examine the forward and the backward pass")
     why.add_argument(
@@ -315,22 +401,22 @@ def _parser() -> argparse.ArgumentParser:
         type=positive_count,
         default=4,
         metavar="N",
-        help="convolutions to examine alone (default: 4)",
+        help="how many of the slowest convolutions to examine on their own (default: 4)",
     )
     why.add_argument(
         "--skip",
         action="append",
         default=[],
         metavar="REMEDY",
-        help="leave a remedy out, such as compile, which takes longest",
+        help="do not try this remedy, such as compile, which takes the longest",
     )
-    why.add_argument("--json", action="store_true", help="print one JSON object")
+    why.add_argument("--json", action="store_true", help="print the result as one JSON object")
     why.add_argument(
         "--out",
         type=Path,
         default=Path("diagnosis"),
         metavar="DIR",
-        help="for the figure and its table (default: diagnosis)",
+        help="the folder for the figure and its table (default: diagnosis)",
     )
     why.set_defaults(command=_why)
     return parser

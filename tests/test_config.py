@@ -275,7 +275,7 @@ def test_more_workloads_cost_no_build(load):
     [
         (
             "flags: {sets: {fast: -O3, -ffast-math}}",
-            'flags.sets.fast: the comma ends the value, and leaves "-ffast-math"',
+            'flags.sets.fast: the comma ends the value, so "-ffast-math"',
         ),
         ("flags: {sets: {u: -O2 -fsanitize=address,undefined, v: -O1}}", "flags.sets.u: the comma ends"),
         ("flags: {sets: {u: [-O2, -fsanitize=address,undefined]}}", "flags.sets.u: the comma in"),
@@ -288,9 +288,9 @@ def test_more_workloads_cost_no_build(load):
         ("studies: {s: {file: mine.yaml, axes: {x: [0,5, 1,5]}}}", "decimal comma"),
         (
             "studies: {s: {file: mine.yaml, axes: {big: [yes, no]}}}",
-            "studies.s.axes.big.0: yes may be a word",
+            "studies.s.axes.big.0: yes could be either text or a boolean",
         ),
-        ("studies: {s: {file: mine.yaml, axes: {x: [((1, 2), 3)]}}}", "is no plain tuple"),
+        ("studies: {s: {file: mine.yaml, axes: {x: [((1, 2), 3)]}}}", "is not a tuple"),
     ],
 )
 def test_a_comma_or_colon_never_drops_a_value_in_silence(load, text, said):

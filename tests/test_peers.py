@@ -107,7 +107,7 @@ def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
     assert all(case.environment.late_variables == avx2.ENVIRONMENT for case in every)
     assert {case.build.flags for case in every if case.build} == {avx2.FLAGS}
     assert {case.refusal for case in every if "onnx" in case.id} == {
-        ("skipped", "ONNX Runtime has no setting that holds it to AVX2")
+        ("skipped", "ONNX Runtime has no setting that limits it to AVX2")
     }
     with_gradients = {name for name, job in jobs.items() if any("gradients" in b.parts for b in job.builds)}
     assert with_gradients == {"peers-training", "peers-avx2-training", "peers-model_training"}
@@ -267,7 +267,7 @@ def test_a_mean_gets_more_rounds_only_while_it_may_be_a_gain_or_a_loss():
 
 def test_the_answer_names_a_loss_and_no_target():
     run = run_of(depthwise_record(0.8))
-    assert "It is clearly slower on depthwise." in means.answer(run).headline
+    assert "clearly slower on these families of shapes: depthwise." in means.answer(run).headline
     assert not re.search(r"target|\bmet\b|missed", str(tables_of(run)))
 
 

@@ -251,7 +251,7 @@ def test_braces_are_placeholders_only_where_there_are_axes_or_knobs():
     [
         (
             {"commands": {"a": "echo {tlie}"}, "knobs": {"tile": [1]}},
-            '{tlie} is no axis or knob. Did you mean "tile"',
+            '{tlie} is not an axis or a knob. Did you mean "tile"',
         ),
         ({"commands": {"a": "echo"}, "knobs": {"tile": [1]}}, "nothing uses tile"),
         (
@@ -393,8 +393,7 @@ def test_git_bisect_finds_the_slow_commit_as_the_docs_say():
         commit({"nap.sh": f"sleep {seconds}; echo done # {number}"})
         git("tag", "good" if not number else f"v{number}")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    said = subprocess.check_output(
-        ["bash", "-ec", re.findall(r"```sh\n(.*?)```", DOCS, re.S)[-1]], env=env, text=True
-    )
+    script = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.S)[-1]
+    said = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
     slow = subprocess.check_output(["git", "rev-parse", "v2"], text=True).strip()
     assert f"{slow} is the first bad commit" in said

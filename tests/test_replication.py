@@ -44,6 +44,6 @@ def test_the_command_leads_with_verdicts_and_ends_with_times(tmp_path, capsys):
     assert main(["compare", *runs, "--out", str(tmp_path)]) == 0
     text = capsys.readouterr().out
     assert (
-        text.index("Verdicts that flip") < text.index("gain of the fix") < text.index("shared cases changed")
+        text.index("Verdicts that flip") < text.index("gain of the fix") < text.index("have clearly changed")
     )
     assert len(list(tmp_path.rglob("comparison.csv"))) == 2

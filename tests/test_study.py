@@ -91,7 +91,7 @@ def test_the_report_has_the_study_and_no_puzzle(lab):
     run = lab / "results/default"
     assert set(pd.read_csv(run / "summary.csv").experiment) == {"my_study-2"}
     page = (run / "report.html").read_text()
-    assert "The winner for each cell" in page
+    assert "The fastest variant in each group" in page
     assert "<b>$x$" not in page
     assert not re.search("setuptools builds|flags-gap|forum", (run / "report.md").read_text())
     assert set(store.stored_jobs(run)["study-my_study-2"]["sources"]) == {"variants.py", "helper.py"}
@@ -338,7 +338,7 @@ def test_an_error_in_the_file_names_the_file_and_the_line(measure, code, message
         ("mine", {"axes": {"n": ["1.000"]}}, "thousands separator"),
         ("mine", {"axes": {"n": ["1e3", "1_000"]}}, "1000 is given twice"),
         ("mine", {"axes": dict.fromkeys("abcdefghijklmnopqrstuvwxyz", (1, 2))}, "the limit is 500"),
-        ("mine", {"sets": {"O2": "-O2"}}, "it has none"),
+        ("mine", {"sets": {"O2": "-O2"}}, "this study has none"),
     ],
 )
 def test_a_bad_entry_is_refused(name, keys, message):

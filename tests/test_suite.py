@@ -106,7 +106,7 @@ def test_a_studys_times_speed_ups_and_means_are_numbers(study):
 def test_a_variant_cannot_win_by_failing_where_it_is_slow(study):
     run = study(SUITE | {("zip", None): {O2: 8, NATIVE: None, CLANG: 16}})
     assert headline(run).startswith("clang | O2 is fastest overall.")
-    assert headline(run).endswith("Not ranked, for lack of a time in some group: gcc | native.")
+    assert headline(run).endswith("not ranked, because they have no time in some groups: gcc | native.")
     found = numbers(run)
     assert found["study/softmax/mean/gcc-native"]["text"].endswith("× (over 2 of 3 groups)")
     assert found["study/softmax/zip/gcc-native/time"] == {"text": "not measured", "reason": "failed: crashed"}

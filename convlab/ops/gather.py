@@ -45,7 +45,7 @@ def _check_arguments(table: Tensor, ids: Tensor, out: Tensor | None) -> None:
     if ids.dtype not in (torch.int32, torch.int64):
         raise IndexError(f"gather_rows: ids must be int32 or int64, not {ids.dtype}")
     if table.dim() == 0:
-        raise IndexError("gather_rows: the table has no dimensions, so no rows")
+        raise IndexError("gather_rows: the table has no dimensions, so it has no rows to look up")
     if out is None:
         return
     shape = _result_shape(table, ids)

@@ -91,7 +91,10 @@ def _state(case: TimedCase) -> str:
 
 
 def no_match(patterns: Sequence[str]) -> UserError:
-    return UserError(f"--only: no case matches {' or '.join(patterns)}. A case is EXPERIMENT/GROUP/VARIANT.")
+    return UserError(
+        f"--only: no case matches {' or '.join(patterns)}. A pattern is matched against "
+        "EXPERIMENT/GROUP/VARIANT."
+    )
 
 
 def is_picked(key: Key, patterns: Sequence[str]) -> bool:

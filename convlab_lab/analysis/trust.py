@@ -18,7 +18,8 @@ SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "steal_cores": (
         lambda cores: cores > 0.05,
-        "The hypervisor took up to {:.2f} cores. Use a dedicated machine, or more rounds.",
+        "The hypervisor took up to {:.2f} cores away from this virtual machine. Use a dedicated machine, or "
+        "more rounds.",
     ),
     "throttled_periods": (
         bool,
@@ -169,8 +170,8 @@ def warnings(run: Run) -> list[Caution]:
     if run.outdated:
         names, called = _timings_of(run, sorted(run.outdated))
         text = (
-            f"The samples of {called} are outdated, since the code, config or machine has changed. "
-            f"Run `convlab run --cores all {' '.join(names)}` to renew them."
+            f"The samples of {called} are outdated, since the code, config or machine has changed. Run "
+            f"`convlab run --cores all {' '.join(names)}` to measure them again."
         )
         found.append(Caution(text, names, "jobs"))
     return found

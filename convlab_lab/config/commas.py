@@ -43,11 +43,17 @@ def cut_items(items: list[yaml.Node], is_shape: bool) -> Iterator[str]:
         if not (touches and first and second):
             continue
         if re.fullmatch(r"\d{1,3},\d{3}", text) and (is_telling or second.startswith("0")):
-            yield f"{separator_message(text, ',')} If it is two, add a space."
+            yield f"{separator_message(text, ',')} If it is two numbers, add a space after the comma."
         elif re.fullmatch(r"\d+,\d+", text) and is_in_pairs and (first == "0" or sum(touching) > 1):
-            yield f'"{text}" may have a decimal comma. Write {first}.{second}, or add a space if it is two.'
+            yield (
+                f'"{text}" may have a decimal comma. Write {first}.{second}, or add a space after the comma '
+                "if you meant two items."
+            )
         elif re.fullmatch(r"-W[lpa]", flag) or (re.match(r"-[A-Za-z].*=", flag) and second[0] != "-"):
-            yield f'the comma in "{text}" starts a new item. Quote the flag, or add a space if it is two.'
+            yield (
+                f'the comma in "{text}" starts a new item. Quote the flag, or add a space after the comma if '
+                "you meant two items."
+            )
 
 
 def whole_entries(entries: list[Entry], colons: Collection[int]) -> tuple[list[Entry], list[tuple[str, str]]]:
@@ -73,7 +79,7 @@ def whole_entries(entries: list[Entry], colons: Collection[int]) -> tuple[list[E
             if f"{before.value}{name.value}".isdigit():
                 way_out = f"Write {before.value}.{name.value} for a number, or a list between [ and ]"
             problems.append(
-                (key.value, f'the comma ends the value, and leaves "{name.value}" over. {way_out}.')
+                (key.value, f'the comma ends the value, so "{name.value}" is read as another key. {way_out}.')
             )
         else:
             problems.append(

@@ -27,7 +27,9 @@ ThreadCounts = Annotated[OneOrMany[ThreadCount], Field(min_length=1, max_length=
 
 def _folder_name(name: str) -> str:
     if "/" in name or name.startswith(".") or len(name.encode()) > 200:
-        raise ValueError("names a folder under results/: no slash, no leading dot, at most 200 bytes.")
+        raise ValueError(
+            "names a folder under results/, so it must have no slash, no leading dot and at most 200 bytes."
+        )
     return name
 
 
@@ -82,7 +84,8 @@ class Sweep(Section):
     def _check(self) -> Self:
         if max(self.kernel_sizes) > self.side:
             raise ValueError(
-                f"the kernel size {max(self.kernel_sizes)} is larger than its input side {self.side}."
+                f"the kernel size {max(self.kernel_sizes)} is larger than its input, whose `side` is "
+                f"{self.side}."
             )
         return self
 

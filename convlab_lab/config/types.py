@@ -103,7 +103,7 @@ def check_time_pattern(text: str) -> str:
     try:
         groups = re.compile(text.encode()).groups
     except re.error as error:
-        raise ValueError(f"is no regular expression: {error}.") from error
+        raise ValueError(f"is not a valid regular expression: {error}.") from error
     if groups != 1:
         raise ValueError(r"needs one pair of parentheses, around the seconds, as in 'time: (\S+) s'.")
     return text

@@ -64,8 +64,8 @@ class Workload(Section):
         given, weight = shape_of(self.input), shape_of(self.weight)
         if len(weight) not in (3, 4, 5) or len(weight) - len(given) not in (0, 1) or 0 in given + weight:
             raise ValueError(
-                f"input {list(given)} and weight {list(weight)} make no convolution. "
-                "Give [batch, channels, height, width] and [filters, channels / groups, height, width]."
+                f"input {list(given)} and weight {list(weight)} are not the shapes of a convolution. Give "
+                "[batch, channels, height, width] and [filters, channels / groups, height, width]."
             )
         for key in ("stride", "padding", "dilation", "output_padding"):
             value = getattr(self, key)
@@ -103,7 +103,7 @@ class Workload(Section):
         if any(extra >= limit for extra, limit in zip(self.extras, limits, strict=True)):
             raise ValueError("output_padding must be smaller than the stride or the dilation.")
         if min(self.output_shape) < 1:
-            raise ValueError("the padding takes away the whole output. Use less of it.")
+            raise ValueError("the padding takes away the whole output. Use less padding.")
 
     @property
     def dimensions(self) -> int:

@@ -13,7 +13,7 @@ from convlab_lab.measure.user_code import load_built
 def kernel(data: ConvData, context: Context) -> Subject:
     workload = data.workload
     if workload.dtype != "float32":
-        raise CaseSkipped("the C signature is for float32")
+        raise CaseSkipped("the C signature supports only float32")
     library = load_built(context.artifact)
     if not hasattr(library, "convlab_conv2d"):
         raise CaseFailed('defines no convlab_conv2d. Include "convlab.h", or name a driver')

@@ -141,7 +141,8 @@ class Bisection:
             self._sampling = replace(self._sampling, watches=False)  # a flag between the two will not add one
         suspects = self._suspects
         self._say(
-            f"The slow build takes {gap} as long. Searching {units.plural(len(suspects), 'difference')}."
+            f"The slow build takes {gap} as long. Searching the {units.plural(len(suspects), 'difference')} "
+            "between the builds for the cause."
         )
         causes = find_causes(suspects, gap.value, self, list(filter(self._differences.is_likely, suspects)))
         return self._confirm(causes, gap.value)
@@ -200,7 +201,7 @@ class Bisection:
         options, tried = dict.fromkeys(given), {}
         for added in [*((flag,) for flag in options), tuple(options)]:
             tried[added] = self._slowdown(appended(recipe, added), negligible(gap), probes=3) or math.inf
-            self._say(f"  with {shlex.join(flags.words(added))}: {_told(tried[added])}")
+            self._say(f"  slowdown with {shlex.join(flags.words(added))}: {_told(tried[added])}")
             if tried[added] <= negligible(gap):
                 break
         least = min(tried.values())
@@ -234,7 +235,7 @@ class Bisection:
         else:  # a flag's opposite need not undo it, so only the line itself can be called slow
             slowdown = self._slowdown(recipe, threshold)
         self._steps.append({"changes": list(map(str, applied)), "slowdown": slowdown, "threshold": threshold})
-        self._say(f"  {len(applied)} of them: {_told(slowdown or math.inf)}")
+        self._say(f"  slowdown with {len(applied)} of them applied: {_told(slowdown or math.inf)}")
         return slowdown
 
     def _slowdown(self, recipe: Recipe, threshold: float, probes: int = LEAST_PROBES) -> float | None:

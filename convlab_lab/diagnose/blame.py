@@ -133,7 +133,10 @@ def blame(
 ) -> Blame:
     """A build is a command, or the path of a log. Without `fast`, it is `slow` with the usual flags."""
     if driver and run != Run():
-        raise UserError("--args, --stdin and --own-time are for a program, and --driver times a call.")
+        raise UserError(
+            "--args, --stdin and --own-time are for timing a whole program, so they cannot be used with "
+            "--driver."
+        )
     for path in [*sources, driver, fast, slow, run.stdin]:
         if isinstance(path, Path) and (path.is_dir() or not path.exists()):
             raise UserError(f"{path}: no such file.")

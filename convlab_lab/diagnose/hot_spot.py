@@ -120,7 +120,7 @@ def locate(harness: Harness, group: Group, ends: Ends, builder: Builder) -> HotS
     builds = {FAST: with_lines.build(ends.fast), SLOW: with_lines.build(ends.slow)}
     built, template = builder([*builds.values(), SAMPLER]), group.cases[0]
     if built[SAMPLER][0]["status"] != "ok":
-        return f"the sampler {built[SAMPLER][0]['reason']}"
+        return f"the sampling profiler {built[SAMPLER][0]['reason']}"
     setup = Call(
         "convlab_lab.diagnose.program:sampled", {"setup": template.setup, "sampler": built[SAMPLER][1]}
     )
@@ -130,7 +130,7 @@ def locate(harness: Harness, group: Group, ends: Ends, builder: Builder) -> HotS
     profiles, sources = {}, {source.name for source in ends.template.sources}
     for name, build in builds.items():
         if not (case := result.variant(name)).ok:
-            return f"under the sampler, {case.reason}"
+            return f"under the sampling profiler, {case.reason}"
         profiles[name] = _Profile(
             built[build][1], case.parameters["places"], case.parameters["runs"], sources
         )

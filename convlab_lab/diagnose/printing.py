@@ -66,7 +66,7 @@ def _remarks(blame: Blame) -> list[tuple[str, str, str, str]]:
 
 def _hot_spot(blame: Blame) -> list[str]:
     if not isinstance(spot := blame.hot_spot, HotSpot):
-        return ["", f"Where the gap lies was not measured: {spot}."] if spot else []
+        return ["", f"The function that causes the gap could not be found: {spot}."] if spot else []
     lines = [
         "",
         f"The gap lies in {spot.function}, which has {spot.share:.0%} of the slow build's extra CPU time.",
@@ -116,7 +116,7 @@ def _result(blame: Blame) -> str:
     if blame.is_too_short:
         return (
             "Result: too short to judge, since a run takes little longer than starting a process. Give the "
-            "program its work with --args or --stdin."
+            "program more work with --args or --stdin."
         )
     same_code = blame.outcome.same_code
     # An interval that still allows a gain does not say that there is none.
@@ -131,7 +131,11 @@ def _culprits(blame: Blame) -> list[str]:
     causes, fast, slow = blame.outcome.causes, blame.outcome.builds[FAST], blame.outcome.builds[SLOW]
     lines = ["", "Culprit:" if len(causes) == 1 else "Culprits, each enough on its own:"]
     lines += [f"  {' together with '.join(_placed(blame, change) for change in cause)}" for cause in causes]
-    lines += ["", f"Widest arithmetic: fast {vector_width(fast)}, slow {vector_width(slow)}."]
+    lines += [
+        "",
+        f"Widest arithmetic instructions: {vector_width(fast)} in the fast build, {vector_width(slow)} in "
+        "the slow one.",
+    ]
     for place, source, in_fast, in_slow in _remarks(blame):
         lines += [f"{place}: {source}", f"  fast: {in_fast}", f"  slow: {in_slow}"]
     return lines
@@ -147,20 +151,24 @@ def _fix(blame: Blame, fixed: str) -> list[str]:
     beside_fast = "" if fixed == FAST else f", and {_ratio(blame, fixed, FAST)} the fast build's time"
     return [
         "",
-        f"Fix, verified at {units.duration(_seconds(blame, fixed))}: {_ratio(blame, SLOW, fixed)} faster"
-        f"{beside_fast}. Its output against the slow build's: {blame.fix_output}.",
+        f"Fix, verified at {units.duration(_seconds(blame, fixed))}: {_ratio(blame, SLOW, fixed)} "
+        f"faster{beside_fast}. Its output, compared with the slow build's: {blame.fix_output}.",
         *(f"  {line}" for line in fix_lines(blame)),
-        *(f"Mind that {caveat}." for caveat in caveats(blame.outcome.advised)),
+        *(f"Note that {caveat}." for caveat in caveats(blame.outcome.advised)),
     ]
 
 
 def _layouts(blame: Blame) -> str:
     fast, slow = map(blame.outcome.result.case, (FAST, SLOW))
     if min(fast.layouts, slow.layouts) == 1:
-        return "The linker gave a single layout, so a small gap may come from where the loops lie."
+        return (
+            "Only one code layout could be timed, so a small gap may come from where the linker put the "
+            "loops."
+        )
     return (
-        f"Each time is a mean over {fast.layouts} layouts. Slowest layout over fastest: "
-        f"{fast.layout_spread} in the fast build, {slow.layout_spread} in the slow one."
+        f"Each time is a mean over {fast.layouts} code layouts. The slowest layout takes "
+        f"{fast.layout_spread} as long as the fastest in the fast build, and {slow.layout_spread} as long in "
+        "the slow one."
     )
 
 
@@ -173,12 +181,12 @@ def blame_text(blame: Blame) -> str:
         less = f", and without {removed}" if removed else ""
         lines.append(f"The fast build is the slow one with {added or 'no more flags'}{less}.")
     lines += [
-        f"Fast build {fast}, slow build {slow}: {_ratio(blame, SLOW, FAST)}.",
+        f"The fast build takes {fast}. The slow build takes {slow}, or {_ratio(blame, SLOW, FAST)} as long.",
         _layouts(blame),
         f"Output: {blame.outputs[SLOW]}.",
     ]
     lines += [
-        f"Malformed in the {name} build: {flag['flag']}: {flag['malformed']}."
+        f"The {name} build has the malformed flag {flag['flag']}: {flag['malformed']}."
         for name in (FAST, SLOW)
         for flag in outcome.builds[name]["flags"]
         if flag["malformed"]

@@ -44,9 +44,9 @@ class Appendix:
     def gaps(self) -> list[str]:
         """What a reviewer cannot get from the archive."""
         kinds = {
-            "These files were read from outside the lab, and are not in the archive": self.outside,
-            "These packages came from no index, so install them by hand": self.local_packages,
-            "The run's last config lacks these, so measure.sh leaves them out": self._measured(False),
+            "These files were read from outside the project folder, and are not in the archive": self.outside,
+            "These packages are not from a package index, so install them by hand": self.local_packages,
+            "The run's latest config lacks these, so measure.sh leaves them out": self._measured(False),
         }
         return [f"{text}: {units.listing(names)}." for text, names in kinds.items() if names]
 

@@ -133,14 +133,16 @@ def pack(run: Path, out: Path | None, say: Callable[[str], object]) -> Path:
     name = opened.config["run"]
     out = out or Path(f"{name}-artifact.tar.gz")
     if not out.name.endswith(SUFFIXES):
-        raise UserError(f"{out}: an archive's name ends in .tar.gz or .zip.")
+        raise UserError(f"{out}: an archive's name must end in .tar.gz or .zip.")
     if out.exists():
-        raise UserError(f"{out}: already exists, and is left as it is. Name another file with --out.")
+        raise UserError(f"{out}: already exists, and was not overwritten. Name another file with --out.")
     files, privacy = _users_files(jobs, lab), Privacy(lab)
     measured = list(dict.fromkeys(job["experiment"] for job in jobs.values()))
     if opened.outdated:
         outdated = " ".join(dict.fromkeys(jobs[job]["experiment"] for job in sorted(opened.outdated)))
-        raise UserError(f"{run}: has outdated samples. Renew them with `convlab run --cores all {outdated}`.")
+        raise UserError(
+            f"{run}: has outdated samples. Measure them again with `convlab run --cores all {outdated}`."
+        )
     config = configuration.shareable(opened.config, measured, files, privacy)
     with scratch_folder() as scratch:
         top = Path(scratch).resolve() / f"{name}-artifact"

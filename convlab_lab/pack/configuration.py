@@ -63,8 +63,9 @@ def shareable(
             _put(config, key, Path(value).name)
         elif path := first_path(str(value).replace("$VIRTUAL_ENV", "~")):
             raise UserError(
-                f"{_named(key)}: {path} lies outside the lab, so an archive could not use it. Move it into "
-                "the lab or name it by a relative path, measure again, and then pack the run."
+                f"{_named(key)}: {path} lies outside the project folder, so a reviewer would not have it. "
+                "Move it into the project folder, or name it by a relative path. Then measure again and pack "
+                "the run."
             )
     return config
 
@@ -91,5 +92,6 @@ def write_config(config: dict[str, Any], lab: Path) -> None:
             _put(written, key, shlex.join(map(str, values[key])))
     if differing := _differing(config, written, lab):
         raise UserError(
-            f"{_named(differing[0])}: this convlab reads the run's value as another. Measure again."
+            f"{_named(differing[0])}: this version of convlab reads the stored value differently from the "
+            "one that made the run. Measure again, and then pack the run."
         )

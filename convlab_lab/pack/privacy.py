@@ -74,9 +74,9 @@ class Privacy:
         """For what must go into the archive unchanged."""
         found = next((what for what, text in self._forbidden.items() if text.encode() in content), None)
         if _SECRET_FILE.fullmatch(Path(name).name) or _PRIVATE_KEY.search(content):
-            found = "credentials, by the look of it"
+            found = "credentials, or something that looks like them"
         if found:
             raise UserError(
-                f"{name}: holds {found}, which an archive must not pass on. Take that out, measure again, "
+                f"{name}: holds {found}, which must not go into an archive. Take that out, measure again, "
                 "and then pack the run."
             )

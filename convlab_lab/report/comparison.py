@@ -14,7 +14,7 @@ from convlab_lab.report.formats import plain_table
 from convlab_lab.report.frames import Measure
 
 MOST_SHOWN = 30
-RATIO = Measure("time", "ratio", "later time over earlier")
+RATIO = Measure("time", "ratio", "later time / earlier time")
 LOOKS = {"slower": Look(RED), "faster": Look(BLUE)}
 
 
@@ -69,8 +69,9 @@ def stored_runs_text(changes: Changes) -> str:
         for key, *values in changes.settings
     ]
     caption = (
-        f"{len(clear)} of {len(changes.timed)} shared cases changed clearly. The runs were not interleaved, "
-        f"so each interval is widened by at least {changes.drift - 1:.0%} for drift."
+        f"{len(clear)} of {len(changes.timed)} cases that both runs timed have clearly changed. The runs "
+        "were timed at different moments, so each confidence interval is widened by at least "
+        f"{changes.drift - 1:.0%} to allow for drift in the machine's speed."
     )
     tables = [
         Table(
@@ -87,7 +88,7 @@ def stored_runs_text(changes: Changes) -> str:
         ),
         Table(
             "",
-            f"Cases with no ratio: {len(changes.untimed)}.",
+            f"Cases that could not be compared: {len(changes.untimed)}.",
             [*store.KEY, ""],
             [[*map(str, key), note] for key, note in changes.untimed],
         ),

@@ -24,7 +24,7 @@ def _answer(run: Run, experiment: Experiment, section: Section) -> Answer:
     try:
         answer = experiment.answer(run) if experiment.answer else Answer(shown[0] if shown else "")
     except NotMeasured as reason:
-        answer = Answer(f"The question was not measured, because {reason}.")
+        answer = Answer(f"This run cannot answer the question, because {reason}.")
         if section.pictures and not trust.is_noisy(c for c in run.cases if c.experiment == experiment.name):
             answer.headline += f" {section.pictures[0].caption}"
     if run.is_outdated(experiment.name):
@@ -91,7 +91,7 @@ def _trust(run: Run, sections: list[Section], is_disturbed: bool) -> str:
     text = (
         "Read this run with care: see the warnings below."
         if is_disturbed
-        else "No notable other load or throttling was seen on the machine."
+        else "No notable load from other programs and no throttling were seen during the run."
     )
     timed_cases = [case for group in run.all_groups.values() for case in group.ranked()]
     unchecked = sum(not trust.is_checked(case) for case in timed_cases)
@@ -101,7 +101,7 @@ def _trust(run: Run, sections: list[Section], is_disturbed: bool) -> str:
     text += f", and {statuses['skipped']:,} more had to be skipped." if statuses["skipped"] else "."
     claims = [claim for section in sections for claim in section.claims]
     if noisy := sum(bool(claim.noise) for claim in claims):
-        text += f" Noisy timings lie behind {noisy} of the {len(claims)} verdicts, and each is marked."
+        text += f" The timings were noisy for {noisy} of the {len(claims)} verdicts, and those are marked."
     return text
 
 
@@ -109,7 +109,7 @@ def _broken(run: Run) -> list[trust.Caution]:
     statuses = Counter(case.status for group in run.all_groups.values() for case in group.listed())
     outcomes = {"failed": "failed", "wrong": "gave a wrong result"}
     counts = [f"{units.plural(statuses[s], 'case')} {text}" for s, text in outcomes.items() if statuses[s]]
-    text = f"{' and '.join(counts)}. Those have no time. The report's last table says why."
+    text = f"{' and '.join(counts)}. No time is given for those. The report's last table says why."
     return [trust.Caution(text, [], "untimed")] if counts else []
 
 

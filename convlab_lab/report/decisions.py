@@ -16,9 +16,13 @@ MOST_ROWS = 100  # a comment on a pull request has a limit
 def _tally(decision: Decision) -> str:
     counts = ", ".join(f"{len(decision.having(outcome))} {outcome}" for outcome in OUTCOMES)
     if decision.percent is None:
-        return f"No limit on slowing down was given. Of the other checks: {counts}."
+        return (
+            "No case fails for being slower, since --fail-if-slower was not given. Outcomes of the other "
+            f"checks: {counts}."
+        )
     return (
-        f"A case fails if it is surely over {decision.percent:g}% slower, wrong, or newly broken: {counts}."
+        f"A case fails if it is clearly more than {decision.percent:g}% slower, gives a wrong result, or no "
+        f"longer runs. Outcomes: {counts}."
     )
 
 
@@ -32,7 +36,7 @@ def _table(changes: Changes, decision: Decision, with_passed: bool) -> Table:
     rows = [[decision.outcomes.get(key, ""), _name(key), *details[key]] for key in keys[:MOST_ROWS]]
     if len(keys) > MOST_ROWS:
         rows.append(["", f"… and {len(keys) - MOST_ROWS} more in comparison.csv", "", "", ""])
-    return Table("", _tally(decision), ["outcome", "case", "before", "after", "time after over before"], rows)
+    return Table("", _tally(decision), ["outcome", "case", "before", "after", "after / before"], rows)
 
 
 def _name(key: Key) -> str:
@@ -46,15 +50,16 @@ def _layouts(changes: Changes, decision: Decision) -> list[str]:
     doubtful = [c for c in single if decision.outcomes.get(c.key, PASSED) != PASSED]
     among = f", among them {len(doubtful)} that did not pass" * bool(doubtful)
     return [
-        f"Timed in a single layout: {len(single)} of {len(changes.judged)} cases{among}. In compiled code "
-        "that convlab has not linked, a change in where a loop lies counts as a change of speed."
+        f"Only one code layout was timed for {len(single)} of {len(changes.judged)} cases{among}. If they "
+        "run compiled code that convlab did not link, a change in speed may come only from a loop that moved "
+        "to another address."
     ]
 
 
 def _sources(changes: Changes) -> list[str]:
     if changes.sources:
         return [f"Sources that differ: {', '.join(changes.sources)}."]
-    return [] if changes.drift else ["No source of these cases differs."]
+    return [] if changes.drift else ["The source files of these cases are the same on both sides."]
 
 
 def decision_text(changes: Changes, decision: Decision) -> str:

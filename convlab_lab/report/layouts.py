@@ -10,7 +10,7 @@ from convlab_lab.report.document import Parts, Picture, Quantity, Table, time_of
 from convlab_lab.report.frames import Measure
 
 MOST_DRAWN = 8
-OVER_MEAN = Measure("time", "ratio", "time over the build's mean")
+OVER_MEAN = Measure("time", "ratio", "time / the build's mean time")
 
 
 def layout_parts(experiment: str, cases: Sequence[TimedCase]) -> Parts:
@@ -27,7 +27,7 @@ def layout_parts(experiment: str, cases: Sequence[TimedCase]) -> Parts:
 
     moved = sum(spread.above_one for spread, _ in spreads)
     caption = (
-        f"Where the code lies clearly changed the time in {moved} of {units.plural(len(spreads), 'case')}."
+        f"The layout of the code clearly changed the time in {moved} of {units.plural(len(spreads), 'case')}."
     )
     if moved:
         widest, case = spreads[0]

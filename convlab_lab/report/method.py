@@ -13,31 +13,34 @@ TITLE = "Method and machine"
 
 def method(run: Run) -> Parts:
     yield (
-        "A case is one variant of the code at one thread count. A group is the cases that are compared on "
-        "one input, and its baseline is the case that speed-ups are relative to. Every result is checked "
-        "against a reference before and after it is timed, and a wrong one gets no time."
-        + " The exceptions read “not checked”."
+        "A case is one variant of the code at one thread count. A group is a set of cases that are compared "
+        "on the same input. Its baseline is the case that speed-ups are relative to. Every case's result is "
+        "checked against a reference before and after timing, and no time is given for a case with a wrong "
+        "result."
+        + " The exceptions are marked “not checked”."
         * any(not trust.is_checked(case) for case in run.cases)
     )
     for timing in {str(job["timing"]): job["timing"] for job in run.jobs.values()}.values():
         yield (
-            f"A group's cases alternate in shuffled order, over up to {timing['rounds']} rounds of fresh "
-            f"processes ({timing['threaded_rounds']} if any is multi-threaded). In a round, each case gives "
-            f"up to {timing['samples']} samples of {units.duration(timing['sample_seconds'])} or one call."
+            f"A group is timed in up to {timing['rounds']} rounds, or {timing['threaded_rounds']} if any of "
+            "its cases is multi-threaded. Each round starts fresh processes, in which the cases take turns "
+            f"in a shuffled order. A case gives up to {timing['samples']} samples per round. A sample lasts "
+            f"{units.duration(timing['sample_seconds'])}, or one call if that takes longer."
         )
     if any(case.looks > 1 for case in run.cases):
         yield (
-            "A case stops early once its speed-up is known well enough, and goes on for longer while a "
-            "verdict that rests on it is inconclusive. It can stop only at round counts that were fixed "
-            "beforehand, and its intervals share their chance of a miss among those, so they hold wherever "
-            "it stopped."
+            "A case stops early once its speed-up is known well enough. It gets extra rounds while a verdict "
+            "that depends on it is inconclusive. It can stop only after certain numbers of rounds, which are "
+            "fixed beforehand. Its confidence intervals are widened to allow for those chances to stop, so "
+            "they are valid wherever it stopped."
         )
     yield (
-        "Each case has one time, and every ratio is one such time over another. A machine's speed drifts, so "
-        "a group's times are fitted to the ratios of samples that were taken next to each other, and then "
-        "scaled to agree on average with the cases' medians. The brackets after a ratio hold its "
-        f"{stats.CONFIDENCE:.0%} confidence interval, from the rounds that its two cases share. A figure has "
-        f"a third digit only if its interval supports one. A difference under {stats.TIE - 1:.0%} is a tie."
+        "Each case has one time, and every ratio is one such time divided by another. A machine's speed "
+        "drifts, so a group's times are fitted to the ratios of samples that were taken right after each "
+        "other. They are then scaled to agree, on average, with the cases' median samples. The brackets "
+        f"after a ratio hold its {stats.CONFIDENCE:.0%} confidence interval, computed from the rounds in "
+        "which both cases ran. A number is shown with a third digit only if its interval is narrow enough. A "
+        f"difference under {stats.TIE - 1:.0%} counts as a tie."
     )
     if (layouts := max(case.layouts for case in run.cases)) > 1:
         yield (
@@ -47,18 +50,22 @@ def method(run: Run) -> Parts:
         )
     elif any(job["builds"] for job in run.jobs.values()):
         yield (
-            "Every case of this run had a single layout, so a small difference between builds may come from "
-            "where the linker put their code."
+            "Every case of this run had a single code layout, so a small difference between builds may come "
+            "from where the linker put their code."
         )
     if periodic := [case for case in run.cases if case.parameters.get("calls_per_cycle")]:
         names = units.listing(dict.fromkeys(case.name for case in periodic if not case.id.startswith(TWIN)))
-        yield f"The cost of {names} comes only on some calls, so each sample covers a whole cycle of them."
+        yield (
+            f"The cost of {names} rises on some calls at regular intervals, so each sample covers a whole "
+            "cycle of calls."
+        )
     if any(run.has(name) for name, experiment in run.experiments.items() if experiment.claims):
         yield (
-            f"A claim that one thing is slower is reproduced when the interval lies above {GAP}×, and a "
-            f"claim that two are equal when it lies within ±{EQUAL:.0%}. Either is not reproduced when the "
-            "interval lies wholly on the other side, and inconclusive otherwise. A verdict is marked as "
-            f"noisy if two copies of its group's baseline may differ by over {EQUAL:.0%}."
+            f"A claim that one thing is slower is reproduced when the confidence interval lies above {GAP}×. "
+            "A claim that two things are equally fast is reproduced when the interval lies within "
+            f"±{EQUAL:.0%}. A claim is not reproduced when the interval lies wholly outside its range, and "
+            "is inconclusive when the interval crosses the boundary. A verdict is marked as noisy if two "
+            f"copies of its group's baseline may differ by over {EQUAL:.0%}."
         )
 
 
@@ -81,7 +88,8 @@ def machine(run: Run) -> Parts:
     yield Table("machine", "The machine.", ["what", "value"], list(facts.items()))
     yield Table(
         "jobs",
-        "The timed jobs, and what else the machine was doing, in cores.",
+        "The timed jobs. “Other load” is the number of cores that other programs used during the job, and "
+        "“steal” is the number that the hypervisor took away.",
         ["experiment", "job", "finished (UTC)", "took", "other load", "steal", "revision"],
         [
             [
@@ -124,7 +132,11 @@ def noise(run: Run) -> Parts:
     ]
     columns = ["experiment", "group", "threads", "baseline", "baseline over its copy", "noise floor"]
     yield Table(
-        "noise", "The noise in each group, from timing its baseline twice.", columns, rows, folded=True
+        "noise",
+        "The noise floor of each group: how much two identical copies of its baseline may differ in time.",
+        columns,
+        rows,
+        folded=True,
     )
 
 
@@ -137,7 +149,11 @@ def untimed(run: Run) -> Parts:
     ]
     columns = ["experiment", "group", "variant", "threads", "status", "reason"]
     yield Table(
-        "untimed", f"{units.plural(len(rows), 'case')} with no time, and why.", columns, rows, folded=True
+        "untimed",
+        f"The cases that were not timed ({len(rows):,} in all), each with its reason.",
+        columns,
+        rows,
+        folded=True,
     )
     if empty := [f"{case.name} ({case.timed_in.name})" for case in listed if case.is_empty]:
         yield (

@@ -94,7 +94,9 @@ def plot(
                 figure = chart.draw(frame)
                 _label(figure, drawn, run.is_outdated(experiment.name))
                 drawing.save(figure, folder / name, suffixes)
-        caption = picture.caption + " The config chooses the series of this figure." * bool(drawn.series)
+        caption = picture.caption + " This figure shows only the series that the config selects." * bool(
+            drawn.series
+        )
         return replace(picture, caption=caption, chart=None, alt=chart.alt, width=drawn.width)
 
     section = Section(experiment.name, experiment.title)

@@ -42,7 +42,9 @@ def _cell(verdict: Verdict) -> str:
 
 
 def _flip(row: ClaimAcrossRuns) -> str:
-    lines = [f"{row.claim.name} flips. The post says: {row.claim.reported}"]
+    lines = [
+        f"{row.claim.name} flips between reproduced and not reproduced. The post says: {row.claim.reported}"
+    ]
     lines += [
         f"  {name}: {verdict.word}. {measured} {trust.noise_behind(verdict.cases)}"
         for name, (verdict, measured) in row.judgements.items()

@@ -34,7 +34,10 @@ def make_room(path: Path) -> None:
     if path.is_file() and not is_ours(path):
         names = (path.with_stem(f"{path.stem}.kept-{number}") for number in count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
-        print(f"{path} is not as convlab wrote it, so it is kept as {kept.name}.", file=sys.stderr)
+        print(
+            f"{path} has been edited or was not written by convlab, so it is kept as {kept.name}.",
+            file=sys.stderr,
+        )
 
 
 def write(path: Path, text: str) -> None:

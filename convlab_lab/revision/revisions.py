@@ -67,7 +67,7 @@ def check_out(root: Path, commit: str, copy: Path, stores: tuple[Path, ...] = ()
     if not places:
         return  # a submodule that has never been checked out, so today's side lacks it too
     if not place:
-        raise UserError(f"--against: {root} lacks its commit {commit}. Run `git fetch` in it first.")
+        raise UserError(f"--against: {root} does not have the commit {commit}. Run `git fetch` in it first.")
     # Through an index of its own, since `git archive` would leave out what is marked export-ignore.
     index = copy / ".convlab-index"
     for step in (["read-tree", commit], ["checkout-index", "--all", "--force"]):

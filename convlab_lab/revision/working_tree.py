@@ -27,8 +27,8 @@ _PYTHON_MARKS = ("pyvenv.cfg", "conda-meta")
 _TOOL_MARKS = ("CMakeCache.txt", "meson-private", "CACHEDIR.TAG", "PKG-INFO")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 ADD_SETUP = (
-    "Give the study a `setup` command that builds or installs it, such as `setup: pip install .`, and each "
-    "side will run its own."
+    "Give the study a `setup` command that builds or installs it, such as `setup: pip install .`, so that "
+    "the revision and the working tree each run their own copy."
 )
 
 
@@ -142,7 +142,7 @@ def check_own_code(read: set[Path], tree: WorkingTree, root: Path, scratch: Path
     """Refuses a side that runs code of the repository's which the other side would run too, or would lack."""
     tracked, remedy = (
         set(tree.tracked),
-        "Its `setup` must build or install that." if has_setup else ADD_SETUP,
+        "The study's `setup` command must build or install that file." if has_setup else ADD_SETUP,
     )
     for path in sorted(read):
         if path.is_relative_to(scratch) or is_convlabs(path):
@@ -154,10 +154,11 @@ def check_own_code(read: set[Path], tree: WorkingTree, root: Path, scratch: Path
                 )
         elif path not in tracked and is_compiled(path):
             raise UserError(
-                f"{path}: is compiled, and no revision has it, so both sides would run one copy. {remedy}"
+                f"{path}: is compiled and is not in git, so the revision and the working tree would run the "
+                f"same copy. {remedy}"
             )
         elif root != tree.root and (path.suffix in (*SOURCES, *HEADERS) or is_compiled(path)):
             raise UserError(
-                f"{path}: both sides would run this file of the working tree's. Reach it by a path that "
-                "starts at the study's `__file__`, or give the study a `setup` command."
+                f"{path}: both sides would run this file from the working tree. Reach it by a path that is "
+                "relative to the study's `__file__`, or give the study a `setup` command."
             )

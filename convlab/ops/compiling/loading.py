@@ -30,7 +30,9 @@ def load(path: str | os.PathLike[str]) -> "LoadedModel":
     if name != FORMAT[0]:
         raise UserError(f"{path} is not a file that a compiled model's save() wrote, or it was cut short.")
     if version > FORMAT[1]:
-        raise UserError(f"{path} has format {version}, and this convlab reads up to {FORMAT[1]}. Upgrade it.")
+        raise UserError(
+            f"{path} has format {version}, and this convlab reads formats up to {FORMAT[1]}. Upgrade convlab."
+        )
     kernels = contents.pop("kernels")
     try:
         library.load_or_adopt(kernels["code"].numpy().tobytes(), kernels["sources"])

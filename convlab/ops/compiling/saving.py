@@ -61,7 +61,9 @@ class Example(NamedTuple):
 
 def save(model: Callable[..., Any], examples: Sequence[Example], path: str | os.PathLike[str]) -> None:
     if not examples:
-        raise UserError(f"cannot save {path} yet. Call the compiled model once, to show what it takes.")
+        raise UserError(
+            f"cannot save {path} yet. Call the compiled model once first, so that its arguments are known."
+        )
     contents: dict[str, Any] = {"format": FORMAT, "parameters": _parameters(model), "calls": []}
     shared = Shared()  # so that the programs' equal weights are written once
 

@@ -210,7 +210,9 @@ def _try_remedies(
     compiled = [recipe for recipe in recipes if recipe[0].id == "compile"]
     parts = []
     if quick := [recipe for recipe in recipes if recipe not in compiled]:
-        building = " Our kernels are built on their first use." * any(recipe[0].builds for recipe in quick)
+        building = " convlab's kernels are built on their first use." * any(
+            recipe[0].builds for recipe in quick
+        )
         say(f"Trying {units.listing(map(name_of, quick))} on the whole model.{building}")
         parts.append(investigation.remedies(quick, traits, confirming=False))
     if compiled:

@@ -59,13 +59,13 @@ def _cause(change: str, facts: dict[str, Any]) -> str:
         f"{facts['subnormal_weights']:.0%} of the weights and {facts['subnormal_inputs']:.0%} of the inputs"
     )
     return {
-        "channels-last": "the contiguous layout is slow for this layer",
-        "contiguous": "the channels-last layout is slow for this layer",
+        "channels-last": "the contiguous memory format is slow for this layer",
+        "contiguous": "the channels-last memory format is slow for this layer",
         "oneDNN off": "oneDNN's kernel is slower here than torch's own",
         "flush subnormals": f"{subnormals} are subnormal, which this CPU handles slowly",
         "float32": f"{facts['dtype']} takes a slow path ({facts['backend']}) on this CPU",
         "convlab": "convlab has a faster kernel for this shape",
-    }.get(change, "the layer loses more to its threads than it gains")
+    }.get(change, "the extra threads cost this layer more than they save")
 
 
 def _is_held_back(trial: Trial, diagnosis: Diagnosis) -> bool:
@@ -109,7 +109,7 @@ def _layers(diagnosis: Diagnosis) -> list[str]:
         if diagnosis.peak:
             percent = 100 * facts["flops"] / comparison.seconds / diagnosis.peak
             share = f"{units.number(percent)}% of float32 FMA peak"
-        alike = f", one of {facts['like_it'] + 1} alike" * bool(facts["like_it"])
+        alike = f", one of {facts['like_it'] + 1} similar layers" * bool(facts["like_it"])
         causes = [_layer_cause(trial, facts, diagnosis) for trial in comparison.trials]
         verdicts = [
             f"cause: {cause}" if cause else _verdict(trial, diagnosis)
@@ -128,7 +128,10 @@ def _layers(diagnosis: Diagnosis) -> list[str]:
 def _remedies(diagnosis: Diagnosis) -> list[str]:
     lines = [""]
     if alone := diagnosis.alone:
-        lines.append(f"Each remedy on the whole model, against {units.duration(alone.seconds)} as it is:")
+        lines.append(
+            f"Each remedy was tried on the whole model, which takes {units.duration(alone.seconds)} "
+            "unchanged:"
+        )
         lines += _trials(alone, [_verdict(trial, diagnosis) for trial in alone.trials], has_differences=True)
     for reason in dict.fromkeys(diagnosis.untried.values()):
         names = [name for name, own in diagnosis.untried.items() if own == reason]
@@ -139,13 +142,19 @@ def _remedies(diagnosis: Diagnosis) -> list[str]:
             "much this model magnifies rounding."
         )
     if diagnosis.has_dropout:
-        lines.append("The model draws random numbers, so it was timed with dropout and checked without.")
+        lines.append(
+            "The model draws random numbers, so it was timed with dropout on and checked with dropout off."
+        )
     if fresh := diagnosis.fresh:
         verdicts = [
             "confirmed" if is_confirmed(trial, diagnosis.was_busy) else _verdict(trial, diagnosis)
             for trial in fresh.trials
         ]
-        lines += ["", f"The winners on fresh samples, against {units.duration(fresh.seconds)} as it is:"]
+        lines += [
+            "",
+            "The best remedies were timed again, beside the unchanged model at "
+            f"{units.duration(fresh.seconds)}:",
+        ]
         lines += _trials(fresh, verdicts, has_differences=True)
     return lines
 

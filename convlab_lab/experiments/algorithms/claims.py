@@ -51,7 +51,7 @@ def posts_case(run: Run, id: str) -> TimedCase:
 def _large_kernel(run: Run) -> Judgement:
     torch, loops = posts_case(run, TORCH), posts_case(run, REORDERED)
     return judged(
-        f"F.conv2d, compared with the loops, takes {against(torch, loops)}.",
+        f"Compared with the loops, F.conv2d takes {against(torch, loops)}.",
         is_gap("F.conv2d over the post's loops, with a 256×256 kernel", torch.over(loops)),
     )
 
@@ -74,8 +74,9 @@ def _idle_lanes(run: Run) -> list[str]:
         return []
     return [
         f"{one.parameters['backend']}, the library that torch calls, computes many filters at a time, so "
-        f"with one filter most of its work is wasted. On a smaller image, {FILTER_COUNT} filters compared "
-        f"with one take {against(many, one)}. For each filter that is less than the loops' {loops.time}."
+        "with one filter most of its work is wasted. On a smaller image, and compared with a single filter, "
+        f"{FILTER_COUNT} filters take {against(many, one)}. Per filter, that is less than the {loops.time} "
+        "that the loops take."
     ]
 
 
@@ -86,9 +87,10 @@ def _unfolding(run: Run) -> tuple[bool, str]:
     peak = "was not measured" if math.isnan(unfolded.peak_bytes) else f"is {units.size(unfolded.peak_bytes)}"
     return gap(unfolded.over(loops)) == REPRODUCED, (
         f"Without oneDNN, torch runs {unfolded.parameters['backend']}, which first unfolds the input into a "
-        f"matrix. On a size that fits, and compared with the loops, it takes {against(unfolded, loops)}. Its "
-        f"peak memory {peak}, where the matrix is {units.size(unfolded.parameters['unfold_bytes'])}. The "
-        f"post's shape would unfold to {units.size(POSTS_CASE.unfold_bytes)}."
+        "matrix. This was timed on a smaller shape, whose matrix fits in memory. Compared with the loops, it "
+        f"takes {against(unfolded, loops)}. Its peak memory {peak}, and the matrix alone is "
+        f"{units.size(unfolded.parameters['unfold_bytes'])}. The post's shape would unfold to "
+        f"{units.size(POSTS_CASE.unfold_bytes)}."
     )
 
 
@@ -119,17 +121,19 @@ def answer(run: Run) -> Answer:
             result.notes.append(evidence)
         double = run.group("algorithms", UNFOLD["float64"]).case(TORCH)
         result.notes.append(
-            f"In float64, torch runs {double.parameters['backend']} unasked, and takes {double.time} on "
-            "that size."
+            f"In float64, torch runs {double.parameters['backend']} by default, and takes {double.time} on "
+            "that smaller shape."
         )
     with suppress(NotMeasured):
         ours = posts_case(run, OURS)
-        how = "By FFT, the" if ours.parameters.get("algorithm") == "fft" else "The"
+        how = "With an FFT, the" if ours.parameters.get("algorithm") == "fft" else "The"
         sentence = f"{how} call goes from {change(torch, ours)}. It replaces F.conv2d(x, w)."
         trust.advise(result, "algorithms", [("convlab.conv2d(x, w)", sentence, torch.over(ours))])
         result.notes += peak_notes(run, ours) if result.fixes else []
     first = units.duration(torch.first_call_s, math.inf)
-    result.notes.append(f"The post timed one cold call. Here torch's very first call took {first}.")
+    result.notes.append(
+        f"The post timed a single call with no warm-up. Here torch's very first call took {first}."
+    )
     return result
 
 

@@ -87,8 +87,9 @@ def crossover(run: Run) -> Parts:
         best = [case.id for g in groups for case in [c for c in g.ranked() if c.id in rivals][:1]]
         shown = [*CROSSING, *users_kernels(run.config), *best]
         caption = (
-            f"The fastest variant on {image} and one thread: {_winners(groups, rivals)}."
-            f"{_stops(groups, shown)} The table of cases also has the variants that are not drawn."
+            f"The fastest variant at each kernel size, on {image} and one thread: "
+            f"{_winners(groups, rivals)}.{_stops(groups, shown)} The table of cases also has the variants "
+            "that are not drawn."
         )
         yield Picture(name, caption, chart.showing(shown))
 
@@ -98,8 +99,9 @@ def choice(run: Run) -> Parts:
         if winners := _winners(groups, FORCED.values()):
             shown = [OURS, *FORCED.values()]
             caption = (
-                f"convlab chooses its algorithm by the shape, and dotted lines force one. The fastest of "
-                f"those on {image}: {winners}. Winograd is only for 3×3.{_stops(groups, shown)}"
+                "convlab chooses its algorithm from the shape. Each dotted line shows its time when one "
+                f"algorithm is forced. The fastest forced algorithm on {image}: {winners}. Winograd is timed "
+                f"only at 3×3.{_stops(groups, shown)}"
             )
             yield Picture(name, caption, chart.showing(shown))
 
@@ -146,9 +148,10 @@ def roofline(run: Run) -> Parts:
         for case in best.values()
     )
     caption = (
-        f"One core peaks at {peak / 1e9:.0f} GFLOP/s and copies {bandwidth / 1e9:.1f} GB/s. Among the "
-        f"shapes drawn, the highest share of that peak is {shares}. The bytes are those of the input, "
-        "weights and output, and data that stays in a cache can pass the sloping limit."
+        f"One core peaks at {peak / 1000000000.0:.0f} GFLOP/s and copies {bandwidth / 1000000000.0:.1f} "
+        f"GB/s. Among the shapes drawn, the highest share of that peak is {shares}. The bytes counted are "
+        "those of the input, weights and output. A point can lie above the sloping bandwidth limit if its "
+        "data stays in a cache."
     )
     alt = (
         "Scatter plot of GFLOP/s against FLOP per byte for the direct algorithms, under the machine's limit."
@@ -170,8 +173,8 @@ def winner_map(run: Run) -> Parts:
     wins = Counter(row["series"] for row in rows)
     caption = (
         f"Of {len(groups)} shapes with a {square(groups[0].parameters['input'][-1])} image, the fastest is "
-        f"{units.listing(f'{name} in {count}' for name, count in wins.most_common())}. A star marks a lead "
-        "within the noise."
+        f"{units.listing((f'{name} in {count}' for name, count in wins.most_common()))}. A star marks a "
+        "shape where no variant was clearly fastest."
     )
     yield Picture("algorithms-map", caption, grids.winners(rows, _looks(run), KERNEL.label, "channels"))
 
@@ -190,8 +193,10 @@ def workloads(run: Run) -> Parts:
             name, best = group.parameters["name_given"], ranked[0]
             caption = (
                 f"On {group.name}, {best.name} is fastest at {best.time}, which is {speedup(group, best)} "
-                f"the speed of {best.baseline}.{' Its lead is within the noise.' * (not trust.leads(ranked))}"
+                f"the speed of {best.baseline}."
             )
+            if not trust.leads(ranked):
+                caption += " It is not clearly faster than the next variant."
             yield Picture(
                 picture_name("algorithms-workload", name),
                 caption,

@@ -31,7 +31,7 @@ def _draw(frame: pd.DataFrame) -> Figure:
         charts.intervals(partial(axes.vlines, alpha=0.4), rows, "rank", RATIO, LOOKS)
         axes.axhline(1, color="black", linewidth=0.6)
         axes.set(title=title, xlabel="", ylabel=RATIO.label)
-    every[-1].set_xlabel("comparison, by measured ratio", visible=True)
+    every[-1].set_xlabel("comparisons, sorted by measured ratio", visible=True)
     legend.add_to(figure)
     return figure
 
@@ -40,8 +40,9 @@ def rates(run: Run) -> Parts:
     found = calibrations(run)
     yield Table(
         "calibration",
-        f"At most {MOST_FALSE_ALARMS:.0%} of identical kernels may be called different, and at least "
-        f"{LEAST_CAUGHT:.0%} of those with 10% more work must be caught.",
+        "How often the timing gets a known answer wrong. To pass, it may find a difference in at most "
+        f"{MOST_FALSE_ALARMS:.0%} of the pairs of identical kernels. It must also detect the slowdown in at "
+        f"least {LEAST_CAUGHT:.0%} of the pairs in which one kernel does 10% more work.",
         ["threads", "identical pairs", "called different", "pairs with more work", "caught", "result"],
         [
             [

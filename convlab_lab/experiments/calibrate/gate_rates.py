@@ -27,10 +27,16 @@ def _sensitivity(run: Run) -> str:
         return ""
     kernel = survey.case(chosen["kernel"])
     spread = kernel.layout_spread
-    text = f" Code was moved in “{kernel.name}”, whose slowest layout takes {spread} its fastest's time."
-    text += " That is too little for those rows to test much." * (spread.low < SENSITIVE)
+    text = (
+        f" The rows for moved code use the kernel “{kernel.name}”, whose slowest layout takes {spread} as "
+        "long as its fastest."
+    )
+    text += " That difference is small, so those rows are a weak test." * (spread.low < SENSITIVE)
     if within := survey.ratio(chosen["within"], kernel.id):
-        text += f" Layouts cannot undo a move inside the function, after which it takes {within} as long."
+        text += (
+            " Timing several layouts does not cancel a move of the loops within their function. After such a "
+            f"move, the kernel takes {within} as long."
+        )
     return text
 
 
@@ -51,8 +57,8 @@ def gate_rates(run: Run) -> Parts:
         )
     yield Table(
         "calibration-gate",
-        "The exit statuses of compare --against, where the same work should pass and more work should fail."
-        + _sensitivity(run),
+        "How often compare --against gave each exit status for a known change. A version that does the same "
+        "work should pass, and one that does more work should fail." + _sensitivity(run),
         ["later version", "limit", "0: passed", "1: failed", "3: undecided", "longest comparison"],
         rows,
     )

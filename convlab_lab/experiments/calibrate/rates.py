@@ -35,15 +35,16 @@ class Calibration:
             self.more
         )
         return (
-            "meets both rates"
+            "both error rates are within their limits"
             if meets
-            else "misses: raise timing.rounds and timing.threaded_rounds, or find a quieter machine"
+            else "too many errors: raise timing.rounds and timing.threaded_rounds, or find a quieter machine"
         )
 
     def __str__(self) -> str:
         return (
-            f"{self.false_alarms} of {len(self.same)} identical kernels called different, "
-            f"{self.caught} of {len(self.more)} with 10% more work caught: {self.verdict}"
+            f"a difference was wrongly found in {self.false_alarms} of {len(self.same)} pairs of identical "
+            f"kernels, and 10% more work was detected in {self.caught} of {len(self.more)} pairs "
+            f"({self.verdict})"
         )
 
 
@@ -72,7 +73,9 @@ def open_cases(run: Run) -> list[Any]:
 
 def facts(run: Run) -> dict[str, str]:
     if not run.has("calibrate"):
-        return {"the harness's error rates": "not measured; `snakemake --cores all calibrate` measures them"}
+        return {
+            "error rates of the timing": "not measured; `convlab run --cores all calibrate` measures them"
+        }
     return {}
 
 

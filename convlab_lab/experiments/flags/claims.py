@@ -64,7 +64,10 @@ def _extra_ignored(run: Run) -> Judgement:
         _build(run, POST[name]).over(_build(run, POST[EXTENSION]), INSIDE)
         for name in (EXTENSION_O1, EXTENSION_NO_O)
     )
-    measured = f"With -O1 it takes {with_o1} as long as with -O3, and with neither {without}."
+    measured = (
+        f"With -O1, the extension build takes {with_o1} as long as with -O3. With neither flag, it takes "
+        f"{without} as long."
+    )
     return judged(
         measured, is_equal("with -O1 over with -O3", with_o1), is_equal("with neither over with -O3", without)
     )
@@ -73,7 +76,10 @@ def _extra_ignored(run: Run) -> Judgement:
 def _pragma(run: Run) -> Judgement:
     without, with_o1 = _build(run, WITHOUT_PRAGMA[DIRECT]), _build(run, WITHOUT_PRAGMA[DIRECT_O1])
     loss, recovery = without.over(_build(run, POST[DIRECT]), INSIDE), without.over(with_o1, INSIDE)
-    measured = f"Without the pragma it takes {loss} as long, and -O1 then makes it {recovery} as fast."
+    measured = (
+        f"Without the pragma, the direct build takes {loss} as long, and -O1 then makes it {recovery} as "
+        "fast."
+    )
     return judged(
         measured,
         is_gap("without the pragma over with it", loss),
@@ -120,7 +126,7 @@ CLAIMS = [
     Claim(
         "flags-call-cost",
         "Calling the extension from Python costs 1 to 2 ms.",
-        "Is a real extension's time from Python, less its time inside C++, within 1.5× of that range?",
+        "Is the time that a call of a real extension spends outside C++ within 1.5× of that range?",
         _call_cost,
     ),
 ]
@@ -146,7 +152,7 @@ def claims_left_out(section: FlagsSection) -> Findings:
 
 def bisection(run: Run) -> dict[str, Any]:
     if CAUSE_JOB not in run.jobs:
-        raise NotMeasured("the run has no search for the cause, which flags.bisect sets up")
+        raise NotMeasured("the run did not search for the cause, which needs flags.bisect in the config")
     return dict(run.jobs[CAUSE_JOB]["bisection"])
 
 
@@ -192,8 +198,8 @@ def _other_sources(run: Run) -> list[str]:
     gaps = gaps_by_source(run)
     present = [name for name, ratio in gaps.items() if gap(ratio) == REPRODUCED]
     text = (
-        f"Of {len(gaps)} ways of writing the kernel, the gap is clear in {len(present)}: "
-        f"{'; '.join(present) or 'none'}. A table below has them all."
+        f"The extension build is clearly slower for {len(present)} of {len(gaps)} ways of writing the "
+        f"kernel: {'; '.join(present) or 'none'}. A table below has them all."
     )
     return [text] if len(gaps) > 1 else []
 
@@ -217,7 +223,7 @@ def _this_python(run: Run) -> list[str]:
         with suppress(NotMeasured):
             before, after = (_build(run, id) for id in ids)
             gain = before.over(after, INSIDE)  # one of them may be built without its binding
-            return [f"{_wrapping(run, before)} Given -fno-wrapv, {what} runs at {gain} its speed."]
+            return [f"{_wrapping(run, before)} With -fno-wrapv added, {what} runs {gain} as fast."]
     return []
 
 
@@ -236,8 +242,8 @@ def _explain(run: Run, result: Answer) -> None:
         result.causes.append(
             f"With {difference} as its only change, the {fast.name} goes from "
             f"{change(fast, cause_alone(run, index))}. A search of "
-            f"{units.plural(len(found['steps']), 'step')} found it. The post gave no source, so this is "
-            "sufficient in our kernel, and need not be the post's cause."
+            f"{units.plural(len(found['steps']), 'step')} found it. This explains the gap in our kernel. The "
+            "post gave no source code, so its cause may have been different."
         )
     if fix := found["fix"]:
         line = (
@@ -268,7 +274,10 @@ def answer(run: Run) -> Answer:
     elif gap(ratio) == REPRODUCED:
         result.headline += " No flag explained that on its own."
     if run.host["architecture"] != "x86_64":
-        result.timed += " The post's x86 flags are left out, as Arm's vectors and multiply-adds need none."
+        result.timed += (
+            " The post's x86 flags are left out, because Arm needs no flags for its vector and multiply-add "
+            "instructions."
+        )
     with suppress(NotMeasured):
         result.notes += _other_sources(run)
     result.notes += _this_python(run)

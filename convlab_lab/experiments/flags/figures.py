@@ -109,7 +109,7 @@ def builds(run: Run) -> Parts:
         sets = dict.fromkeys(names.set_name(run, case.parameters.get("set", case.name)) for case in changed)
         yield (
             f"Loading {units.plural(len(changed), 'build')} ({'; '.join(sets)}) changed the floating-point "
-            "state of the whole process. The table of builds says how."
+            "state of the whole process. The table of builds says what changed."
         )
     used = {case.parameters.get("set") for case in groups[0].listed()}
     for name, flags in (run.config.get("flags") or {}).get("sets", {}).items():
@@ -124,8 +124,8 @@ def sources(run: Run) -> Parts:
     group = run.group("flags", MATRIX)
     yield Table(
         "flags-sources",
-        f"The gap for each way of writing the kernel ({shapes(group.parameters)}). The baseline is the "
-        "direct build.",
+        "How much slower the extension build is than the direct build, for each way of writing the kernel "
+        f"({shapes(group.parameters)}).",
         ["kernel", "extension build's time over the direct build's"],
         [[name, times(ratio)] for name, ratio in gaps_by_source(run).items()],
     )
@@ -140,9 +140,9 @@ def commands(run: Run) -> Parts:
     originals = {name: f"{csrc}/{folder}/{name}" for name, folder in SOURCES.items()}
     yield Table(
         "flags-commands",
-        "The command for each build. Paste it into a shell in the folder where the run was made, with its "
-        "virtual environment active unless that is .venv. It leaves out the options that ask for the "
-        "compiler's remarks, and the padding that makes the layouts.",
+        "The command for each build. Paste it into a shell in the folder where the run was made. If the "
+        "run's virtual environment is not .venv, activate it first. The command leaves out the options that "
+        "ask for the compiler's remarks, and the padding that makes the layouts.",
         ["build", "command"],
         [[Link(c.name, anchor=_anchor(c)), Code(pasteable(_build(run, c), originals))] for c in cases],
         folded=True,
@@ -188,8 +188,8 @@ def cause(run: Run) -> Parts:
         yield f"The compiler's remarks show the same loops vectorised in both builds. {widths}"
     yield Table(
         "flags-bisection",
-        f"The search for the cause ({shapes(group.parameters)}). Each step gives the {fast.name}, which is "
-        f"the baseline, some of the {slow.name}'s flags, and times it briefly.",
+        f"The search for the cause ({shapes(group.parameters)}). Each step applies some of the {slow.name}'s "
+        f"flags to the {fast.name}, which is the baseline, and times the result briefly.",
         ["step", "differences applied", "slowdown"],
         [
             [

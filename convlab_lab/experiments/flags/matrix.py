@@ -55,7 +55,12 @@ def _references(flags: FlagsSection) -> Iterator[tuple[Key, str, str]]:
 
 def _name_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[tuple[Key, str]]:
     if (count := math.prod(len(enabled(axis)) for axis in enabled(flags.axes).values())) > MAX_BUILDS:
-        return [(("flags", "axes"), f"multiply out to {count:,} sets; the limit is {MAX_BUILDS:,} builds.")]
+        return [
+            (
+                ("flags", "axes"),
+                f"their combinations make {count:,} flag sets; the limit is {MAX_BUILDS:,} builds.",
+            )
+        ]
     known: dict[str, Mapping[str, object]] = {
         "compiler": flags.compilers,
         "set": flags.all_sets,
@@ -69,13 +74,13 @@ def _name_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[t
     problems += [
         (
             ("flags", "routes", name, "source"),
-            f"is no study source. {suggestion(route.source, STUDY_SOURCES)}",
+            f"is not one of the built-in sources. {suggestion(route.source, STUDY_SOURCES)}",
         )
         for name, route in enabled(flags.routes).items()
         if route.source not in STUDY_SOURCES
     ]
     problems += [
-        (("kernels", name), "is the name of a study source. Choose another.")
+        (("kernels", name), "is the name of a built-in source. Choose another.")
         for name in kernels
         if name in STUDY_SOURCES
     ]
@@ -89,7 +94,8 @@ def _name_problems(flags: FlagsSection, kernels: Mapping[str, object]) -> list[t
         problems.append(
             (
                 ("flags",),
-                f"{size:,} builds before `exclude`; the limit is {MAX_BUILDS:,} builds and 100 excludes.",
+                f"the matrix has {size:,} builds before `exclude` is applied; the limit is {MAX_BUILDS:,} "
+                "builds and 100 entries under `exclude`.",
             )
         )
     elif not problems and not cells(flags, enabled(kernels)):

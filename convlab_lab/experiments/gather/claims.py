@@ -48,7 +48,7 @@ KERNEL, FAULTS = "indexing's slow kernel", "page faults on the fresh result"
 TRANSLATION, MISSES = "misses in the address cache (TLB)", "cache and TLB misses"
 # What each intervention shows: the case before, the case after, and the one thing changed.
 INTERVENTIONS = [
-    (KERNEL, INDEXING, SELECT, "index_select in its place"),
+    (KERNEL, INDEXING, SELECT, "index_select in place of indexing"),
     (FAULTS, SELECT, SELECT_OUT, "a reused output"),
     (FAULTS, SELECT, KEPT_HEAP, "malloc keeping freed memory"),
     (FAULTS, SELECT, HUGE_OUTPUT, "huge pages for the result"),
@@ -130,8 +130,9 @@ def _unsynchronised(run: Run) -> Judgement:
     group = cause_group(run)
     without, after = group.case(UNSYNCHRONISED), group.case(SYNCHRONISED)
     return judged(
-        f"Without a synchronise, the copy takes {against(without, after)}.",
-        is_gap("the copy without a synchronise over after one", without.over(after)),
+        "Compared with a copy after synchronising with the GPU, the unsynchronised copy takes "
+        f"{against(without, after)}.",
+        is_gap("the unsynchronised copy over the synchronised one", without.over(after)),
     )
 
 
@@ -145,8 +146,8 @@ CLAIMS = [
     Claim(
         "gather-bottleneck",
         "feats[ids] takes about 30 ms, and the other operations about 20 ms.",
-        "Is feats[ids] at least 1.5× slower than the other stages? We chose those: copy the ids in, and copy "
-        "the rows out.",
+        "Is feats[ids] at least 1.5× slower than the other stages? We chose those stages: copying the ids "
+        "in, and copying the rows out.",
         _bottleneck,
     ),
     Claim(
@@ -157,8 +158,9 @@ CLAIMS = [
     ),
     Claim(
         "gather-unsynchronised",
-        "Without a synchronise, the copy from the GPU is charged for the GPU's earlier work.",
-        "Is the copy at least 1.5× slower without a synchronise than after one?",
+        "Unless the code synchronises first, the time of the copy from the GPU includes the GPU's earlier "
+        "work.",
+        "Is the unsynchronised copy at least 1.5× slower than the synchronised one?",
         _unsynchronised,
     ),
 ]
@@ -166,7 +168,7 @@ CLAIMS = [
 
 def _effect(before: TimedCase, after: TimedCase) -> str:
     faults = " to ".join(f"{case.typical('page_faults'):,.0f}" for case in (before, after))
-    return f"{before.name} goes from {change(before, after)}, and its page faults from {faults} a call"
+    return f"{before.name} goes from {change(before, after)}. Its page faults per call go from {faults}"
 
 
 def answer(run: Run) -> Answer:
@@ -176,7 +178,7 @@ def answer(run: Run) -> Answer:
         f"The look-up takes {indexing.time} against {copy.time} for a plain copy of as many bytes, or "
         f"{indexing.over(copy)} as long, and varies by {swing(indexing).factor} from call to call.",
         timed=f"This run looks up {given['ids']:,} rows of a table of {given['rows']:,} in several ways, and "
-        "then changes one thing at a time. The post gave no width, so the figures here are for "
+        "then changes one thing at a time. The post gave no row width, so the numbers here are for "
         f"{group.name}.",
     )
     if reason := trust.doubt(indexing.over(copy)):
@@ -216,8 +218,9 @@ def answer(run: Run) -> Answer:
         if trust.doubt(busy.over(quiet)) and reason:
             return result
         result.notes.append(
-            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long. Its slowest call "
-            f"of a round then takes {swing(busy)} as long as its fastest, against {swing(quiet)} on its own."
+            f"Beside a busy process, index_select(out=) takes {busy.over(quiet)} as long. Within a round, "
+            f"its slowest call then takes {swing(busy)} as long as its fastest. Without the busy process, "
+            f"that ratio is {swing(quiet)}."
         )
     return result
 

@@ -75,10 +75,13 @@ def distribution(run: Run) -> Parts:
                 ]
             if ways := sorted((c for c in cases if c.id != gather.COPY), key=lambda case: case.seconds):
                 facts.append(
-                    f"With {group.name}, the ways take from {ways[0].time} ({ways[0].name}) to "
+                    f"With {group.name}, the variants take from {ways[0].time} ({ways[0].name}) to "
                     f"{ways[-1].time} ({ways[-1].name})."
                 )
-        caption = f"Each dot is a sample, and the bar is its case's time. {' '.join(facts)}"
+        caption = (
+            "Each dot is a sample, and the bar marks the time that is reported for its case. "
+            f"{' '.join(facts)}"
+        )
         alt = "Strip plot of the time of every sample, for each way of looking up rows."
         if rows:
             yield Picture(name, caption, charts.Chart(pd.DataFrame(rows), _draw_samples, alt))
@@ -98,8 +101,8 @@ def causes(run: Run) -> Parts:
     shown = [case for name in names for case in group.ranked() if case.id == name]
     indexing, reused = group.case(gather.INDEXING), group.case(gather.SELECT_OUT)
     caption = (
-        f"One thing is changed at a time, with {group.name}. index_select into a reused output takes "
-        f"feats[ids] from {change(indexing, reused)}."
+        f"One thing is changed at a time, with {group.name}. Replacing feats[ids] with index_select into a "
+        f"reused output changes the time from {change(indexing, reused)}."
     )
     yield Picture("gather-causes", caption, charts.time_dots(shown, LOOKS))
     rows = [[c.name, time_of(c), _sample(c, 0), _sample(c, 100)] for c in map(group.case, STAGES)]
@@ -114,7 +117,7 @@ def causes(run: Run) -> Parts:
 def cases(run: Run) -> Parts:
     yield Table(
         "gather-cases",
-        "Every case. With under 100 samples, p99 is close to the slowest call.",
+        "Every case. With fewer than 100 samples, the 99th percentile (p99) is close to the slowest call.",
         [
             "group",
             "variant",

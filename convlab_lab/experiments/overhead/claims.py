@@ -108,7 +108,7 @@ def _closing(run: Run) -> str:
 def _ratio(run: Run) -> Judgement:
     numpy, torch = _posts(run, NUMPY), _posts(run, TORCH)
     measured = (
-        "With the post's dtypes, torch's float32 compared with NumPy's float64 takes "
+        "The post used float32 in torch and float64 in NumPy. With those dtypes, torch takes "
         f"{against(torch, numpy)}."
     )
     return judged(measured, is_gap("torch over NumPy on a 3×3", torch.over(numpy)))
@@ -119,8 +119,8 @@ def _size_free(run: Run) -> Judgement:
     same = _posts(run, f"{TORCH}-single").over(_posts(run, TORCH))
     large, side = largest.case(TORCH).over(largest.case(NUMPY)), largest.parameters["side"]
     measured = (
-        f"torch takes {same} as long on a 1×1 as on a 3×3. On a {side}×{side} it takes {large} as long as "
-        "NumPy, but that sets torch's float32 against NumPy's float64, as the post did."
+        f"torch takes {same} as long on a 1×1 tensor as on a 3×3 one. At {side}×{side} it takes {large} as "
+        "long as NumPy, but that sets torch's float32 against NumPy's float64, as the post did."
     )
     with suppress(NotMeasured):
         measured += (
@@ -149,8 +149,8 @@ def _timeit_trap(run: Run) -> Judgement:
             ),
         ]
     measured = (
-        f"Quoted, NumPy's statement takes {quoted[NUMPY].time} and torch's {quoted[TORCH].time}. A call that "
-        f"does nothing takes {units.duration(quoted[TORCH].empty_call_s, math.inf)}."
+        f"In quotes, NumPy's statement takes {quoted[NUMPY].time} and torch's {quoted[TORCH].time}. A call "
+        f"that does nothing takes {units.duration(quoted[TORCH].empty_call_s, math.inf)}."
     )
     return judged(measured, *checks)
 
@@ -158,14 +158,15 @@ def _timeit_trap(run: Run) -> Judgement:
 CLAIMS = [
     Claim(
         "overhead-ratio",
-        "x + 1 on a 3×3 takes 11.2 µs in torch, and 765 ns in NumPy.",
+        "x + 1 on a 3×3 array takes 11.2 µs in torch, and 765 ns in NumPy.",
         "Is torch at least 1.5× slower than NumPy?",
         _ratio,
     ),
     Claim(
         "overhead-size-free",
-        "A 1×1 takes as long as a 3×3, and the gap should fade on large arrays.",
-        "Is torch's time on a 1×1 within 15% of that on a 3×3, and under 1.5× NumPy's at the largest size?",
+        "A 1×1 tensor takes as long as a 3×3 one, and the gap should fade on large arrays.",
+        "Is torch's time on a 1×1 tensor within 15% of its time on a 3×3 one? At the largest size, does "
+        "torch take under 1.5× NumPy's time?",
         _size_free,
     ),
     Claim(
@@ -204,15 +205,15 @@ def _compilation(group: TimedGroup) -> str:
         else "never breaks even"
     )
     return (
-        f"torch.compile needs {units.duration(cost, math.inf)} to compile, and {pays}. It takes the "
-        f"transforms from {change(plain, compiled)}."
+        f"torch.compile needs {units.duration(cost, math.inf)} to compile, and {pays}. With it, the "
+        f"transforms go from {change(plain, compiled)}."
     )
 
 
 def largest_part(run: Run) -> str:
     name, part = max(split(run).items(), key=lambda item: item[1].value)
     if part.low <= 0:
-        raise NotMeasured("no part is clear of the noise")
+        raise NotMeasured("no part of the call is clearly larger than the noise")
     return name
 
 
@@ -228,7 +229,7 @@ def answer(run: Run) -> Answer:
     is_slight = ratio.above_one and ratio.value < 2
     start = "It is slower, but not many times." if is_slight else is_slower(ratio, REPORTED)
     result = Answer(
-        f"{start} For x + 1 on a 3×3, torch takes {against(torch, numpy)} (the post: {REPORTED:.0f}×).",
+        f"{start} For x + 1 on a 3×3 array, torch takes {against(torch, numpy)} (the post: {REPORTED:.0f}×).",
         timed="This run times that statement, takes away one of torch's costs at a time, and tries remedies "
         "on a chain of small transforms.",
     )
@@ -239,7 +240,7 @@ def answer(run: Run) -> Answer:
             parts = sorted(split(run).items(), key=lambda item: -item[1].value)
             if listed := units.listing(f"{part.duration} for {name}" for name, part in parts if part.low > 0):
                 result.causes.append(
-                    f"Each call has fixed costs. Taken away one at a time, they are {listed}."
+                    f"Each call has fixed costs. Measured by removing one at a time, they are {listed}."
                 )
             result.headline += f" Each call has fixed costs, and the largest is {largest_part(run)}."
     with suppress(NotMeasured):
@@ -252,7 +253,9 @@ def answer(run: Run) -> Answer:
         fixes = []
         for case in (case for case in remedies.ranked() if case.id in FIXES):
             line, doing, given = FIXES[case.id]
-            sentence = f"{doing} takes {items} small transforms from {change(plain, case)}. {given}"
+            sentence = (
+                f"{doing} changes the time of {items} small transforms from {change(plain, case)}. {given}"
+            )
             fixes.append((line, sentence, plain.over(case)))
         trust.advise(result, "overhead", fixes)
         asked = remedies.has(COMPILED)

@@ -94,8 +94,8 @@ def split_of_a_call(run: Run) -> Parts:
     parts = split(run)
     largest = max(parts, key=lambda name: parts[name].value)
     caption = (
-        f"Of torch's x + 1 on a 3×3, {largest} takes {parts[largest].duration} and the arithmetic "
-        f"{parts['the arithmetic'].duration}."
+        f"In torch's x + 1 on a 3×3 tensor, {largest} takes {parts[largest].duration} and the arithmetic "
+        f"takes {parts['the arithmetic'].duration}."
     )
     frame = pd.DataFrame({"series": name, **TIME.of(part)} for name, part in parts.items())
     alt = f"Bar chart of the parts of one call: {'; '.join(f'{n}, {p.duration}' for n, p in parts.items())}."
@@ -106,11 +106,11 @@ def remedies(run: Run) -> Parts:
     group = run.group("overhead", REMEDIES)
     plain, best = group.case(PLAIN), group.ranked()[0]
     caption = (
-        f"The fastest way to transform {group.parameters['items']} tensors of 3×3 is “{best.name}”. It takes "
-        f"the code as written from {change(plain, best)}."
+        f"The fastest way to transform {group.parameters['items']} tensors of 3×3 is “{best.name}”. Compared "
+        f"with the code as written, the time goes from {change(plain, best)}."
     )
     if not trust.leads(group.ranked()):
-        caption += " Its lead over the next is within the noise."
+        caption += " It is not clearly faster than the next variant."
     yield Picture("overhead-remedies", caption, charts.time_dots(group.ranked()))
 
 

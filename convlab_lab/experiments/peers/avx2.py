@@ -21,9 +21,9 @@ ENVIRONMENT = {
 }
 _CANNOT_BE_HELD = {variants.ONNX_PREPARED: "ONNX Runtime", variants.NCNN: "ncnn"}
 CAVEAT = (
-    "ONNX Runtime and ncnn have no setting that holds them to AVX2, so they are not raced here. Some peers "
-    "are raced although they may still use AVX-512: SciPy in its NumPy steps, MKL under torch on an AMD CPU, "
-    "and MNN if it was built with it."
+    "ONNX Runtime and ncnn have no setting that limits them to AVX2, so they are left out. Some of the other "
+    "peers may still use AVX-512: SciPy in its NumPy steps, MKL under torch on an AMD CPU, and MNN if it was "
+    "built with AVX-512."
 )
 # Each of these has a prepared counterpart, which does the same with less work.
 _SUPERSEDED = {variants.FFT, variants.ONNX, *(OURS + suffix for suffix in LAYOUTS.values())}
@@ -34,7 +34,7 @@ def why_not(architecture: str, features: Collection[str]) -> str | None:
     if "avx2" not in features:
         return f"this {architecture} CPU has no AVX2"
     if "avx512f" not in features:
-        return "this CPU has nothing wider than AVX2, so the table above is that table"
+        return "this CPU has nothing wider than AVX2, so the table above already gives these results"
     return None
 
 
@@ -45,7 +45,7 @@ def _held(case: Case) -> Case:
         return replace(case, build=replace(case.build, name=f"{case.build.name} for AVX2", flags=FLAGS))
     if case.id in _CANNOT_BE_HELD:
         return replace(
-            case, refusal=("skipped", f"{_CANNOT_BE_HELD[case.id]} has no setting that holds it to AVX2")
+            case, refusal=("skipped", f"{_CANNOT_BE_HELD[case.id]} has no setting that limits it to AVX2")
         )
     if case.id == variants.OPENCV:
         return replace(case, setup=own("opencv_avx2:planes"))

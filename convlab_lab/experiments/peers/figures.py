@@ -54,20 +54,24 @@ def _count_of(total: int, count: float) -> str:
 def family_means(run: Run) -> Parts:
     run.groups("peers")  # raises NotMeasured if there are none
     caption = (
-        "Speed-up over the fastest peer, with weights prepared on both sides except in training. A peer "
-        "that has no time was too slow to wait for, or could not run, and the last table says which."
+        "convlab's speed-up over the fastest peer, which is the fastest other library on each shape. Both "
+        "prepare their weights before timing, except in training. A peer under “have no time” was too slow "
+        "to wait for or could not run, and the report's last table says which."
     )
     yield _table_of_means("peers-means", caption, [*means.main_standings(run), *means.other_standings(run)])
 
-    name, caption = "peers-means-avx2", "The same with both sides held to AVX2."
+    name, caption = (
+        "peers-means-avx2",
+        "The same speed-ups, with convlab and the peers limited to AVX2 instructions.",
+    )
     if held := contests.against_peers(run, AVX2, PREPARED):
         yield _table_of_means(name, f"{caption} {avx2.CAVEAT}", means.standings(held))
     else:
         reason = avx2.why_not(run.host["architecture"], run.host["features"])
-        row = [NOT_MEASURED, reason or "the run raced no family that peers.avx2 names"]
+        row = [NOT_MEASURED, reason or "the run timed none of the families of shapes that peers.avx2 names"]
         yield Table(name, caption, ["result", "reason"], [row])
 
-    caption = "Speed-up over the fastest peer when neither side prepares its weights."
+    caption = "convlab's speed-up over the fastest peer when neither prepares its weights before timing."
     one_shot = contests.against_peers(run, NATIVE, ONE_SHOT)
     yield _table_of_means("peers-one-shot", caption, means.standings(one_shot))
 
@@ -79,7 +83,8 @@ def steadiness(run: Run) -> Parts:
         if c.ours and c.peer
     ]
     caption = (
-        "How much gather_rows varies from call to call: its p99 over its median, divided by a plain copy's."
+        "How much gather_rows varies from call to call, relative to a plain copy. The variation of each is "
+        "its 99th percentile time divided by its median time."
     )
     yield Table("peers-steadiness", caption, ["rows", "threads", "against a copy"], rows, folded=True)
 
@@ -102,8 +107,8 @@ def _pictures(name: str, subject: str, every: list[Contest]) -> Parts:
         wins, losses = sum(r.above_one for r in shown), sum(r.differs and not r.above_one for r in shown)
         yield Picture(
             page_name,
-            f"{subject}: of {len(shown)} comparisons, convlab wins {wins} and loses {losses}, and "
-            f"{len(shown) - wins - losses} show no clear difference.",
+            f"{subject}, convlab is faster than the fastest peer in {wins} of {len(shown)} comparisons and "
+            f"slower in {losses}. There is no clear difference in {len(shown) - wins - losses}.",
             charts.dots(rows, SPEEDUP, looks),
         )
 
@@ -114,9 +119,11 @@ def speedups(run: Run) -> Parts:
         yield from _pictures("peers", "With prepared weights", prepared)
     else:  # the first release prepared weights for one family alone
         yield from _pictures("peers", "Without prepared weights", one_shot)
-    yield from _pictures("peers-avx2", "Held to AVX2", contests.against_peers(run, AVX2, PREPARED))
-    yield from _pictures("peers-models", "Whole models by convlab.compile", contests.models(run))
-    yield from _pictures("peers-gather", "Looking up rows", contests.gathers(run))
+    yield from _pictures(
+        "peers-avx2", "With every library limited to AVX2", contests.against_peers(run, AVX2, PREPARED)
+    )
+    yield from _pictures("peers-models", "On whole models under convlab.compile", contests.models(run))
+    yield from _pictures("peers-gather", "When looking up rows", contests.gathers(run))
 
 
 def share_of_peak(run: Run, case: TimedCase) -> str:
@@ -157,18 +164,25 @@ def _shape_table(run: Run, name: str, caption: str, every: list[Contest], folded
 
 def shapes(run: Run) -> Parts:
     caption = (
-        "Each shape against its fastest peer, both in their best layout and with prepared weights. The share "
-        "of the FMA peak is for direct kernels, and leaves out taps in the padding. It can pass 100% if the "
-        "machine was slower while the peak was measured. That of the copy bandwidth passes 100% where the "
-        "data stays in a cache."
+        "Each shape against its fastest peer, both in their best memory format and with prepared weights. "
+        "“FMA peak” is convlab's share of the CPU's peak rate of multiply-adds. It is given only for the "
+        "direct algorithm, and does not count multiplications by the padding. It can exceed 100% if the "
+        "machine was slower while the peak was measured. The share of the copy bandwidth exceeds 100% where "
+        "the data stays in a cache."
     )
     every = [*contests.against_peers(run, NATIVE, PREPARED), *contests.gathers(run)]
     yield _shape_table(run, "peers-shapes", caption, every, folded=False)
-    caption = "Each shape with both sides held to AVX2. The FMA peak is still that of the widest vectors."
+    caption = (
+        "Each shape, with convlab and the peers limited to AVX2. The FMA peak is still measured with the "
+        "CPU's widest vectors."
+    )
     yield _shape_table(run, "peers-shapes-avx2", caption, contests.against_peers(run, AVX2, PREPARED))
-    caption = "Each shape when neither side prepares its weights."
+    caption = "Each shape when neither convlab nor the peer prepares its weights before timing."
     yield _shape_table(run, "peers-shapes-one-shot", caption, contests.against_peers(run, NATIVE, ONE_SHOT))
-    caption = "Our function against torch's on the same tensors. Screening may drop torch's on a large shape."
+    caption = (
+        "convlab's function against torch's on the same tensors. On a large shape, torch's may have been too "
+        "slow to time."
+    )
     yield _shape_table(run, "peers-same-tensors", caption, contests.against_torch(run))
 
 

@@ -119,13 +119,17 @@ def answer(run: Run) -> Answer:
     span = " to ".join(dict.fromkeys(f"{mean} ({name})" for mean, name in (clear[0], clear[-1])))
     text = f"On {units.plural(threads, 'thread')}, convlab's mean speed-up over the fastest peer is {span}."
     if losses := [name for mean, name in clear if mean.differs and mean.value < 1]:
-        text += f" It is clearly slower on {units.listing(losses)}."
+        text += f" It is clearly slower on these families of shapes: {units.listing(losses)}."
     if noisy := [f"“{name}”" for mean, name in means if trust.doubt(mean)]:
         text += f" The run is too noisy to judge {units.listing(noisy)}. {trust.measure_again('peers')}"
     cases = (case for group in run.groups("peers") for case in group.listed())
     raced = (c.variant.partition(",")[0] for c in cases if c.ok and c.parameters.get("side") == "peer")
     peers = units.listing(dict.fromkeys(raced))
-    return Answer(text, notes=[f"The peers that this run timed on layers are {peers}."] * bool(peers))
+    return Answer(
+        text,
+        notes=[f"The peers (other libraries) that this run timed on single layers are {peers}."]
+        * bool(peers),
+    )
 
 
 def _mean(family: str, place: int, run: Run) -> Interval:
@@ -138,7 +142,7 @@ def _mean(family: str, place: int, run: Run) -> Interval:
         )
         if is_whole and standing.mean:
             return standing.mean
-    raise NotMeasured(f"the run has no complete race of {family}")
+    raise NotMeasured(f"the run did not time both convlab and a peer on every shape of {family}")
 
 
 NUMBERS: Numbers = {

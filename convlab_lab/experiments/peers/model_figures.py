@@ -30,8 +30,9 @@ def races(run: Run) -> Parts:
             ]
         )
     caption = (
-        "Whole models at batch 1 in float32, with torch and optimize each in its better layout. The speed-up "
-        "is that of convlab.compile over the fastest peer. Compiling is not timed, for us or for a peer."
+        "Whole models at batch size 1 in float32. torch and convlab.optimize each use the memory format in "
+        "which they are faster. The speed-up is that of convlab.compile over the fastest peer. The time to "
+        "compile is not counted for any of them."
     )
     columns = ["model", "threads", *map(group.label_of, ways), "fastest peer", "speed-up"]
     yield Table("peers-models", caption, columns, rows)
@@ -49,8 +50,8 @@ def under_enable(run: Run) -> Parts:
         for contest in contests.under_enable(run)
     ]
     caption = (
-        "Each model under convlab.enable(), against the same model and layout without it. Training is the "
-        "forward pass and the gradient of every parameter, at batch 1."
+        "Each model under convlab.enable(), against the same model in the same memory format without it. "
+        "Training is the forward pass and the gradient of every parameter, at batch size 1."
     )
     columns = ["use", "model", "threads", "torch", "convlab.enable", "speed-up"]
     yield Table("peers-enable", caption, columns, rows, folded=True)

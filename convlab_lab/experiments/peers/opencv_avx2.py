@@ -14,5 +14,5 @@ from convlab_lab.measure.subject import CaseSkipped, Context, Subject
 def planes(data: ConvData, context: Context) -> Subject:
     # The line has a * for each optional instruction set, and a ? after those that are not in use.
     if any("AVX512" in name and not name.endswith("?") for name in cv2.getCPUFeaturesLine().split()):
-        raise CaseSkipped("this build of OpenCV could not be held to AVX2")
+        raise CaseSkipped("this build of OpenCV could not be limited to AVX2")
     return opencv_conv.planes(data, context)

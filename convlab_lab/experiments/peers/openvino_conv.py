@@ -80,7 +80,7 @@ def request(data: ConvData, context: Context, forbidden: str | None = None) -> S
         if context.screening:
             kernels = context.notes["kernels"] = _kernels(compiled)
             if forbidden and any(forbidden in kernel for kernel in kernels):
-                raise CaseSkipped(f"this build of OpenVINO could not be kept from {forbidden}")
+                raise CaseSkipped(f"this build of OpenVINO could not be kept from using {forbidden}")
         return _bound(compiled, input, output)
 
     return in_best_layout(data, context, engine, (RuntimeError,))

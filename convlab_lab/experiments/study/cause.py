@@ -20,7 +20,9 @@ def cause(name: str, run: Run) -> Parts:
         text += f", which takes {slow.over(fast)} as long."
         causes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
         text += (
-            f" The cause is {', and also '.join(causes)}." if causes else " No flag explains that on its own."
+            f" The cause is {', and also '.join(causes)}."
+            if causes
+            else " No single flag explains the difference."
         )
         if fix := found["fix"]:
             change = f"append {' '.join(fix['append'])}" if "append" in fix else "; ".join(fix["edits"])

@@ -84,7 +84,10 @@ def _headline(suite: Suite, threads: int) -> Iterator[str]:
     yield _winner(suite, ranked)
     yield _widest_gap(suite, threads)
     if partial := [standing.name for standing in every if len(standing.speedups) < most]:
-        yield f"Not ranked, for lack of a time{' in some group' * (len(suite.groups) > 1)}: {_some(partial)}."
+        yield (
+            "These variants are not ranked, because they have no "
+            f"time{' in some groups' * (len(suite.groups) > 1)}: {_some(partial)}."
+        )
 
 
 def answer(name: str, run: Run) -> Answer:

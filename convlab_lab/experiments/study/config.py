@@ -60,15 +60,19 @@ def _typed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_typed, value))
     if isinstance(value, dict):
-        raise ValueError("an axis lists numbers, words or lists, and this is a mapping.")
+        raise ValueError("the values of an axis must be numbers, words or lists, but this one is a mapping.")
     if not isinstance(value, str):
         return value
     if isinstance(value, Quoted) or re.match(r"0\d", value):
         return str(value)
     if value.lower() in ("yes", "no", "on", "off"):
-        raise ValueError(f'{value} may be a word or a switch. Write true or false, or "{value}" in quotes.')
+        raise ValueError(
+            f'{value} could be either text or a boolean. Write true or false, or "{value}" in quotes.'
+        )
     if value.startswith("("):
-        raise ValueError(f"{value} is no plain tuple. Write a list between [ and ], or text in quotes.")
+        raise ValueError(
+            f"{value} is not a tuple of plain values. Write a list between [ and ], or text in quotes."
+        )
     if grouped := re.fullmatch(r"[1-9]\d{0,2}(?:(\.)000|([.,' ])\d{3}\2\d{3}.*|([,' ])\d{3})", value):
         raise ValueError(separator_message(value, next(filter(None, grouped.groups()))))
     if re.fullmatch(r"[+-]?(\d+(_\d+)*|\d+(\.\d+)?[eE]\+?\d{1,2})", value):
@@ -169,9 +173,9 @@ class Place(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.setup and not self.revision:
-            raise ValueError("`setup` prepares a `revision`, and it has none.")
+            raise ValueError("`setup` is used only with a `revision`. Add one, or remove `setup`.")
         if self.python and not os.access(self.python, os.X_OK):
-            raise ValueError(f'"{self.python.name}" is no program.')
+            raise ValueError(f'"{self.python.name}" is not an executable program.')
         return self
 
 
@@ -206,7 +210,7 @@ class Study(Matrix, Running):
         counts = {key: math.prod(map(len, enabled(getattr(self, key)).values())) for key in ("axes", "knobs")}
         if counts["axes"] > MAX_CELLS or len(self.programs) > MAX_CELLS:
             count = max(counts["axes"], len(self.programs))
-            raise ValueError(f"its axes or programs make {count:,} cells; the limit is {MAX_CELLS}.")
+            raise ValueError(f"its axes or programs make {count:,} groups; the limit is {MAX_CELLS}.")
         if (count := counts["knobs"] * max(len(self.sets), len(self.commands), 1)) > MAX_BUILDS:
             raise ValueError(
                 f"its sets, commands and knobs make {count:,} variants; the limit is {MAX_BUILDS}."
@@ -227,7 +231,8 @@ class Study(Matrix, Running):
             raise ValueError("needs exactly one of `file`, `programs`, `commands` and `pytest`.")
         if self.file and not self.sources and (self.sets or self.compilers or self.include or self.flags):
             raise ValueError(
-                "`sets`, `compilers`, `flags` and `include` are for building `sources`, and it has none."
+                "`sets`, `compilers`, `flags` and `include` are for building `sources`, and this study has "
+                "none."
             )
         for key, allowed in ONLY_FOR.items():
             if kinds[0] not in allowed and getattr(self, key) != Study.model_fields[key].default:
@@ -246,7 +251,9 @@ class Study(Matrix, Running):
             raise ValueError(f"{both[0]} is both an axis and a knob. Keep one.")
         if unknown := [name for name in named if name not in axes | knobs]:
             hint = suggestion(unknown[0], [*axes, *knobs])
-            raise ValueError(f"{{{unknown[0]}}} is no axis or knob. {hint} For a brace, write it twice.")
+            raise ValueError(
+                f"{{{unknown[0]}}} is not an axis or a knob. {hint} For a literal brace, write it twice."
+            )
         if not self.file and (unused := [name for name in axes | knobs if name not in named]):
             raise ValueError(f"nothing uses {unused[0]}. Write {{{unused[0]}}} where its value belongs.")
 
@@ -277,7 +284,7 @@ def study_problems(values: dict[str, Any]) -> Findings:
             )
         elif not re.fullmatch(r"[A-Za-z][\w-]{0,59}", name, re.ASCII):
             found.append(
-                (("studies", name), "is a target's name: a letter, then up to 59 letters, digits, - or _.")
+                (("studies", name), "a study's name must be a letter, then up to 59 letters, digits, - or _.")
             )
         elif (
             isinstance(study, dict)

@@ -180,7 +180,8 @@ def with_one_answer(harness: Harness, group: Group) -> Group:
             }
         elif leader == name and len(leaders) > 1:
             changes[name] = {
-                "warning": "Its inputs differ from the first environment's, so it has its own answer"
+                "warning": "Its inputs differ from those of the first environment, so its result was not "
+                "compared with that environment's"
             }
 
     def changed(case: Case) -> Case:
@@ -199,4 +200,4 @@ def _difference(answers: list[bytes], right: list[bytes], tolerance: float | Non
         error, limit = error_of(answers, right, tolerance)
     except (CaseWrong, CaseFailed) as reason:
         return str(reason)
-    return f"the error is {error:.2g}, and the tolerance {limit:.2g}" if error > limit else ""
+    return f"the error is {error:.2g}, and the tolerance is {limit:.2g}" if error > limit else ""

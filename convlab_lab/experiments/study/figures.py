@@ -150,7 +150,9 @@ def time_against_knobs(suite: Suite) -> Parts:
         best = {title: case for title, _, case in sorted(shown, key=lambda point: -point[2].seconds)}
         fastest = (f"{case.name}{f' at {title}' * bool(title)}" for title, case in sorted(best.items()))
         yield Picture(
-            name, f"Of the settings drawn, the least time is that of {units.listing(fastest)}.", chart
+            name,
+            f"Of the knob values drawn, the shortest time is reached by {units.listing(fastest)}.",
+            chart,
         )
 
 
@@ -191,7 +193,8 @@ def winner_map(suite: Suite) -> Parts:
             for at in cells
         ]
         caption = (
-            "The fastest variant in each cell. A star marks a lead over the next that is within the noise."
+            "The fastest variant for each combination of the axes' values. A star marks one where no variant "
+            "was clearly fastest."
         )
         yield Picture(name, caption, grids.winners(winners, _looks(suite), across or ""))
 

@@ -55,7 +55,9 @@ class _Program:
                 "is_checked": self._check and any(outcome.outputs.values()),
             }
             if outcome.seconds < NOTICEABLE * self.runner.shell_seconds:
-                notes["warning"] = "It is too short to be told well from the shell's start-up"
+                notes["warning"] = (
+                    "The command is so short that starting the shell is a notable part of its time"
+                )
         return outcome
 
     def error(self, outcome: Outcome) -> float:
@@ -71,7 +73,7 @@ class _Program:
             if self._context.screening:
                 raise
             raise CaseWrong(
-                f"its output differs from run to run: {difference}. If it may, set `check: false`"
+                f"its output differs from run to run: {difference}. If that is expected, set `check: false`"
             ) from difference
         notes["output"] = _digest(outcome)
         return error

@@ -106,7 +106,7 @@ def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, facto
     while isinstance(function, partial):
         function = function.func
     if isinstance(function, _CACHE) and function.cache_info().currsize:
-        return "it is under a cache"
+        return "it is wrapped in functools.cache or lru_cache"
     start = time.perf_counter()
     result = finished(call())
     if time.perf_counter() - start > max(SLOW_CALL, first / factor):
@@ -115,7 +115,7 @@ def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, facto
         if _is_never_written(call, result, arguments):
             return "it returns the same array without writing to it"
         if _is_looked_up(call, result, first):
-            return "it returns the same object, in the time of a look-up"
+            return "it returns the same object each time, as fast as a look-up in a cache"
     if _is_slower_when_new(cell, bind, call, factor):
         return f"a repeated call is over {factor} times as fast as one on new arguments"
     return ""

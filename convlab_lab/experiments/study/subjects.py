@@ -107,7 +107,10 @@ class _Variant:
         if changed and not cell.in_place:
             raise CaseFailed(f"it writes to {changed}. If that is meant, give the study `in_place: true`")
         if not cell.answers:
-            raise CaseFailed("there is no reference, and no variant gave an answer that could stand for one")
+            raise CaseFailed(
+                "the study has no `reference` function, and no variant gave a result that could serve as the "
+                "reference"
+            )
         answer, scales = cell.answers.leaves[index], cell.answers.scales[index]
         return error_of(cell.outcome(result, arguments), answer, scales, cell.tolerance is None)
 

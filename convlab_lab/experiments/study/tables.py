@@ -53,7 +53,7 @@ def summary(suite: Suite) -> Parts:
     yield Table(
         f"{suite.name}-means",
         f"The geometric mean of each variant's speed-ups over {suite.baseline.name}. The study has "
-        f"{len(suite.groups)} groups, and a mean over fewer cannot be compared with the others.",
+        f"{len(suite.groups)} groups. A mean over fewer groups cannot be compared with the others.",
         ["variant", *["threads"] * has_threads, "mean speed-up", "groups", "worst", "worst at"],
         rows,
     )
@@ -107,10 +107,11 @@ def listings(suite: Suite) -> Parts:
         for cell, threads, ranked in suite.contests
     ]
     columns = ["cell", "fastest", "time", "runner-up", "its time over the fastest's"]
-    yield Table(f"{suite.name}-winners", f"The winner for each cell of {suite.name}.", columns, rows)
+    yield Table(f"{suite.name}-winners", f"The fastest variant in each group of {suite.name}.", columns, rows)
     yield Table(
         f"{suite.name}-cases",
-        f"Every case. A speed-up is over {suite.baseline.name}, or the first variant that worked.",
+        f"Every case. Speed-ups are relative to {suite.baseline.name}. Where that has no time, they are "
+        "relative to the first variant that worked.",
         ["cell", "variant", "time", "speed-up", "error", "warning"],
         [
             [
@@ -128,7 +129,7 @@ def listings(suite: Suite) -> Parts:
     )
     listed = [case for cell in suite.groups for case in cell.listed()]
     for name, reason in {c.name: f"{c.status}: {c.reason}" for c in reversed(listed) if not c.ok}.items():
-        yield f"{name} has no time in some cell. It is {reason}."
+        yield f"{name} has no time in at least one group ({reason})."
     for name, warnings in {
         c.name: c.parameters["ineffective"] for c in listed if "ineffective" in c.parameters
     }.items():
@@ -142,7 +143,7 @@ def listings(suite: Suite) -> Parts:
     for text, applies in (
         ("The output was not checked for {}.", lambda case: case.ok and not trust.is_checked(case)),
         (
-            "The time is that of the program's own clock for {}.",
+            "For {}, the time is the one that the program itself prints.",
             lambda case: case.parameters.get("clock") == "own",
         ),
     ):
@@ -152,6 +153,7 @@ def listings(suite: Suite) -> Parts:
             yield text.format(units.listing(places))
     if any(case.parameters.get("inputs_vary") is False for case in listed):
         yield (
-            "In some cell, both seeded sets of inputs were equal, so a remembered answer would not have been "
-            "noticed. Draw the inputs from the global generators of torch, NumPy or Python."
+            "In at least one group, two different seeds gave the same inputs, so a variant that caches its "
+            "result could go unnoticed. Draw the inputs from the global random generators of torch, NumPy or "
+            "Python."
         )

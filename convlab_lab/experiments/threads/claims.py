@@ -57,7 +57,10 @@ def _no_effect(group: TimedGroup) -> Judgement:
     ratios = [group.case(variant, one).over(group.case(variant, most)) for variant in ASKERS]
     least, *_, greatest = sorted(ratios, key=lambda ratio: ratio.value)
     measured = f"{most} threads are {least.factor} to {greatest.factor} as fast as {one}"
-    names = (f"{group.case(variant).name} on {one} over on {most} threads" for variant in ASKERS)
+    names = (
+        f"{group.case(variant).name} on {units.plural(one, 'thread')} over the same on {most} threads"
+        for variant in ASKERS
+    )
     return judged(measured, *map(is_equal, names, ratios))
 
 
@@ -71,7 +74,7 @@ def _ranking(group: TimedGroup) -> Judgement:
         for faster, slower in ((TORCH, FFT_PYTHON), (FFT_PYTHON, GEMM))
     ]
     fft, gemm = (step.measured.factor for step in steps[:2])
-    return judged(f"the FFT takes {fft} F.conv2d's time, and GEMM {gemm} the FFT's", *steps)
+    return judged(f"the FFT takes {fft} F.conv2d's time, and GEMM takes {gemm} the FFT's time", *steps)
 
 
 def _cpp_fft(group: TimedGroup) -> Judgement:
@@ -80,7 +83,7 @@ def _cpp_fft(group: TimedGroup) -> Judgement:
         f"{r.factor} as fast on {units.plural(n, 'thread')}"
         for r, n in zip(ratios, _ends(group), strict=True)
     )
-    names = (f"the FFT in Python over in C++ on {units.plural(n, 'thread')}" for n in _ends(group))
+    names = (f"the Python FFT over the C++ FFT on {units.plural(n, 'thread')}" for n in _ends(group))
     return judged(f"C++ is {units.listing(each)}", *map(is_equal, names, ratios))
 
 
@@ -98,10 +101,13 @@ def _vectorised(group: TimedGroup) -> Judgement:
         return judged("the FFT needs more operations", counted)
     wins, narrow = fft.over(torch), group.case(SSE41).over(torch)
     measured = (
-        f"the FFT takes {wins.factor} F.conv2d's time, and narrow vectors cost F.conv2d {narrow.factor}"
+        f"the FFT takes {wins.factor} F.conv2d's time, and F.conv2d takes {narrow.factor} as long with "
+        "narrow vectors"
     )
     return judged(
-        measured, is_gap("the FFT over F.conv2d", wins), is_gap("F.conv2d at SSE4.1 over as it is", narrow)
+        measured,
+        is_gap("the FFT over F.conv2d", wins),
+        is_gap("F.conv2d limited to SSE4.1 over unrestricted F.conv2d", narrow),
     )
 
 
@@ -153,18 +159,18 @@ CLAIMS = [
     _claim(
         "threads-ranking",
         "F.conv2d is fastest, then the FFT, then im2col with a matrix product (GEMM), on one thread too.",
-        "is the FFT at least 1.5× slower than F.conv2d, and GEMM than the FFT, both on one thread and on "
-        "all?",
+        "is the FFT at least 1.5× slower than F.conv2d, and GEMM at least 1.5× slower than the FFT, both on "
+        "one thread and on all threads?",
     ),
     _claim(
         "threads-cpp-fft",
         "Moving the FFT version from Python to C++ gains only 4%.",
-        "are the two within 15% of each other, both on one thread and on all?",
+        "are the two within 15% of each other, both on one thread and on all threads?",
     ),
     _claim(
         "threads-vectorised",
         "F.conv2d wins because the vector code of its library, oneDNN, outweighs the count of operations.",
-        "does the FFT need fewer operations and yet take at least 1.5× as long, and does holding oneDNN to "
+        "does the FFT need fewer operations and yet take at least 1.5× as long, and does limiting oneDNN to "
         "narrow SSE4.1 vectors cost at least 1.5×?",
     ),
 ]
@@ -175,9 +181,9 @@ def _vector_evidence(group: TimedGroup) -> str:
     return (
         f"Wide vector instructions. At {size_label(group)}, F.conv2d does "
         f"{operations(torch) / operations(fft):.2g} times the FFT's operations, yet the FFT takes "
-        f"{fft.over(torch)} as long. Held to narrow SSE4.1 vectors, F.conv2d goes from "
-        f"{change(torch, narrow)}. The FFT then takes {fft.over(narrow)} as long. The shapes are ours, so "
-        "this is sufficient in our workload, and need not be the post's cause."
+        f"{fft.over(torch)} as long. When limited to narrow SSE4.1 vectors, F.conv2d goes from "
+        f"{change(torch, narrow)}. The FFT then takes {fft.over(narrow)} as long. This explains the result "
+        "on our shapes. The post gave none, so its cause may have been different."
     )
 
 
@@ -211,7 +217,7 @@ def _fewest_that_tie(run: Run) -> TimedCase:
 def _doubt_about(run: Run, best: TimedCase) -> str:
     """Why the run cannot tell that this thread count is the best."""
     if best.threads < max(case.threads for case in _allowed(run)) and trust.was_crowded(run, best):
-        return "Other work on the machine makes fewer threads win for the wrong reason."
+        return "Other programs were using the cores, which can make fewer threads look faster than they are."
     return next(filter(None, (trust.doubt(c.over(best)) for c in _allowed(run) if c is not best)), "")
 
 

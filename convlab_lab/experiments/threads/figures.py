@@ -11,7 +11,7 @@ from convlab_lab.report.document import Parts, Picture, Quantity, Table, pages, 
 from convlab_lab.report.frames import Measure
 
 THREADS = charts.Scale("threads", "threads")
-OVER_TORCH = Measure("time", "ratio", "time over F.conv2d's")
+OVER_TORCH = Measure("time", "ratio", "time / F.conv2d's time")
 
 
 def scaling(run: Run) -> Parts:
@@ -77,8 +77,8 @@ def vectors(run: Run) -> Parts:
         return
     size, case, slowest = max(ratios, key=lambda found: found[2].value)
     caption = (
-        f"Vector instructions are turned down step by step, on one thread. The slowest step is “{case.name}” "
-        f"at {size}, which takes {slowest} as long as F.conv2d. Each series is a kernel size."
+        "The effect of using narrower vector instructions, or none, on one thread. The slowest variant is "
+        f"“{case.name}” at {size}, which takes {slowest} as long as F.conv2d. Each series is a kernel size."
     )
     looks = {
         size_label(group): Look(str(0.7 * (1 - number / len(groups))), MARKERS[number % 5])
@@ -91,8 +91,8 @@ def vectors(run: Run) -> Parts:
 def cases(run: Run) -> Parts:
     yield Table(
         "threads-cases",
-        "Every case, against its baseline on as many threads. Cores used is CPU time over wall time in one "
-        "process, spinning included.",
+        "Every case, against its baseline on the same number of threads. “Cores used” is one process's CPU "
+        "time divided by its wall time, and includes the time that idle threads spend spinning.",
         ["group", "variant", "threads", "time", "baseline", "speed-up", "cores used", "MFLOP"],
         [
             [
