@@ -1,4 +1,4 @@
-"""The peers experiment: its config, its races, and when a target counts as met."""
+"""The peers experiment: its config, its comparisons, and their tables."""
 
 import json
 import math
@@ -21,6 +21,7 @@ from convlab_lab.convolution import conv_data
 from convlab_lab.convolution.cases import GEMM, library_cases
 from convlab_lab.experiments import load_config, open_run
 from convlab_lab.experiments.peers import avx2, cases, figures, means, variants
+from convlab_lab.experiments.peers.config import FAMILIES, OTHER
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.subject import Context
 from convlab_lab.measure.timed import rows_of
@@ -53,13 +54,13 @@ def shapes_of(config):
 
 def test_every_built_in_family_has_shapes_of_its_kind():
     shapes = shapes_of(load_config(local=False))
-    assert {family for family, _ in shapes} == {*means.FAMILIES, "other"}
+    assert {family for family, _ in shapes} == {*FAMILIES, OTHER}
     for (family, _), workload in shapes.items():
         assert workload.transposed == (family == "transposed")
         assert workload.training == workload.bias == (family == "training")
 
 
-def test_a_smoke_config_races_only_its_own_shape():
+def test_a_smoke_config_times_only_its_own_shape():
     jobs = plan_for(with_peers({}, ROOT / "config/smoke.yaml"), **AVX512).jobs(["peers"])
     assert [job.name for job in jobs] == ["peers-small", "peers-gather"]
     assert {build.parts for job in jobs for build in job.builds} == {("main",)}
@@ -98,11 +99,11 @@ def test_a_mistyped_family_under_avx2_is_warned_of():
     assert ['Did you mean "dense"?' in warning for warning in warnings] == [True]
 
 
-def test_the_avx2_race_holds_every_case_and_says_which_it_cannot():
+def test_the_avx2_comparison_limits_every_case_and_says_which_it_cannot():
     config = load_config(local=False)
     jobs = {job.name: job for job in plan_for(config, **AVX512).jobs(["peers"])}
     held = [job for name, job in jobs.items() if name.startswith("peers-avx2-")]
-    assert len(held) == len(means.FAMILIES)
+    assert len(held) == len(FAMILIES)
     every = [case for job in held for group in job.groups for case in group.cases]
     assert all(case.environment.late_variables == avx2.ENVIRONMENT for case in every)
     assert {case.build.flags for case in every if case.build} == {avx2.FLAGS}
@@ -149,7 +150,7 @@ def test_every_peer_computes_the_same_convolution(tmp_path):
     assert {row["variant_id"] for row in rows} >= variants.LABELS.keys() - {"onednn-prepared"}
 
 
-def test_the_peers_heed_the_hold_to_avx2():
+def test_the_peers_heed_the_limit_to_avx2():
     config = load_config([], {"timing": QUICK["timing"]}, local=False)
     setting = plan_for(config).setting
     if reason := avx2.why_not(setting.host.architecture, setting.host.features):

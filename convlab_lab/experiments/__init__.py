@@ -68,12 +68,6 @@ def _unknown_figures(values: dict[str, Any]) -> Findings:
     ]
 
 
-def _taken_names(values: dict[str, Any]) -> Findings:
-    studies = values.get("studies")
-    taken = [name for name in (studies if isinstance(studies, dict) else ()) if name in registry()]
-    return [(("studies", name), "is already the name of a target. Choose another.") for name in taken]
-
-
 def load_config(
     files: Iterable[Path | str] = (),
     overrides: dict[str, Any] | None = None,
@@ -83,9 +77,7 @@ def load_config(
 ) -> Config:
     """With every experiment's section. `origin` is what messages call the overrides."""
     sections = {name: experiment.section for name, experiment in _exported().items() if experiment.section}
-    sections["figures"] = SectionRules(
-        FiguresSection, lambda values: [*_unknown_figures(values), *_taken_names(values)]
-    )
+    sections["figures"] = SectionRules(FiguresSection, _unknown_figures)
     return load_layers(sections, files, (origin, overrides) if overrides else None, local, warn)
 
 

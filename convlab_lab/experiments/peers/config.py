@@ -12,9 +12,10 @@ from convlab_lab.config.workload import Workload
 from convlab_lab.experiments.gather.config import Table
 
 FAMILIES = (
-    "image", "depthwise", "dense", "other", "signal", "pointwise", "strided", "sequence", "transposed",
-    "volume", "training",
+    "image", "signal", "dense", "depthwise", "pointwise", "strided", "sequence", "transposed", "volume",
+    "training",
 )  # fmt: skip
+OTHER = "other"  # shapes that have nothing in common, so their mean is not among the run's numbers
 FAMILY_DEFAULTS = {"transposed": {"transposed": True}, "training": {"training": True, "bias": True}}
 ModelName = Literal["resnet18", "resnet50", "mobilenet-v2", "convnext-tiny", "unet", "unet-3d", "vocoder"]
 Family = Annotated[dict[Name, Workload | None], BeforeValidator(or_empty), Field(max_length=1000)]
@@ -44,7 +45,7 @@ class PeersSection(Section):
 
 
 def unknown_families(section: PeersSection) -> Findings:
-    known = [*section.shapes, *FAMILIES]
+    known = [*section.shapes, *FAMILIES, OTHER]
     return [
         (("peers", "avx2"), f'"{name}" is not a family of peers.shapes. {suggestion(name, known)}')
         for name in section.avx2

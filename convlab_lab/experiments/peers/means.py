@@ -15,22 +15,11 @@ from convlab_lab.analysis.means import geometric_mean
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase
 from convlab_lab.experiments.peers import contests
 from convlab_lab.experiments.peers.cases import NATIVE
+from convlab_lab.experiments.peers.config import FAMILIES
 from convlab_lab.experiments.peers.contests import MODELS, Contest
 from convlab_lab.experiments.peers.variants import ONE_SHOT, PREPARED
 from convlab_lab.stats import Interval
 
-FAMILIES = (
-    "image",
-    "signal",
-    "dense",
-    "depthwise",
-    "pointwise",
-    "strided",
-    "sequence",
-    "transposed",
-    "volume",
-    "training",
-)
 PRECISE = 1.05  # a ratio that is known within this factor needs no more rounds
 
 

@@ -29,6 +29,7 @@ from convlab_lab.config.types import (
     separator_message,
     suggestion,
 )
+from convlab_lab.experiments import registry
 from convlab_lab.experiments.study.placeholders import names_in
 
 MAX_STUDIES, MAX_CELLS, MAX_BUILDS = 100, 500, 200
@@ -273,7 +274,7 @@ class Studies(RootModel[Annotated[dict[str, Study | None], Field(max_length=MAX_
 
 def study_problems(values: dict[str, Any]) -> Findings:
     studies, found = values.get("studies"), []
-    taken = {"studies", *RULES, *SECTIONS}
+    taken = {"studies", *registry(), *RULES, *SECTIONS}
     for name, study in studies.items() if isinstance(studies, dict) else ():
         if name in taken or name.startswith(("measure_", "plot_")):
             found.append(
