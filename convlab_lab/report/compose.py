@@ -75,14 +75,14 @@ def _section(run: Run, experiment: Experiment, plotted: Section | None, judged: 
 def _about(run: Run, puzzles: list[str]) -> str:
     host = run.host
     where = (
-        f"on {run.date}, on {host['cpu']} with up to {units.plural(run.threads, 'thread')} and torch "
-        f"{host['versions']['torch']}. Brackets hold {stats.CONFIDENCE:.0%} confidence intervals."
+        f"The run was made on {run.date}, on {host['cpu']}, with up to {units.plural(run.threads, 'thread')} "
+        f"and torch {host['versions']['torch']}. Brackets hold {stats.CONFIDENCE:.0%} confidence intervals."
     )
     if not puzzles:
-        return f"convlab timed the code below {where}"
+        return f"convlab timed the code below. {where}"
     return (
         "People on the PyTorch forum reported CPU code that was slower than it should be. convlab rebuilt "
-        f"{units.plural(len(puzzles), 'such puzzle')}, looked for the cause and timed a fix, {where}"
+        f"{units.plural(len(puzzles), 'such puzzle')}, looked for the cause and timed a fix. {where}"
     )
 
 

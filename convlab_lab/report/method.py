@@ -14,9 +14,9 @@ TITLE = "Method and machine"
 def method(run: Run) -> Parts:
     yield (
         "A case is one variant of the code at one thread count. A group is a set of cases that are compared "
-        "on the same input. Its baseline is the case that speed-ups are relative to. Every case's result is "
-        "checked against a reference before and after timing, and no time is given for a case with a wrong "
-        "result."
+        "on the same workload. Its baseline is the case that speed-ups are relative to. Every case's result "
+        "is checked against a reference before and after timing, and no time is given for a case with a "
+        "wrong result."
         + " The exceptions are marked “not checked”."
         * any(not trust.is_checked(case) for case in run.cases)
     )
@@ -150,7 +150,7 @@ def untimed(run: Run) -> Parts:
     columns = ["experiment", "group", "variant", "threads", "status", "reason"]
     yield Table(
         "untimed",
-        f"The cases that were not timed ({len(rows):,} in all), each with its reason.",
+        f"The cases that have no time ({len(rows):,} in all), each with its reason.",
         columns,
         rows,
         folded=True,

@@ -172,9 +172,9 @@ def winner_map(run: Run) -> Parts:
     ]
     wins = Counter(row["series"] for row in rows)
     caption = (
-        f"Of {len(groups)} shapes with a {square(groups[0].parameters['input'][-1])} image, the fastest is "
-        f"{units.listing((f'{name} in {count}' for name, count in wins.most_common()))}. A star marks a "
-        "shape where no variant was clearly fastest."
+        f"Of {units.plural(len(groups), 'shape')} with a {square(groups[0].parameters['input'][-1])} image, "
+        f"the fastest is {units.listing((f'{name} in {count}' for name, count in wins.most_common()))}. A "
+        "star marks a shape where no variant was clearly fastest."
     )
     yield Picture("algorithms-map", caption, grids.winners(rows, _looks(run), KERNEL.label, "channels"))
 

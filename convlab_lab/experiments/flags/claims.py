@@ -264,8 +264,8 @@ def answer(run: Run) -> Answer:
         f"{is_slower(ratio, REPORTED if is_the_posts else 1)} The {slow.name} takes {ratio} as long as the "
         f"{fast.name}{f' (the post: {REPORTED:.2g}×)' * is_the_posts}.",
         timed=f"This run times convolution kernels of our own ({shapes(fast.parameters)}) under each "
-        "compiler and set of flags. The direct build has the flags of the post's g++ command, and the "
-        "extension build has those that setuptools passed in the post.",
+        "compiler and flag set. The direct build has the flags of the post's g++ command, and the extension "
+        "build has those that setuptools passed in the post.",
     )
     if reason := trust.doubt(ratio):
         result.headline = trust.no_answer("flags", reason)

@@ -116,7 +116,8 @@ def builds(run: Run) -> Parts:
         for flag in parse(flags or ()) if name in used else ():
             if fault := malformation(flag):
                 yield (
-                    f"The set “{names.set_name(run, name)}” has the malformed flag {' '.join(flag)}: {fault}."
+                    f"The flag set “{names.set_name(run, name)}” has the malformed flag {' '.join(flag)}: "
+                    f"{fault}."
                 )
 
 

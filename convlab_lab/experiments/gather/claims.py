@@ -176,7 +176,7 @@ def answer(run: Run) -> Answer:
     indexing, copy, given = group.case(INDEXING), group.case(COPY), group.parameters
     result = Answer(
         f"The look-up takes {indexing.time} against {copy.time} for a plain copy of as many bytes, or "
-        f"{indexing.over(copy)} as long, and varies by {swing(indexing).factor} from call to call.",
+        f"{indexing.over(copy)} as long. It varies by {swing(indexing).factor} from call to call.",
         timed=f"This run looks up {given['ids']:,} rows of a table of {given['rows']:,} in several ways, and "
         "then changes one thing at a time. The post gave no row width, so the numbers here are for "
         f"{group.name}.",

@@ -117,7 +117,7 @@ def remedies(run: Run) -> Parts:
 def cases(run: Run) -> Parts:
     yield Table(
         "overhead-cases",
-        "Every case.",
+        "The time and the speed-up of every case.",
         ["group", "variant", "time", "baseline", "speed-up"],
         [
             [group.name, case.name, time_of(case), case.baseline, speedup(group, case)]

@@ -120,7 +120,9 @@ def speedups(run: Run) -> Parts:
     else:  # the first release prepared weights for one family alone
         yield from _pictures("peers", "Without prepared weights", one_shot)
     yield from _pictures(
-        "peers-avx2", "With every library limited to AVX2", contests.against_peers(run, AVX2, PREPARED)
+        "peers-avx2",
+        "With convlab and the peers limited to AVX2",
+        contests.against_peers(run, AVX2, PREPARED),
     )
     yield from _pictures("peers-models", "On whole models under convlab.compile", contests.models(run))
     yield from _pictures("peers-gather", "When looking up rows", contests.gathers(run))

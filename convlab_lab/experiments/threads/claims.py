@@ -56,7 +56,7 @@ def _no_effect(group: TimedGroup) -> Judgement:
     one, most = _ends(group)
     ratios = [group.case(variant, one).over(group.case(variant, most)) for variant in ASKERS]
     least, *_, greatest = sorted(ratios, key=lambda ratio: ratio.value)
-    measured = f"{most} threads are {least.factor} to {greatest.factor} as fast as {one}"
+    measured = f"the four ways are {least.factor} to {greatest.factor} as fast on {most} threads as on {one}"
     names = (
         f"{group.case(variant).name} on {units.plural(one, 'thread')} over the same on {most} threads"
         for variant in ASKERS
