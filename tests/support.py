@@ -51,6 +51,13 @@ def write_config(folder, *layers, name="mine.yaml"):
     return folder / name
 
 
+def docs_block(language, holding):
+    """The first block of code that holds this text, on whichever page of the docs it is."""
+    pages = (path.read_text() for path in sorted(ROOT.glob("docs/*.md")))
+    blocks = (block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page, re.S))
+    return next(block for block in blocks if holding in block)
+
+
 def snakemake_command(*arguments, root=ROOT):
     return [sys.executable, "-m", "snakemake", "--snakefile", str(root / "Snakefile"), *map(str, arguments)]
 

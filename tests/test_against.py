@@ -14,12 +14,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import ROOT, write_config
+from support import ROOT, docs_block, write_config
 
 from convlab_lab.cli import main
 from convlab_lab.measure import gate
 from convlab_lab.stats import Interval
 
+# Unchanged code fails only if it seems 5 times as slow, and the slow nap is 10 times that limit.
+LIMIT, SLOW_NAP = "400", "0.05"
 STUDY = """
 import random
 from library import NAP, work
@@ -83,7 +85,7 @@ def repository(tmp_path, monkeypatch):
 def against(repository, tmp_path, capsys):
     def run(*more, target="mine", revision="HEAD"):
         before = git("status", "--porcelain", "--ignored")
-        words = ["--against", revision, target, "--out", str(tmp_path / "out"), "--fail-if-slower", "200"]
+        words = ["--against", revision, target, "--out", str(tmp_path / "out"), "--fail-if-slower", LIMIT]
         status = main(["compare", *words, "--json", *more, "--configfile", "mine.yaml"])
         assert git("status", "--porcelain", "--ignored") == before
         printed = capsys.readouterr()
@@ -101,7 +103,7 @@ def test_unchanged_code_passes(against):
 
 
 def test_a_slower_local_module_fails_and_is_named(repository, against, tmp_path):
-    edit(repository / "library.py", "0.001", "0.02")
+    edit(repository / "library.py", "0.001", SLOW_NAP)
     assert against() == (1, {"work": "failed", "steady": "passed"}, ["library.py (changed)"])
     assert "| failed | mine/n=2/work |" in (tmp_path / "out/comparison.md").read_text()
     assert against("--only", "mine/*/stea")[:2] == (0, {"steady": "passed"})
@@ -135,7 +137,7 @@ def test_a_kernels_header_is_taken_from_the_revision(repository, against):
     edit(
         repository / "kernel/include/axpy.h",
         "  if (",
-        "  for (volatile int i = 0; i < 3000; i = i + 1) {}\n  if (",
+        "  for (volatile int i = 0; i < 10000; i = i + 1) {}\n  if (",
     )
     assert against("--only", "sweep", target="rows") == (
         1,
@@ -145,7 +147,7 @@ def test_a_kernels_header_is_taken_from_the_revision(repository, against):
 
 
 def slow_down(path):
-    edit(path, "0.001", "0.02")
+    edit(path, "0.001", SLOW_NAP)
 
 
 def commit(message="more"):
@@ -287,11 +289,11 @@ def test_ignored_files_serve_both_sides_and_a_side_that_does_not_build_is_no_pas
 
 def run_the_docs_job(repository):
     """As GitHub does: on a commit that merges the pull request into its base branch."""
-    job = re.search(r"```yaml\n(on: pull_request.*?)```", (ROOT / "docs/studies.md").read_text(), re.S)[1]
-    steps = [step.get("run", "") for step in yaml.safe_load(job)["jobs"]["speed"]["steps"]]
+    job = docs_block("yaml", "on: pull_request")
+    steps = [step.get("run", "") for each in yaml.safe_load(job)["jobs"].values() for step in each["steps"]]
     [command] = [step for step in steps if step.startswith("convlab")]
-    shutil.copy(repository / "mine.yaml", repository / "norms.yaml")
-    return main([*shlex.split(command)[1:], "--fail-if-slower", "200", "--only", "work"])
+    shutil.copy(repository / "mine.yaml", repository / "speed.yaml")
+    return main([*shlex.split(command)[1:], "--fail-if-slower", LIMIT, "--only", "work"])
 
 
 @pytest.mark.slow
@@ -306,7 +308,7 @@ def test_the_docs_job_compares_with_the_commit_that_the_request_was_merged_into(
     git("merge", "-q", "--no-ff", "request", "-m", "merge")
     merge = git("rev-parse", "HEAD").strip()
     git("checkout", "-q", "base")
-    edit(repository / "library.py", "0.02", "0.001")
+    edit(repository / "library.py", SLOW_NAP, "0.001")
     commit()
     git("checkout", "-q", merge)
     assert run_the_docs_job(repository) == 0

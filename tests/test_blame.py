@@ -411,7 +411,10 @@ def test_a_program_gets_its_input_and_the_gap_is_placed_in_its_function(blame, t
     assert found["hot_loops"]["fast"] != found["hot_loops"]["slow"] != []
 
 
-def test_a_run_that_does_nothing_is_too_short_and_both_streams_are_compared(blame, tmp_path):
+def test_a_run_that_does_nothing_is_too_short_and_both_streams_are_compared(blame, tmp_path, monkeypatch):
+    # Both builds take as long as an empty process, and no disturbance may make it seem otherwise.
+    monkeypatch.setattr("convlab_lab.diagnose.blame.NOTICEABLE", 50)
+    monkeypatch.setattr("convlab_lab.diagnose.bisection.LEAST_GAP", 50)
     (tmp_path / "p.c").write_text('#include <stdio.h>\nint main() { fprintf(stderr, "%d", N); }')
     printed = blame(tmp_path / "p.c", "--fast", "gcc -DN=1", "--slow", "gcc -DN=2")
     assert "differs: '2' where the fast build prints '1' to stderr" in printed
@@ -467,7 +470,8 @@ def test_a_main_that_calls_aten(blame, tmp_path):
     ],
 )
 def test_bad_input_gets_a_short_message(blame, slow, cause):
-    message = blame(NAPS, "--fast", "g++ -O2 -DCRASHES", "--slow", slow, "--timeout", 1, status=2)
+    limit = ["--timeout", 1] if "HANGS" in slow else []
+    message = blame(NAPS, "--fast", "g++ -O2 -DCRASHES", "--slow", slow, *limit, status=2)
     assert cause in message
     assert len(message.splitlines()) == 1
 

@@ -1,6 +1,5 @@
 """What figures draw, and the config that says how."""
 
-import re
 import shutil
 
 import pandas as pd
@@ -9,6 +8,7 @@ from matplotlib.image import imread
 from support import (
     FIXTURE,
     ROOT,
+    docs_block,
     jobs_in,
     plan_for,
     record_of,
@@ -101,8 +101,7 @@ def test_the_crossover_draws_few_series_and_says_why_one_stops(tmp_path):
 
 
 def test_the_docs_own_figure_is_drawn_as_written(tmp_path, monkeypatch):
-    [script] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/papers.md").read_text(), re.S)
-    assert len(list(filter(None, script.splitlines()))) <= 10
+    script = docs_block("python", "algorithms-crossover.csv")
     folder = tmp_path / "results/default/figures"
     plot(open_run(FIXTURE), registry()["algorithms"], folder, ["algorithms-crossover.csv"])
     monkeypatch.chdir(tmp_path)

@@ -11,7 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
-from support import QUICK, ROOT, snakemake, write_config
+from support import QUICK, ROOT, docs_block, snakemake, write_config
 
 from convlab_base.errors import UserError
 from convlab_lab import reads
@@ -221,7 +221,7 @@ def test_a_compilers_sibling_follows_from_its_name():
     assert siblings("aarch64-linux-gnu-gcc")[1] == "aarch64-linux-gnu-g++"
 
 
-def test_knobs_race_in_one_group_in_flags_and_as_parameters():
+def test_knobs_are_compared_in_one_group_in_flags_and_as_parameters():
     write({"k.c": "int f(void) { return TILE < 64; }"})
     write({"k.py": """def inputs(n): return n
 variants = {"plain": lambda n: 1, "tiled": lambda n, tile: 1}
@@ -285,7 +285,7 @@ def bare_python(request, tmp_path):
     return "bare/bin/python"
 
 
-def test_environments_race_interpreters_and_variables_and_share_one_answer(bare_python):
+def test_environments_compare_interpreters_and_variables_and_share_one_answer(bare_python):
     write({"e.py": """import functools, os, random, sys
 def inputs(): return (tuple(random.random() for _ in range(50)),)
 variants = {
@@ -379,7 +379,9 @@ def test_the_docs_studies_run_as_written(lab):
     config = write_config(suite, QUICK, *map(yaml.safe_load, others), {"run": "others"})
     snakemake(suite, *yaml.safe_load(config.read_text())["studies"], "--cores", "2", "--configfile", config)
     rows = pd.concat(pd.read_csv(suite / "results" / run / "summary.csv") for run in ("suite", "others"))
-    assert set(rows.experiment) == {"solvers", "lines", "unrolling", "joining", "existing"}
+    assert set(rows.experiment) == {
+        name for block in (first, *others) for name in yaml.safe_load(block).get("studies", ())
+    }
     assert set(rows[~rows.reason.astype(str).str.contains("not installed")].status) == {"ok"}
     numbers = (suite / "results/suite/numbers.tex").read_text()
     assert "study/solvers/mean/gcc-native" in numbers
@@ -388,12 +390,14 @@ def test_the_docs_studies_run_as_written(lab):
 
 @pytest.mark.slow
 def test_git_bisect_finds_the_slow_commit_as_the_docs_say():
-    write({"speed.yaml": "studies: {nap: {commands: {nap: sh nap.sh}}}", ".gitignore": "comparison"})
+    """The program prints its time, so no clock is read."""
+    study = {"commands": {"nap": "sh nap.sh"}, "own_time": r"took (\S+) s"}
+    write({"speed.yaml": yaml.safe_dump({"studies": {"nap": study}}), ".gitignore": "comparison"})
     for number, seconds in enumerate((0.01, 0.01, 0.1, 0.1)):
-        commit({"nap.sh": f"sleep {seconds}; echo done # {number}"})
+        commit({"nap.sh": f"echo done, took {seconds} s # {number}"})
         git("tag", "good" if not number else f"v{number}")
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    script = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/gate.md").read_text(), re.S)[-1]
+    script = docs_block("sh", "git bisect run")
     said = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
     slow = subprocess.check_output(["git", "rev-parse", "v2"], text=True).strip()
     assert f"{slow} is the first bad commit" in said

@@ -18,7 +18,7 @@ from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.leaves import flattened
 from convlab_lab.measure.subject import CaseWrong
 
-BUDGET = {"budget": {"call_seconds": 2}}
+BUDGET = {"budget": {"call_seconds": 2}}  # for the variant that hangs
 SORTING = """
 import numpy as np
 def inputs(): return np.random.rand(50)
@@ -36,7 +36,7 @@ def measure(tmp_path, monkeypatch):
 
     def run(code, **keys):
         (tmp_path / "mine.py").write_text(code)
-        config = load_config([], QUICK | BUDGET | {"studies": {"mine": {"file": "mine.py", **keys}}})
+        config = load_config([], QUICK | {"studies": {"mine": {"file": "mine.py", **keys}}})
         groups = plan_for(config).job("study-mine").groups
         with Harness(config.timing, config.budget, 0, 2) as harness:
             study = registry(config)["mine"]
@@ -379,7 +379,7 @@ def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_pa
     (tmp_path / "twice.c").write_text(
         "#include <unistd.h>\n"
         "int twice(int class) "
-        "{\n#ifdef NAPS\n  usleep(class % 2 ? 100 : 2000);\n#endif\n  return 2 * class; }\n"
+        "{\n#ifdef NAPS\n  usleep(class % 2 ? 100 : 20000);\n#endif\n  return 2 * class; }\n"
     )
     (tmp_path / "twice.py").write_text(
         "def inputs(n): return n\ndef make_call(library, n): return lambda: library.twice(n)\n"

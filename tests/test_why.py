@@ -459,7 +459,9 @@ def test_the_command_in_training_with_json(nets, tmp_path, capfd):
     assert remedy["gradient_difference"] <= found["gradient_tolerance"]
     assert "enable" in found["not_tried"]
     assert len(pd.read_csv(tmp_path / "out/profile.csv")) == len(found["profile"])
-    assert "pool: max_pool2d" in (tmp_path / "out/profile.svg").read_text()
+    named = [row for row in found["profile"] if row["module"] and row["operator"]]
+    slowest = max(named, key=lambda row: row["share"])
+    assert "{module}: {operator}".format(**slowest) in (tmp_path / "out/profile.svg").read_text()
     assert (tmp_path / "out/profile.kept-1.png").read_text() == "mine"
 
 
