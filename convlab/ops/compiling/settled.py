@@ -27,8 +27,8 @@ class Settled:
         self._watched, self._description = self._look()
 
     def still_holds(self) -> bool:
-        dictionaries, tensors, marks = self._watched
-        if _marks(dictionaries, tensors) != marks:
+        empty, filled, tensors, marks = self._watched
+        if any(empty) or _marks(filled, tensors) != marks:
             watched, description = self._look()
             if description != self._description:
                 return False
@@ -42,7 +42,9 @@ class Settled:
         tensors = [tensor for each in contents for tensor in each.values() if tensor is not None]
         hooks = [*GLOBAL_HOOKS, *(each for layer in layers for each in hooks_of(layer))]
         dictionaries = [*map(vars, layers), *(vars(layer)["_modules"] for layer in layers), *contents, *hooks]
-        watched = dictionaries, tensors, _marks(dictionaries, tensors)
+        # Most are empty, and it is far quicker to see that they still are.
+        empty, filled = [each for each in dictionaries if not each], [each for each in dictionaries if each]
+        watched = empty, filled, tensors, _marks(filled, tensors)
         return watched, [
             [(layer, type(layer), layer.training, list(vars(layer)), _settings(layer)) for layer in layers],
             [list(vars(layer)["_modules"].items()) for layer in layers],
