@@ -81,27 +81,31 @@ class Worker {
  public:
   Worker(const Problem& p, const Operands<float>& operands, const Blocks& blocks, const Window& window)
       : p_(p), operands_(operands), blocks_(blocks), window_(window) {
-    for (int64_t i = 0; i < capacity_; ++i) slots_[i] = i * kTileVectors * kWidth;
+    for (int64_t i = 0; p.output.c != 1 && i < capacity_; ++i) slots_[i] = i * kTileVectors * kWidth;
   }
 
   // Lists the chosen pixels of a block.
   void enter(const Block& block, const uint8_t* chosen) {
     block_ = block;
     group_ = -1;
-    pixels_ = 0;
     const Strides in = window_strides(p_, blocks_), &out = p_.output;
+    // In local variables, which the stores to the lists cannot change.
+    const int64_t columns = block.columns, in_step = p_.stride_w * in.w, out_step = out.w;
+    int64_t pixels = 0;
     for (int64_t n = 0; n < block.images; ++n) {
       for (int64_t y = 0; y < block.rows; ++y) {
         const int64_t image = block.image + n, row = block.top + y;
         const int64_t first = ((image * p_.out_d + block.z) * p_.out_h + row) * p_.out_w + block.left;
         const int64_t target = image * out.n + block.z * out.d + row * out.h + block.left * out.w;
-        for (int64_t x = 0; x < block.columns; ++x) {
-          windows_[pixels_] = n * in.n + y * p_.stride_h * in.h + x * p_.stride_w * in.w;
-          targets_[pixels_] = target + x * out.w;
-          pixels_ += !chosen || chosen[first + x];
+        const int64_t window = n * in.n + y * p_.stride_h * in.h;
+        for (int64_t x = 0; x < columns; ++x) {
+          windows_[pixels] = window + x * in_step;
+          targets_[pixels] = target + x * out_step;
+          pixels += !chosen || chosen[first + x];
         }
       }
     }
+    pixels_ = pixels;
   }
 
   void convolve(const Panel& panel, const Vector* weights) {
@@ -168,7 +172,7 @@ class Worker {
   const Finisher finisher_{operands_};
   const int64_t capacity_ = blocks_.largest.pixels();
   Scratch<float> patch_{reads_in_place(p_) ? 0 : blocks_.patch_size()};
-  Scratch<Vector> sums_{capacity_ * kTileVectors};
+  Scratch<Vector> sums_{p_.output.c == 1 ? 0 : capacity_ * kTileVectors};
   int64_t windows_[kBlockPixels], targets_[kBlockPixels], slots_[kBlockPixels];  // of each listed pixel
   Block block_{};
   int64_t group_ = -1, pixels_ = 0;

@@ -120,7 +120,7 @@ struct Threads {
 template <typename T>
 class Scratch {
  public:
-  explicit Scratch(int64_t count) : block_(::operator new(count * sizeof(T) + kLine)) {}
+  explicit Scratch(int64_t count) : block_(count ? ::operator new(count * sizeof(T) + kLine) : nullptr) {}
   ~Scratch() { ::operator delete(block_); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
