@@ -5,6 +5,8 @@ import copy
 import torch
 from torch import nn
 
+from convlab.ops.compiling.sequence import LayerSequence
+
 
 class Model(nn.Module):
     """Runs `function(self, …)`, with the other keywords as its layers."""
@@ -55,3 +57,8 @@ def programs_of(compiled):
 
 def layers_of(compiled):
     return [fused.layer for program in programs_of(compiled) for fused in program.layers]
+
+
+def sequences_of(compiled):
+    graphs = (program._run.__self__.graph for program in programs_of(compiled))
+    return [node.target for graph in graphs for node in graph.nodes if isinstance(node.target, LayerSequence)]

@@ -75,9 +75,9 @@ class FrozenPlan:
         self.task, self.name, self.steps, self.epilogue = task, name, steps, epilogue
         self.seconds = sum(step.seconds for step in steps)  # an estimate
         self._weights, self._bias = weights, None if bias is None else bias.detach().contiguous()
-        self._shape, self._strides, self._has_gaps = task.shape, task.strides, has_gaps(task, steps)
+        self._shape, self._strides, self.has_gaps = task.shape, task.strides, has_gaps(task, steps)
         # Whether the kernels apply the epilogue, so that no pass goes over the whole result.
-        self.fuses = not self._has_gaps and all(step.setup.kernel.takes_epilogue for step in steps)
+        self.fuses = not self.has_gaps and all(step.setup.kernel.takes_epilogue for step in steps)
         self._c_epilogue, self._adds = epilogue.for_kernels(), epilogue.residual != "none"
         self._run: Callable[..., int] = library.function("convlab_run_program", *[c_void_p] * 4)
         self._program = 0  # its address, once it is packed
@@ -88,7 +88,7 @@ class FrozenPlan:
             raise ValueError("the plan's epilogue adds a residual, and none was given")
         if out is None:
             out = torch.empty_strided(self._shape, self._strides, dtype=torch.float32, device=_CPU)
-        if self._has_gaps:
+        if self.has_gaps:
             fill_gaps(out, self._weights.tensor, self._bias)
         if status := self._run(
             self._program or self.prepare(),
@@ -105,7 +105,9 @@ class FrozenPlan:
         return sum(step.setup.work.prepared_bytes for step in missing)
 
     def prepare(self) -> int:
-        """The first call does this, if nobody has."""
+        """Returns the address of the plan in C. The first call does this, if nobody has."""
+        if self._program:
+            return self._program
         calls = (_Call * len(self.steps))()
         for index, step in enumerate(self.steps):
             setup, (to_input, to_weight, to_output), keeps, _ = step

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from compiled_cases import Model, assert_agrees, conv, image, layers_of, plain, programs_of
+from compiled_cases import Model, assert_agrees, conv, image, layers_of, plain, programs_of, sequences_of
 from torch import nn
 
 import convlab
@@ -29,6 +29,8 @@ def agreeing_layers(model, *arguments):
     for program in programs_of(compiled):
         for fused in program.layers:
             fused._sizes = {key: sized._replace(plan=None) for key, sized in fused._sizes.items()}
+    for sequence in sequences_of(compiled):
+        sequence._schedules.clear()
     assert_agrees(compiled, model, *arguments)
     return layers_of(compiled)
 

@@ -16,7 +16,7 @@ from convlab.ops.machine import machine_with
 from convlab.ops.tensors import dense_strides
 from convlab.ops.torch_cost import torch_bill
 
-_MOST_PLANS = 64
+MOST_SIZES = 64
 _TORCH_HANDICAP = 2  # torch's estimate has neither the epilogue nor the changes of layout around the layer
 
 
@@ -28,7 +28,7 @@ class Place(NamedTuple):
     channels: int  # of the whole
 
 
-class _Sized(NamedTuple):
+class Sized(NamedTuple):
     plan: FrozenPlan | None  # torch's if there is none
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
@@ -43,12 +43,11 @@ class FusedLayer:
         self._weights, self._shared = shared.weights(layer.weight), shared
         self.layer, self.place = layer._replace(weight=self._weights.tensor), place
         self.choice = ""  # for the size that was planned last
-        self._sizes: dict[Any, _Sized] = {}
+        self._sizes: dict[Any, Sized] = {}
 
     def __call__(self, workspace: Workspace | None, input: Tensor, residual: Tensor | None = None) -> Tensor:
         """Without a workspace, the result has memory of its own."""
-        key = (input.shape, input.stride(), get_num_threads())
-        plan, shape, strides, numbers, whole = self._sizes.get(key) or self._add_size(key, input)
+        plan, shape, strides, numbers, whole = self.sized(input)
         if plan is None:
             return self.layer.by_torch(input, residual)
         if residual is not None:
@@ -60,6 +59,11 @@ class FusedLayer:
             return plan(input, None, self._part_of(workspace, whole, strides, numbers))
         return plan(input, residual, _result(workspace, shape, strides, numbers))
 
+    def sized(self, input: Tensor) -> Sized:
+        """Only the input's shape and strides count."""
+        key = (input.shape, input.stride(), get_num_threads())
+        return self._sizes.get(key) or self._add_size(key, input)
+
     def _part_of(self, workspace: Any, shape: tuple[int, ...], strides: Any, numbers: int) -> Tensor:
         assert self.place is not None
         whole = workspace.concatenations.get(self.place.concatenation)
@@ -68,41 +72,41 @@ class FusedLayer:
             workspace.concatenations[self.place.concatenation] = whole
         return whole.narrow(1, self.place.first, self.layer.channels)
 
-    def _add_size(self, key: Any, input: Tensor) -> _Sized:
+    def _add_size(self, key: Any, input: Tensor) -> Sized:
         with self._shared.lock:
-            if len(self._sizes) >= _MOST_PLANS:
+            if len(self._sizes) >= MOST_SIZES:
                 del self._sizes[next(iter(self._sizes))]
             sized = self._sizes[key] = self._plan(self.layer.task(input))
             self.choice = sized.plan.name if sized.plan else "torch"
             return sized
 
-    def _plan(self, task: Task | None) -> _Sized:
+    def _plan(self, task: Task | None) -> Sized:
         if task is None:
-            return _Sized(None)
+            return Sized(None)
         sized = self._into_concatenation(task) or self._alone(task)
         if sized.plan is None:
             return sized
         if _TORCH_HANDICAP * torch_bill(task, machine_with(get_num_threads())).seconds() < sized.plan.seconds:
-            return _Sized(None)
+            return Sized(None)
         if self._weights.prepared:
             self._shared.spare_bytes -= sized.plan.bytes_to_prepare()
         sized.plan.prepare()
         return sized
 
-    def _alone(self, task: Task) -> _Sized:
+    def _alone(self, task: Task) -> Sized:
         shape, strides = task.shape, task.strides
         if self.layer.is_linear:
             shape, strides = (shape[2], shape[1]), (shape[1], 1)
-        return _Sized(self._cheapest(task), shape, strides, math.prod(shape))
+        return Sized(self._cheapest(task), shape, strides, math.prod(shape))
 
-    def _into_concatenation(self, task: Task) -> _Sized | None:
+    def _into_concatenation(self, task: Task) -> Sized | None:
         """Only for kernels that make no pass over the whole result."""
         if self.place is None:
             return None
         whole = (task.shape[0], self.place.channels, *task.shape[2:])
         strides = dense_strides(whole, channels_last=True)
         plan = self._cheapest(with_result_strides(task, strides))
-        return _Sized(plan, task.shape, strides, math.prod(whole), whole) if plan and plan.fuses else None
+        return Sized(plan, task.shape, strides, math.prod(whole), whole) if plan and plan.fuses else None
 
     def _cheapest(self, task: Task) -> FrozenPlan | None:
         return min(self._affordable(task), key=lambda plan: plan.seconds, default=None)

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Graph, GraphModule
 
 from convlab.ops.compiling.fused import FusedLayer
+from convlab.ops.compiling.sequence import with_sequences
 from convlab.ops.compiling.shared import Shared
 from convlab.ops.compiling.workspace import Workspace
 
@@ -17,7 +18,7 @@ class Program:
         self.graph, self._idle = graph, shared.idle_workspaces
         self.constants = {node.target: constants[node.target] for node in graph.find_nodes(op="get_attr")}
         self.layers = [node.target for node in graph.nodes if isinstance(node.target, FusedLayer)]
-        self._run = GraphModule(self.constants, graph).forward
+        self._run = GraphModule(self.constants, with_sequences(graph, shared)).forward
 
     def __call__(self, inputs: list[Any]) -> Any:
         try:
