@@ -1,4 +1,4 @@
-# The software that builds and times under `snakemake --sdm conda` (docs/clusters.md).
+# The software that builds and times under `snakemake --sdm conda` (docs/install.md).
 channels:
   - conda-forge
 dependencies:

@@ -1,4 +1,4 @@
-// The C signature of a convolution kernel: ours under study, and yours (docs/your-code.md).
+// The C signature of a convolution kernel: ours under study, and yours (docs/kernels.md).
 #ifndef CONVLAB_H
 #define CONVLAB_H
 
