@@ -60,6 +60,7 @@ _PACKING = ("tuned/panels.cpp", "tuned/lanes.cpp", "tuned/blocks.cpp", "tuned/ep
 _FLOAT_ONLY = (
     "tuned/winograd*.cpp",
     "tuned/direct_dense.cpp",
+    "tuned/dots.cpp",
     "tuned/bands.cpp",
     "tuned/gather.cpp",
     "tuned/max_pool.cpp",

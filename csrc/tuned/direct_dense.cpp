@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tuned/blocks.h"
+#include "tuned/dots.h"
 #include "tuned/kernels.h"
 #include "tuned/panels.h"
 
@@ -207,7 +208,7 @@ Work count_work(const Problem& p) {
   work.prepared_bytes = 1.0 * panels.size() * kVectorBytes;
   work.scratch_bytes += work.prepared_bytes / p.settings.threads;
   work.spills = work.prepared_bytes > p.settings.l2_bytes / 2 ? 1.0 * blocks.count() * panels.size() : 0;
-  work.preparation = panels.packing_cycles();
+  work.preparation = std::min(panels.packing_cycles(), dots_overhead(p));
   return work;
 }
 
@@ -216,6 +217,9 @@ void prepare(const Problem& p, const float* weight, float* prepared, const Threa
 }
 
 void convolve(const Problem& p, const Operands<float>& operands, const Threads& threads) {
+  if (!operands.prepared && dots_overhead(p) < Panels(p).packing_cycles()) {
+    return convolve_by_dots(p, operands, threads);
+  }
   dense_conv(p, operands, nullptr, threads);
 }
 

@@ -309,6 +309,19 @@ Problem wide_problem() {
   return p;
 }
 
+// So few pixels that the dense kernel reads the weights in place.
+Problem few_pixels() {
+  const int64_t inputs = one_of({between(1, 40), between(100, 1200)});
+  Problem p = with_channels(1, inputs, between(1, 20));
+  p.kernel_h = one_of({1, 1, 3}), p.kernel_w = one_of({p.kernel_h, 2});
+  p.out_h = between(1, 3), p.out_w = between(1, 3), p.stride_h = p.stride_w = between(1, 2);
+  if (one_in(4)) p.kernel_d = between(1, 2), p.out_d = between(1, 2), p.dilation_w = between(1, 2);
+  complete(p);
+  return p;
+}
+
+Problem dense_problem() { return one_in(3) ? few_pixels() : one_in(4) ? narrow_problem() : wide_problem(); }
+
 template <typename T>
 Problem problem_for(const Kernel<T>& kernel, Problem (*draw)()) {
   Problem p = draw();
@@ -328,7 +341,7 @@ void test_narrow() {
   test_direct("channelwise", channelwise_kernel<T>(), depthwise_problem);
 }
 
-void test_dense() { test_direct("dense", dense_kernel(), one_in(4) ? narrow_problem : wide_problem); }
+void test_dense() { test_direct("dense", dense_kernel(), dense_problem); }
 
 void test_weight_gradients() {
   const auto test = [](const char* name, const Kernel<float>& kernel, Problem (*draw)()) {
@@ -391,7 +404,7 @@ void test_epilogues() {
     Trial<float>(name, problem_for(kernel, draw), false).check_epilogue(kernel);
   };
   test("channelwise epilogue", channelwise_kernel<float>(), depthwise_problem);
-  test("dense epilogue", dense_kernel(), wide_problem);
+  test("dense epilogue", dense_kernel(), dense_problem);
   test("winograd epilogue", winograd_kernel(), wide_problem);
 }
 
