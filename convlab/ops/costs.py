@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from convlab.ops.kernels import KINDS_OF_WORK, Setup
 from convlab.ops.machine import Machine
+from convlab_base import linux
 
 PRICES = Path(__file__).with_name("prices.json")
 
@@ -28,9 +29,13 @@ class Bill(NamedTuple):
         return sum(prices.get(name, 0.0) * count for name, count in self.counts.items())
 
 
+@functools.cache
 def price_list(vector_bytes: int) -> str:
     """Counts are in vectors, so narrower ones than were fitted take the nearest list."""
-    return "avx512" if vector_bytes == 64 else "avx2"
+    if vector_bytes < 64:
+        return "avx2"
+    # On Intel's, a multiplication costs much less against a shuffle or a miss in L2 than on AMD's.
+    return "avx512 intel" if linux.cpu_info().get("vendor_id") == "GenuineIntel" else "avx512"
 
 
 @functools.cache
@@ -53,8 +58,9 @@ def kernel_bill(setup: Setup, machine: Machine, prepared: bool) -> Bill:
 
 def check_bill(weight_bytes: int, machine: Machine) -> Bill:
     """To find out whether prepared weights are current."""
-    counts = {"call": 1.0, "bytes": weight_bytes / machine.threads}
-    return Bill("fingerprint", machine.vector_bytes, counts)
+    counts = {"bytes": weight_bytes, **traffic(weight_bytes, machine, machine.threads)}
+    shared = {name: count / machine.threads for name, count in counts.items()}
+    return Bill("fingerprint", machine.vector_bytes, shared | {"call": 1})
 
 
 def traffic(size: float, machine: Machine, threads: int) -> dict[str, float]:

@@ -42,6 +42,6 @@ def test_the_check_races_torch_and_every_algorithm_that_applies(tool):
     assert set(calls) == {"stock", "auto", "direct", "winograd", "torch"}
 
 
-def test_both_price_lists_have_every_model():
-    wide, narrow = json.loads(PRICES.read_text()).values()
-    assert wide.keys() == narrow.keys() > {kernel.name for kernel in KERNELS}
+def test_every_price_list_has_every_model():
+    (models,) = {frozenset(prices) for prices in json.loads(PRICES.read_text()).values()}
+    assert models > {kernel.name for kernel in KERNELS}
