@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ import psutil
 from convlab_base.errors import UserError
 
 _STAGED = re.compile(r"\.\w+\.\d+\.\d+\.part$")
+_COMPILED_SUFFIXES = (".pyc", ".whl", ".egg", ".gch", ".pch")
+# ELF, an archive, a thin archive, LLVM bitcode and Mach-O.
+_COMPILED_STARTS = (b"\x7fELF", b"!<arch>", b"!<thin>", b"BC\xc0\xde", b"\xcf\xfa\xed\xfe")
 
 
 def stage(contents: Mapping[Path, str]) -> dict[Path, Path]:
@@ -82,6 +86,12 @@ def sha256(path: Path) -> str:
 
 def content_fingerprint(paths: Iterable[Path]) -> str:
     return fingerprint(list(map(sha256, paths)))
+
+
+def is_compiled(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as stream:
+        return path.suffix in _COMPILED_SUFFIXES or stream.read(7).startswith(_COMPILED_STARTS)
+    return False
 
 
 def slug(text: str) -> str:

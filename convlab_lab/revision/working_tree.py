@@ -16,12 +16,11 @@ from packaging.utils import canonicalize_name
 
 from convlab_base.errors import UserError
 from convlab_base.paths import PACKAGES, cache_dir
+from convlab_lab.files import is_compiled
 from convlab_lab.revision.revisions import files_in
 
 SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cxx", ".cu", ".s", ".S", ".f", ".f90", ".rs")
 HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".pxd")
-_COMPILED_SUFFIXES = (".pyc", ".whl", ".egg", ".gch", ".pch")
-_COMPILED_STARTS = (b"\x7fELF", b"!<arch>", b"!<thin>", b"BC\xc0\xde", b"\xcf\xfa\xed\xfe")
 # A folder with one of these belongs to a tool, and often names the places that it was made for.
 _PYTHON_MARKS = ("pyvenv.cfg", "conda-meta")
 _TOOL_MARKS = ("CMakeCache.txt", "meson-private", "CACHEDIR.TAG", "PKG-INFO")
@@ -30,12 +29,6 @@ ADD_SETUP = (
     "Give the study a `setup` command that builds or installs it, such as `setup: pip install .`, so that "
     "the revision and the working tree each run their own copy."
 )
-
-
-def is_compiled(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as stream:
-        return path.suffix in _COMPILED_SUFFIXES or stream.read(7).startswith(_COMPILED_STARTS)
-    return False
 
 
 class WorkingTree:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from convlab_lab.files import content_fingerprint, sha256
+from convlab_lab.files import content_fingerprint, is_compiled, sha256
 from convlab_lab.toolchain import dependencies, evidence, flags
 from convlab_lab.toolchain.borrowed import typed_flags
 from convlab_lab.toolchain.command_lines import (
@@ -29,12 +29,8 @@ from convlab_lab.toolchain.running import BuildFailed, run_step
 from convlab_lab.toolchain.spec import Build
 
 _SIBLINGS = (("clang", "clang++"), ("gcc", "g++"), ("icx", "icpx"), ("mpicc", "mpicxx"), ("cc", "c++"))
-_LEFT_BEHIND = (
-    "CMakeCache.txt",
-    "meson-private",
-    "pyvenv.cfg",
-)  # in a folder that a tool made for its old place
-_COMPILED_STARTS = (b"\x7fELF", b"!<arch>")
+# A folder with one of these was made by a tool, and works only where it was made.
+_LEFT_BEHIND = ("CMakeCache.txt", "meson-private", "pyvenv.cfg")
 _STAND_IN = '#!/bin/sh\nprintf \'%s\\0\' "$PWD" {0} "$@" >"$(mktemp {1}/XXXXXXXX)"\nexec {0} "$@"\n'
 Call = tuple[Path, list[str]]  # of a compiler: its working directory and its words
 
@@ -54,11 +50,6 @@ def siblings(compiler: str) -> tuple[str, str]:
     return compiler, compiler
 
 
-def _is_compiled(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(7).startswith(_COMPILED_STARTS)
-
-
 def _copy(source: Path, target: Path, lab: Path, read: list[Path]) -> None:
     def left_out(folder: str, names: list[str]) -> list[str]:
         own = {
@@ -74,7 +65,7 @@ def _copy(source: Path, target: Path, lab: Path, read: list[Path]) -> None:
 
     shutil.copytree(source, target, ignore=left_out, ignore_dangling_symlinks=True)
     for path in filter(Path.is_file, target.rglob("*")):
-        if _is_compiled(path):  # so that the build makes it again, if it can
+        if is_compiled(path):  # so that the build makes it again, if it can
             os.utime(path, (0, 0))
 
 
@@ -123,12 +114,10 @@ def _in_layouts(
     others = (
         path for path in tree.rglob("*") if path.is_file() and not path.is_symlink() and path not in links
     )
-    has_copies = any(
-        _is_compiled(path) and sha256(path) in made for path in others
-    )  # which no link would change
-    as_built = shutil.copytree(
-        tree, tree.with_name("as built"), symlinks=True
-    )  # a failed link removes its output
+    # Linking again would not change a copy that the build made of a linked file.
+    has_copies = any(is_compiled(path) and sha256(path) in made for path in others)
+    # A failed link removes its output.
+    as_built = shutil.copytree(tree, tree.with_name("as built"), symlinks=True)
     try:
         return link_in_layouts(link, artifact, build.layouts if links and not has_copies else 1)
     except BuildFailed:  # the build has removed what its links read
