@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from convlab_base.paths import CSRC, LAB, PACKAGES, ROOT, cache_dir
@@ -22,7 +22,7 @@ _SCRATCH = (".convlab-", "torchinductor_")
 # Workers import these along with an experiment's package. They plan, judge and draw, and time nothing.
 _NEVER_TIMED = re.compile(
     r"^(analysis|report|toolchain|pipeline)/"
-    r"|\b(__init__|cases|claims|figures|names|targets|contests|older_runs|units)\.py$"
+    r"|\b(__init__|cases|claims|figures|names|means|contests|older_runs|units)\.py$"
 )
 _VERSION_FILE = ".dist-info/METADATA"
 
@@ -50,9 +50,14 @@ def digest(path: Path) -> str | None:
     return _digest(path, stamp(path))
 
 
+def _is_in(path: Path, *folders: Path | str) -> bool:
+    """As `is_relative_to` for any of the folders. That is too slow for a job's thousands of files."""
+    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
+
+
 def _whole(path: Path) -> Path:
     """Links stay, so that pointing one elsewhere shows. Only `..` needs them followed."""
-    if path.is_relative_to(tempfile.gettempdir()) and any(map(path.resolve().is_relative_to, PACKAGES)):
+    if _is_in(path, tempfile.gettempdir()) and _is_in(path.resolve(), *PACKAGES):
         return path.resolve()  # under conda, workers reach convlab through temporary links
     return path.parent.resolve() / path.name if ".." in path.parts else path
 
@@ -60,9 +65,9 @@ def _whole(path: Path) -> Path:
 def portable(path: Path, folder: Path) -> str:
     """A name that still finds the file after the lab in `folder` has been renamed or copied."""
     path, prefix, home = _whole(folder / path), Path(sys.prefix), Path.home()
-    if any(path.is_relative_to(own) for own in (*PACKAGES, CSRC)):
+    if _is_in(path, *PACKAGES, CSRC):
         return f"{OWN}{path.relative_to(ROOT)}"
-    if path.is_relative_to(prefix) and not prefix.is_relative_to("/usr"):
+    if _is_in(path, prefix) and not _is_in(prefix, "/usr"):
         return f"{ENVIRONMENT}{path.relative_to(prefix)}"
     shared = Path(os.path.commonpath([path, folder]))
     if shared == folder or shared not in (home, *home.parents, Path(tempfile.gettempdir())):
@@ -90,24 +95,35 @@ def _installed_in(site: Path) -> dict[str, list[Path]]:
     return found
 
 
+@cache
+def _sites_around(folder: Path) -> list[Path]:
+    """The folders of packages that hold this folder, or are it, the nearest first."""
+    return [site for site in (folder, *folder.parents) if _installed_in(site)]
+
+
+@cache
+def _python_folder(name: str) -> str:
+    return sysconfig.get_path(name)
+
+
 def _stand_ins(path: Path) -> list[Path]:
     """A released package's version stands for its thousands of files. One built from a folder has both."""
-    if any(path.is_relative_to(own) for own in (*PACKAGES, CSRC)):
+    if _is_in(path, *PACKAGES, CSRC):
         return [path]
-    for site in path.parents:
+    for site in _sites_around(path.parent) if path.name else ():
         name = path.parts[len(site.parts)]
         if versions := _installed_in(site).get(name) or _installed_in(site).get(name.partition(".")[0]):
             is_local = any(version.with_name("direct_url.json").exists() for version in versions)
             return versions if site.name.endswith("-packages") and not is_local else [*versions, path]
-    is_python = path.is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in path.parts
-    return [] if is_python or path.is_relative_to(sysconfig.get_path("include")) else [path]
+    is_python = _is_in(path, _python_folder("stdlib")) and "site-packages" not in path.parts
+    return [] if is_python or _is_in(path, _python_folder("include")) else [path]
 
 
-def _is_input(path: Path, folder: Path) -> bool:
-    if path.is_relative_to(LAB):
+def _is_input(path: Path, folder: Path, builds: Path) -> bool:
+    if _is_in(path, LAB):
         return not _NEVER_TIMED.search(str(path.relative_to(LAB)))
     apart = path.relative_to(os.path.commonpath([path, folder]))  # the lab itself may lie in any such place
-    is_scratch = path.is_relative_to(cache_dir()) or any(part.startswith(_SCRATCH) for part in apart.parts)
+    is_scratch = _is_in(path, builds) or any(part.startswith(_SCRATCH) for part in apart.parts)
     is_listing = path.parent.suffix in (".dist-info", ".egg-info")  # a search for plugins opens them all
     return not (
         is_scratch or is_listing or (apart.parts == path.parts[1:] and _SYSTEM_STATE.match(str(path)))
@@ -117,11 +133,13 @@ def _is_input(path: Path, folder: Path) -> bool:
 def recorded(seen: Iterable[tuple[Path, Stamp]], folder: Path) -> Reads:
     """`seen` has each file with its stamp from when it was read, so a hash is of what was really used."""
     reads: Reads = {}
+    builds = cache_dir()
+    named = cache(partial(portable, folder=folder))  # one file stands in for thousands
     for given, then in set(seen):
-        if not _is_input(path := _whole(folder / given), folder):
+        if not _is_input(path := _whole(folder / given), folder, builds):
             continue
         for stand_in in _stand_ins(path) if then else [path]:
-            name, content = portable(stand_in, folder), digest(stand_in)
+            name, content = named(stand_in), digest(stand_in)
             is_steady = stamp(path) == then or (then and path.is_dir())
             reads[name] = content if is_steady and reads.get(name) != UNSTEADY else UNSTEADY
     return dict(sorted(reads.items()))
