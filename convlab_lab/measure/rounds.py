@@ -165,15 +165,30 @@ class Rounds:
                 held = sum(w.private_bytes() for (entry, _), w in workers.items() if entry.status == "ok")
                 passing = int(max(0, *(entry.facts["peak_bytes"] for entry in entries)))
                 self.peak_bytes = max(self.peak_bytes, self.servers.shared_bytes + held + passing)
-            for (entry, _), worker in workers.items():
+            self._check_again(workers)
+            _dismiss(workers.values())
+
+    def _check_again(self, workers: Workers) -> None:
+        """The samples have been taken, so the workers that have one thread spread over the cores."""
+        cores = linux.rotation()[: self._cores]
+        single = [slot for slot in workers if slot[0].case.threads == 1]
+
+        def check(slots: list[tuple[Entry, int]], core: int | None) -> None:
+            for entry, layout in slots:
                 if entry.status != "ok":
                     continue
+                worker = workers[entry, layout]
                 with entry.contained():
                     if not _is_long(entry):
+                        if core is not None:
+                            worker.ask("pin", core, timeout=self.budget.call_seconds)
                         entry.judge(worker.ask("check", timeout=self.budget.call_seconds))
                     if worker.own_bytes() > self.budget.memory_bytes:
                         worker.enforce_budget()
-            _dismiss(workers.values())
+
+        with ThreadPoolExecutor(len(cores)) as pool:
+            list(pool.map(check, (single[start :: len(cores)] for start in range(len(cores))), cores))
+        check([slot for slot in workers if slot[0].case.threads > 1], None)
 
     def _schedule(self, entries: list[Entry]) -> Iterator[tuple[Entry, int, bool]]:
         """Passes in shuffled order, with a slow case's few samples spread among them.
