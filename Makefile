@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist lo
 
 .PHONY: all venv compiled test test-slow lint
 
-all: venv
+all: compiled
 	$(BIN)/snakemake --cores all
 
 venv: .venv/installed
@@ -18,7 +18,7 @@ venv: .venv/installed
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# The tests start Python hundreds of times, and where it writes no bytecode each would compile these again.
+# Every job starts Python, and where that writes no bytecode each would compile these packages again.
 compiled: venv
 	$(BIN)/python -m compileall -q convlab convlab_base convlab_lab
 

@@ -10,7 +10,7 @@ rule compile:
         RUN / "logs/compile/{build}.tsv"
     wildcard_constraints:
         build="[A-Za-z0-9-]+",
-    priority: 1  # a job that measures takes every core, and would leave some idle between builds
+    priority: session.build_priority
     conda:
         "../envs/convlab.yaml"
     resources:

@@ -1,5 +1,6 @@
 """What every rule's script does around its work: its log, its errors and its end."""
 
+import gc
 import logging
 import os
 import sys
@@ -15,6 +16,7 @@ import psutil
 from convlab_base.errors import UserError
 from convlab_base.paths import PACKAGES
 from convlab_lab.files import remove_leftovers, scratch_folder
+from convlab_lab.report.collecting import ALLOCATIONS
 
 
 def _end_with_snakemake() -> None:
@@ -45,6 +47,7 @@ def packages_of(in_conda: bool) -> Iterator[None]:
 @contextmanager
 def rule_script(snakemake: Any) -> Iterator[None]:
     """Output goes to the rule's log. Warnings, and what ends the job, go to the terminal too."""
+    gc.set_threshold(ALLOCATIONS)
     _end_with_snakemake()
     remove_leftovers()
     terminal = os.dup(2)
@@ -69,3 +72,4 @@ def rule_script(snakemake: Any) -> Iterator[None]:
     except Exception:
         logger.exception("This is a fault of convlab's own.")
         sys.exit(1)
+    gc.freeze()  # spares Python a search of every module for garbage as it exits

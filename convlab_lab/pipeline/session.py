@@ -28,7 +28,7 @@ from convlab_lab.pipeline.reporting import Summary, is_drawn
 from convlab_lab.pipeline.requests import Requests
 from convlab_lab.pipeline.survey import Survey
 from convlab_lab.report.settings import Settings
-from convlab_lab.toolchain.builder import Builder
+from convlab_lab.toolchain.builder import Builder, is_slow
 
 FIGURE_FORMATS = ("pdf", "svg", "png", "csv")
 LEAST_FREE_BYTES = 1_000_000  # with less, Snakemake fails on its own log before any job can say why
@@ -157,6 +157,10 @@ class Session:
             self._named = set(self.default_experiments)
 
     # Compiling
+
+    def build_priority(self, wildcards: Any) -> int:
+        """Builds go before measuring, which takes every core. Slow ones go first, so none ends up alone."""
+        return 2 if is_slow(self.survey.plan.build(wildcards.build)) else 1
 
     def build_request(self, wildcards: Any) -> Any:
         needed = (job.builds.items() for job in self.survey.jobs(self._wanted) if self._reason(job))

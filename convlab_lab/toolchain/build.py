@@ -29,13 +29,16 @@ from convlab_lab.toolchain.torch_options import package_file
 
 _INSTRUCTION_SET = re.compile(r"#define __((?:AVX|FMA|SSE|BMI|F16C|AMX|XOP|ARM_FEATURE_S[VM]E)\w*?)_* 1")
 _ROUTE_COMMAND = re.compile(r"^.* -(?:c|shared) (?:.* )?-o .*$", re.M)  # whatever the compiler is called
-_ABOUT_FILES = re.compile(r"-I|-isystem|-(c|o|MMD|MF|ffunction-sections)$|[^-]")
+_ABOUT_FILES = re.compile(r"-I|-isystem|-(c|o|MMD|MF|ffunction-sections|g0)$|[^-]")
+_NO_DEBUG_INFO = "-g0"  # Python's own -g leaves the machine code as it is, and makes a binding slow to build
 OWN_SOURCES = "CONVLAB_CSRC"  # in a cached command, since another installation may use the entry
 _NO_MERGER = "pgo under Clang needs llvm-profdata, which is not installed"
 _FILE_NAMES = {"program": "program", "object": "code.o", "tuned": "cache", "folder": "tree"}
-_TUNED = """import sys
+_TUNED = """import gc, sys
+gc.disable()
 from convlab_base.errors import UserError
 from convlab.ops.library import build_library
+gc.freeze()
 try:
     for library in [build_library(part) for part in sys.argv[1:]]: print(library)
 except UserError as error: sys.exit(str(error))
@@ -89,7 +92,7 @@ def _build_by_route(build: Build, artifact: Path, timeout: float, read: list[Pat
         folder = Path(name)
         for path in own:
             shutil.copy(path, folder)
-        user = [OWN_SECTIONS, *build.flags, *build.defines]
+        user = [OWN_SECTIONS, _NO_DEBUG_INFO, *build.flags, *build.defines]
         arguments = {
             "sources": [source.name for source in build.sources],
             "include": [name],
@@ -99,7 +102,8 @@ def _build_by_route(build: Build, artifact: Path, timeout: float, read: list[Pat
         # Where pip put ninja, in case the environment is not activated.
         search = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         command = [sys.executable, "-m", routes.__name__, build.kind, json.dumps(arguments)]
-        env = {"PATH": search, "MAX_JOBS": "1", "NINJA_STATUS": ""}
+        # Torch uses ccache if it is installed, which never finds a build from a new folder in its cache.
+        env = {"PATH": search, "MAX_JOBS": "1", "NINJA_STATUS": "", "CCACHE_DISABLE": "1"}
         if "CXX" in os.environ:
             env["CXX"] = build.compiler  # torch takes the whole of it for a program's name
         output = run_step(command, timeout, cwd=folder, env=env)

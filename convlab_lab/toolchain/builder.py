@@ -10,7 +10,7 @@ from typing import Any
 
 from convlab_base.paths import CSRC
 from convlab_lab.machine.host import Host
-from convlab_lab.toolchain import cache
+from convlab_lab.toolchain import cache, torch_options
 from convlab_lab.toolchain.build import OWN_SOURCES, artifact_path, run_build
 from convlab_lab.toolchain.dependencies import build_fingerprint
 from convlab_lab.toolchain.direct import objects_of
@@ -49,6 +49,12 @@ class Builder:
         else:
             cache.keep(entry, record)
         return record, artifact_path(build, entry)
+
+
+def is_slow(build: Build) -> bool:
+    """Whether it is likely to take many seconds, as anything with torch or a build system does."""
+    is_direct = build.kind in ("library", "program", "object")
+    return not is_direct or torch_options.is_included_by(filter(Path.is_file, build.sources))
 
 
 def _for_here(record: dict[str, Any], artifact: Path) -> Built:

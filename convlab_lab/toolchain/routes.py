@@ -1,5 +1,6 @@
 """The two ways that people build a torch extension, run for real: `python -m ... TOOL ARGUMENTS_JSON`."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -35,4 +36,6 @@ def main(tool: str, sources: list[str], include: list[str], flags: list[str]) ->
 
 
 if __name__ == "__main__":
+    gc.disable()  # searching torch's modules for garbage, on import and at exit, takes a third of the time
     main(sys.argv[1], **json.loads(sys.argv[2]))
+    gc.freeze()
