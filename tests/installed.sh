@@ -29,14 +29,14 @@ rows = list(csv.DictReader(open("results/smoke/summary.csv")))
 assert not [row for row in rows if row["status"] in ("failed", "wrong")]
 assert len({row["experiment"] for row in rows if row["status"] == "ok"}) == 6
 PYTHON
-# The docs' first study, as written there.
+# The tutorial and the docs' first study, as written there.
 mkdir ../study
 cd ../study
-block() { awk -v fence="$1" '$0 == "```" && inside { exit } inside { print } $0 == "```" fence { inside = 1 }' "$root/docs/studies.md"; }
-block python >norms.py
-block yaml >norms.yaml
-../venv/bin/convlab init .
-PATH=$scratch/venv/bin:$PATH bash -ec "$(block sh)"
+follow() { PATH=$scratch/venv/bin:$PATH python "$root/tests/follow.py" "$root/docs/$1" "${@:2}"; }
+follow tutorial.md
+[ -s paper.pdf ]
+grep -q -- -ftrapv results/tutorial/report.md
+follow studies.md "A first study"
 [ "$(grep -c '^norms,.*,ok,' results/default/summary.csv)" = 12 ]
 # The example paper, and its archive.
 cd ..

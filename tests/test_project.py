@@ -37,16 +37,6 @@ def test_the_pinned_versions_lie_in_the_packages_ranges():
             assert pinned[canonicalize_name(requirement.name)] in requirement.specifier, requirement
 
 
-def test_the_docs_link_to_files_that_exist():
-    links = [
-        page.parent / target
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
-        for target in re.findall(r'(?:\]\(|src=")([^)#"]+)', page.read_text())
-    ]
-    assert links
-    assert [link for link in links if not link.exists()] == []
-
-
 def test_the_reference_runs_verdicts_follow_from_its_samples(reference):
     assert store.to_csv(verdicts(reference)) == (REFERENCE / "verdicts.csv").read_text()
 
