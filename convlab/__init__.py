@@ -9,8 +9,10 @@ from convlab.ops.conv import conv1d, conv2d, conv3d, conv_transpose1d, conv_tran
 from convlab.ops.enable import disable, enable
 from convlab.ops.gather import gather_rows
 from convlab.ops.optimize import optimize
+from convlab_base.errors import UserError
 
 __all__ = [
+    "UserError",
     "compile",
     "conv1d",
     "conv2d",

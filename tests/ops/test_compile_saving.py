@@ -72,6 +72,8 @@ def test_it_refuses_calls_that_it_was_not_saved_for(detector):
     for arguments, reason in [
         ((x, mask, 2.0), "saved for the arguments image, mask, and got image, mask, gain"),
         ((x.double(), mask), "image must be a torch.float32 tensor of 4 dimensions"),
+        ((x.byte(), mask), "but is a torch.uint8 tensor"),
+        ((x.numpy(), mask), "is a ndarray"),
         ((x[:, :2], mask), r"needs image.shape\[1\] == 3"),
     ]:
         with pytest.raises(ValueError, match=reason):
@@ -114,6 +116,27 @@ def test_a_channels_last_model_takes_every_batch(tmp_path):
     loaded = saved(model, tmp_path / "model", (image(),))
     for batch in (1, 3, 20):
         assert_agrees(loaded, model, torch.randn(batch, 8, 5, 7))
+
+
+def test_each_memory_format_that_a_call_has_had_is_saved(tmp_path):
+    model = Model(lambda m, x: m.conv(x) if x.is_contiguous() else -m.conv(x), conv=conv())
+    loaded = saved(model, tmp_path / "model", (image().contiguous(),), (image(),))
+    for x in (image(9), image(9).contiguous(), image(7)[:1]):
+        torch.testing.assert_close(loaded(x), model(x), rtol=1e-4, atol=1e-4)
+        assert loaded(x).is_contiguous() == x.is_contiguous()
+
+
+def test_one_flipped_bit_is_noticed(detector, tmp_path):
+    content = bytearray(detector[1].read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "flipped").write_bytes(content)
+    with pytest.raises(convlab.UserError, match="flipped is damaged"):
+        convlab.load(tmp_path / "flipped")
+
+
+def test_a_failed_write_names_the_path_that_was_given(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent/model'"):
+        saved(plain(), tmp_path / "absent/model", (image(),))
 
 
 def test_each_branch_that_a_call_has_taken_is_saved(tmp_path):

@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import zipfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,19 +14,26 @@ from convlab.ops import library
 from convlab.ops.compiling import encoding
 from convlab.ops.compiling.modes import TrainingMode
 from convlab.ops.compiling.shared import Shared
-from convlab.ops.compiling.structure import describe_call, leaves_by_place, rebuild
+from convlab.ops.compiling.structure import NotPlain, describe_call, leaves_by_place, rebuild
 from convlab_base.errors import UserError
 
 FORMAT = ("convlab model", 1)
+_UNREADABLE = (
+    *(zipfile.BadZipFile, pickle.UnpicklingError, EOFError, OSError),
+    *(RuntimeError, LookupError, TypeError, ValueError),
+)
 
 
 def load(path: str | os.PathLike[str]) -> "LoadedModel":
     """The model that `compile(model).save(path)` wrote. The file holds code, so you must trust it."""
     with open(path, "rb") as file:  # noqa: PTH123 (so that only a missing file raises OSError)
         try:
+            if zipfile.ZipFile(file).testzip():  # torch does not check them
+                raise UserError(f"{path} is damaged: a checksum does not match. Copy or save it again.")
+            file.seek(0)
             contents = torch.load(file, weights_only=True)
             name, version = contents["format"]
-        except (RuntimeError, OSError, EOFError, LookupError, TypeError, ValueError, pickle.UnpicklingError):
+        except _UNREADABLE:
             name = None
     if name != FORMAT[0]:
         raise UserError(f"{path} is not a file that a compiled model's save() wrote, or it was cut short.")
@@ -60,10 +68,11 @@ class _Call:
                 if given != (kind, content) or type(given[1]) is not type(content):
                     return f"it was saved for {place}={content!r}"
                 continue
-            dtype, device, rank = expected = self._saved["tensors"][content]
+            expected = self._saved["tensors"][content]
             tensor = tensors[given[1]] if given[0] == "leaf" else None
             if tensor is None or (tensor.dtype, tensor.device, tensor.dim()) != expected:
-                return f"{place} must be a {dtype} tensor of {rank} dimensions on {device}"
+                found = repr(given[1]) if tensor is None else _kind(tensor.dtype, tensor.device, tensor.dim())
+                return f"{place} must be {_kind(*expected)}, but is {found}"
             ordered.append(tensor.resolve_neg())
             places.append(place)
         names = {"math": math, "torch": torch, "sizes": [tensor.shape for tensor in ordered]}
@@ -74,6 +83,10 @@ class _Call:
                 return f"it needs {text}, and got the shapes {[tuple(each) for each in names['sizes']]}"  # type: ignore[attr-defined]
         return ordered
 
+    def was_traced_like(self, tensors: list[Tensor]) -> bool:
+        """Whether they have the saved memory formats, which the results follow."""
+        return bool(list(map(Tensor.is_contiguous, tensors)) == self._saved["contiguous"])
+
     def __call__(self, tensors: list[Tensor]) -> Any:
         saved = self._saved
         inputs = [
@@ -82,6 +95,10 @@ class _Call:
         ]
         outputs = self.program(inputs)[: saved["outputs"]]
         return rebuild(saved["result"], [*outputs, *tensors, *map(Tensor.clone, saved["constants"])])
+
+
+def _kind(dtype: torch.dtype, device: torch.device, rank: int) -> str:
+    return f"a {dtype} tensor of {rank} dimensions on {device}"
 
 
 def _named_leaves(description: Any, parameters: Sequence[str]) -> dict[str, Any]:
@@ -102,29 +119,36 @@ class LoadedModel(nn.Module):
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         if self.training:
             raise TrainingMode("the model")
-        reasons = []
-        for call, tensors in self._attempts(arguments, keywords):
-            if not isinstance(tensors, str):
-                with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                    return call(tensors)
-            reasons.append(tensors)
-        raise ValueError(
-            f"the saved model cannot take this call: {'; or '.join(dict.fromkeys(reasons))}. "
-            "If the original model can, make such a call on the compiled model, and save it again."
-        )
+        fitting, reasons = self._attempts(arguments, keywords)
+        if not fitting:
+            raise ValueError(
+                f"the saved model cannot take this call: {'; or '.join(dict.fromkeys(reasons))}. Change the "
+                "call. Or, if the original model takes it, make it on the compiled model and save that again."
+            )
+        call, tensors = max(fitting, key=lambda pair: pair[0].was_traced_like(pair[1]))
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return call(tensors)
 
-    def takes(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
-        return any(not isinstance(tensors, str) for _, tensors in self._attempts(arguments, keywords))
+    def was_saved_for(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        return any(call.was_traced_like(tensors) for call, tensors in self._attempts(arguments, keywords)[0])
 
     @property
     def choices(self) -> list[str]:
         """What runs each layer, at the size that was planned last."""
         return [layer.choice for call in self._calls for layer in call.program.layers if layer.choice]
 
-    def _attempts(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-        description, tensors = describe_call(arguments, keywords)
+    def _attempts(
+        self, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[list[tuple[_Call, list[Tensor]]], list[str]]:
+        """The saved calls that fit, each with its tensors, and why the others do not."""
+        try:
+            description, tensors = describe_call(arguments, keywords)
+        except NotPlain as error:
+            return [], [f"{error}, and it takes only tensors, numbers, strings and None"]
         leaves = _named_leaves(description, self._contents["parameters"])
-        return ((call, call.in_order(leaves, tensors)) for call in self._calls)
+        tried = [(call, call.in_order(leaves, tensors)) for call in self._calls]
+        fitting = [(call, found) for call, found in tried if not isinstance(found, str)]
+        return fitting, [found for _, found in tried if isinstance(found, str)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedModel, (self._contents,)

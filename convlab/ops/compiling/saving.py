@@ -70,7 +70,7 @@ def save(model: Callable[..., Any], examples: Sequence[Example], path: str | os.
     def add(example: Example) -> None:
         if example.obstacle:
             raise NotPlain(example.obstacle)
-        if not LoadedModel(contents).takes(*example.call()[:2]):
+        if not LoadedModel(contents).was_saved_for(*example.call()[:2]):
             contents["calls"].append(_Tracer(model, example).saved_call(shared))
 
     try:
@@ -84,9 +84,12 @@ def save(model: Callable[..., Any], examples: Sequence[Example], path: str | os.
     code = torch.frombuffer(bytearray(library.loaded_code()), dtype=torch.uint8)
     contents["kernels"] = {"sources": library.sources_digest(), "code": code}
     # A failed write must not cost the user the file that was there.
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
-        torch.save(contents, draft := Path(folder) / "model")
-        draft.replace(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+            torch.save(contents, draft := Path(folder) / "model")
+            draft.replace(path)
+    except OSError as error:  # which names the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def _parameters(model: Callable[..., Any]) -> list[str]:
@@ -147,6 +150,7 @@ class _Tracer:
         return {
             "arguments": self._example.description,
             "tensors": [(tensor.dtype, tensor.device, tensor.dim()) for tensor in tensors],
+            "contiguous": [tensor.is_contiguous() for tensor in tensors],
             "conditions": torch_private.conditions_on_sizes(symbolic),
             "inputs": inputs,
             "program": encoding.encode(program),
