@@ -121,9 +121,13 @@ def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) 
     from convlab_lab.files import to_json
     from convlab_lab.report.comparison import stored_runs_text, write_comparison
     from convlab_lab.report.decisions import decision_json, decision_markdown, decision_text
-    from convlab_lab.report.written import write_output
+    from convlab_lab.report.written import remove, write_output
 
-    changes = _changes(arguments, runs)
+    try:
+        changes = _changes(arguments, runs)
+    except UserError:
+        remove(out / "comparison.md")  # or a CI job would publish the last verdict as this one's
+        raise
     decision = decide(changes, arguments.fail_if_slower, arguments.strict)
     write_comparison(changes, out)
     write_output(out / "comparison.md", decision_markdown(changes, decision))
@@ -132,7 +136,7 @@ def _compare_times(arguments: argparse.Namespace, runs: list["Run"], out: Path) 
     else:
         parts = [stored_runs_text(changes) if changes.drift else "", decision_text(changes, decision)]
         print(
-            *filter(None, parts), f"Every case, the figure and the Markdown table are in {out}.", sep="\n\n"
+            *filter(None, parts), f"Every case, the figure and the Markdown table are in {out}/.", sep="\n\n"
         )
     if decision.exit_status == EXIT_NOTHING_COMPARED:
         _say("convlab: no case was timed on both sides, so there is nothing to compare.")

@@ -234,7 +234,7 @@ def test_an_installed_copy_needs_a_setup_and_then_each_side_has_its_own(
 
 
 @pytest.mark.slow
-def test_compiled_code_needs_a_setup_and_then_each_side_builds_its_own(repository, against):
+def test_compiled_code_needs_a_setup_and_then_each_side_builds_its_own(repository, against, tmp_path):
     (repository / "nap.c").write_text("#include <unistd.h>\nvoid nap(void) { usleep(0.001 * 1e6); }\n")
     edit(repository / "library.py", "time.sleep(NAP)", "__import__('ctypes').CDLL('./nap.so').nap()")
     (repository / ".gitignore").write_text("*.so\n")
@@ -247,6 +247,20 @@ def test_compiled_code_needs_a_setup_and_then_each_side_builds_its_own(repositor
     assert against("--only", "work")[:2] == (1, {"work": "failed"})
     configure(repository, setup="echo no such tool; exit 1")
     assert "failed in a copy of the working tree: no such tool" in against()
+    assert not (tmp_path / "out/comparison.md").exists()
+
+
+def test_pips_isolated_build_works_in_a_setup_and_its_error_is_shown(repository, against):
+    """The build backend is in the project, so that nothing is downloaded."""
+    if not any(distributions(name="pip")):
+        pytest.skip("pip is not installed")
+    (repository / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    (repository / "backend.py").write_text("import json\nraise SystemExit(json.dumps(['backend ran']))\n")
+    configure(repository, setup="pip install --no-deps --no-index .")
+    commit()
+    assert '["backend ran"]' in against()
 
 
 @pytest.mark.slow
@@ -281,6 +295,7 @@ def test_ignored_files_serve_both_sides_and_a_side_that_does_not_build_is_no_pas
     commit()
     slow_down(repository / "nap.c")
     assert against() == (1, {"cc | O2": "failed"}, ["nap.c (changed)"])
+    assert "today's copy of data.txt, made.h," in (tmp_path / "out/comparison.md").read_text()
     edit(repository / "nap.c", '#include "made.h"', "#define MICRO 1e6")
     (repository / "made.h").unlink()
     assert against()[:2] == (2, {"cc | O2": "undecided"})

@@ -49,6 +49,7 @@ class Changes:
     drift: float | None = None  # None where the two sides alternated, which cancels it
     yardsticks: list[str] = field(default_factory=list)  # the experiments that time the machine itself
     outdated: list[str] = field(default_factory=list)
+    untracked: list[str] = field(default_factory=list)  # files that both sides took from the working tree
     timed: list[Change] = field(default_factory=list)
     untimed: list[tuple[Key, str]] = field(default_factory=list)  # the other cases, each with a note
     kinds: dict[Key, Untimed] = field(default_factory=dict)  # of those among them that a gate cares about
@@ -93,7 +94,7 @@ def _state(case: TimedCase) -> str:
 def no_match(patterns: Sequence[str]) -> UserError:
     return UserError(
         f"--only: no case matches {' or '.join(patterns)}. A pattern is matched against "
-        "EXPERIMENT/GROUP/VARIANT."
+        "STUDY/GROUP/VARIANT, where STUDY can also be an experiment."
     )
 
 

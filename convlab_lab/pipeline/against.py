@@ -62,6 +62,17 @@ def _differing_sources(sides: list[Side], harness: Harness, tree: WorkingTree) -
     return differing_sources(*({name: sha for name, sha in found.items() if sha} for found in digests))
 
 
+def _untracked(then: Side, harness: Harness, tree: WorkingTree) -> list[str]:
+    """What the earlier side read of today's files. With a `setup`, it may have made its own."""
+    read = (path for path in _files_of(then, harness) if path.is_relative_to(then.root))
+    twins = {path: tree.root / path.relative_to(then.root) for path in read if not then.has_setup}
+    return sorted(
+        os.path.relpath(twin)
+        for path, twin in twins.items()
+        if twin not in tree.tracked and twin.is_file() and reads.digest(twin) == reads.digest(path)
+    )
+
+
 def _alone(harness: Harness, group: Group, case: Case) -> TimedCase:
     """One round, to learn whether a case that only one side has works."""
     alone = replace(group, cases=(replace(case, need=Need.REPORT),), twin=False)
@@ -144,6 +155,7 @@ def against(
                 raise no_match(only)
             sources = _differing_sources([then, now], harness, tree)
             changes = Changes([("revision", commit, "the working tree")], sources)
+            changes.untracked = _untracked(then, harness, tree)
             for ids in tqdm(later | earlier, unit="case", leave=False, disable=None):
                 _compare(harness, now, earlier.get(ids), later.get(ids), percent, changes)
     changes.untimed = [(key, note.replace(f"{then.root}/", "")) for key, note in changes.untimed]

@@ -6,11 +6,12 @@ from typing import Any
 from convlab_lab import store
 from convlab_lab.analysis.compare import Changes, Key
 from convlab_lab.analysis.decision import OUTCOMES, Decision
-from convlab_lab.measure.gate import PASSED
+from convlab_lab.measure.gate import PASSED, UNDECIDED
 from convlab_lab.report.document import Table
 from convlab_lab.report.formats import markdown_text, plain_table
 
 MOST_ROWS = 100  # a comment on a pull request has a limit
+MOST_FILES = 5
 
 
 def _tally(decision: Decision) -> str:
@@ -57,9 +58,26 @@ def _layouts(changes: Changes, decision: Decision) -> list[str]:
 
 
 def _sources(changes: Changes) -> list[str]:
+    said = [] if changes.drift else ["The source files of these cases are the same on both sides."]
     if changes.sources:
-        return [f"Sources that differ: {', '.join(changes.sources)}."]
-    return [] if changes.drift else ["The source files of these cases are the same on both sides."]
+        said = [f"Sources that differ: {', '.join(changes.sources)}."]
+    if changes.untracked:
+        more = len(changes.untracked) - MOST_FILES
+        names = ", ".join(changes.untracked[:MOST_FILES]) + f" and {more} more" * (more > 0)
+        said.append(
+            f"Both sides read today's copy of {names}, which git does not track. A slowdown that comes "
+            "through a generated file shows only if the study's `setup` generates that file."
+        )
+    return said
+
+
+def _undecided(changes: Changes, decision: Decision) -> list[str]:
+    if changes.drift or not any(decision.outcomes.get(c.key) == UNDECIDED for c in changes.judged):
+        return []
+    return [
+        "An undecided case ran out of time before its interval was narrow enough. Stop other programs, or "
+        "raise budget.gate_seconds in the config."
+    ]
 
 
 def decision_text(changes: Changes, decision: Decision) -> str:
@@ -69,22 +87,15 @@ def decision_text(changes: Changes, decision: Decision) -> str:
         parts.append(plain_table(table))
     if table.rows or decision.percent is not None:
         parts.append(table.caption)
-    return "\n\n".join([*parts, *_layouts(changes, decision)])
+    return "\n\n".join([*parts, *_undecided(changes, decision), *_layouts(changes, decision)])
 
 
 def decision_markdown(changes: Changes, decision: Decision) -> str:
     table = _table(changes, decision, with_passed=True)
     lines = [f"| {' | '.join(map(markdown_text, row))} |" for row in (table.columns, *table.rows)]
     lines.insert(1, "|---|---|--:|--:|--:|")
-    return (
-        "\n\n".join(
-            [
-                *map(markdown_text, [table.caption, *_sources(changes), *_layouts(changes, decision)]),
-                "\n".join(lines),
-            ]
-        )
-        + "\n"
-    )
+    said = [table.caption, *_sources(changes), *_undecided(changes, decision), *_layouts(changes, decision)]
+    return "\n\n".join([*map(markdown_text, said), "\n".join(lines)]) + "\n"
 
 
 def decision_json(changes: Changes, decision: Decision) -> dict[str, Any]:

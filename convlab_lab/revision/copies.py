@@ -21,6 +21,7 @@ from convlab_lab.revision.working_tree import WorkingTree
 from convlab_lab.toolchain.running import BuildFailed, run_step
 
 MOST_COPIED_BYTES = 200e6  # of the files that git does not track. The largest are linked
+SHOWN_LINES = 30  # of a failed `setup`
 _LONG_AGO = 315_619_200  # zip files, and so wheels, take no earlier date
 _OTHER_TARGETS = ("PIP_TARGET", "PIP_PREFIX", "PIP_USER", "PIP_ROOT", "UV_SYSTEM_PYTHON")
 
@@ -128,7 +129,9 @@ class Copy:
         self._links.mkdir()
         for place, name in self.tree.editable.items():
             (self._links / name).symlink_to(self.place_of(place))
-        inherited = [self._links, *(self._moved.get(Path(folder), folder) for folder in sys.path if folder)]
+        # To isolate a build, pip hides whatever a .pth file lists, which must not be the standard library.
+        folders = (Path(folder) for folder in sys.path if folder and not _is_standard_library(Path(folder)))
+        inherited = [self._links, *(self._moved.get(folder, folder) for folder in folders)]
         (self._packages / "~inherited.pth").write_text("".join(f"{folder}\n" for folder in inherited))
         if not (commands := list(commands)):
             return
@@ -146,8 +149,14 @@ class Copy:
             try:
                 run_step(["env", *unset, "sh", "-c", command], timeout, cwd=self.here, env=variables)
             except BuildFailed as failure:
-                said = str(failure).removeprefix("did not compile: ")
+                last_lines = "\n".join(failure.output.strip().splitlines()[-SHOWN_LINES:])
+                said = last_lines or str(failure).removeprefix("did not compile: ")
                 raise UserError(f"`setup: {command}` failed in a copy of {side}: {said}") from failure
+
+
+def _is_standard_library(folder: Path) -> bool:
+    standard = Path(sysconfig.get_path("stdlib"))
+    return folder in (standard, standard / "lib-dynload")
 
 
 def _search_path(*parts: Path | str | None) -> str:

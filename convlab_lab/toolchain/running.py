@@ -17,7 +17,11 @@ logger = logging.getLogger(__name__)
 
 
 class BuildFailed(Exception):
-    pass
+    """Its message is one line."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 class TimedOut(BuildFailed):
@@ -57,5 +61,5 @@ def run_step(
         errors = [
             line.strip() for line in lines if re.search(r"\berror:|undefined reference|cannot find", line)
         ]
-        raise BuildFailed(f"did not compile: {(errors or lines[-1:])[0][:400]}")
+        raise BuildFailed(f"did not compile: {(errors or lines[-1:])[0][:400]}", output)
     return output
