@@ -56,6 +56,21 @@ def test_a_copied_run_and_touch_hide_no_change(lab):
         assert open_run(lab / "results" / run).outdated == {"study-one"}
 
 
+def test_a_study_that_the_config_does_not_name_keeps_its_samples(lab):
+    before = record_of(lab / "results/default")
+    configure(lab, onee={"file": "one.py"})
+    assert 'Did you mean "onee"?' in snakemake(lab, "one", *ARGUMENTS, check=False)
+    snakemake(lab, *ARGUMENTS)
+    assert before.items() <= record_of(lab / "results/default").items()
+
+
+def test_a_mistyped_target_or_a_forgotten_config_is_named(lab, monkeypatch, capsys):
+    monkeypatch.chdir(lab)
+    for words, advice in [(["onne", *ARGUMENTS], 'mean "one"'), (["one"], "forgotten --configfile")]:
+        assert main(["run", *words]) == 2
+        assert advice in capsys.readouterr().err
+
+
 def test_a_run_on_another_disk_or_copied_out_of_its_lab_is_not_called_outdated(lab, tmp_path):
     (tmp_path / "disk").mkdir()
     (lab / "results").symlink_to((lab / "results").rename(tmp_path / "disk/results"))

@@ -95,6 +95,10 @@ class Experiment:
             return entries and entries.root.get(self.name)
         return getattr(config, self.name) if self.section else None
 
+    def is_unnamed_in(self, config: Config) -> bool:
+        """Whether it is a study that only a stored run knows. One that the config switches off is named."""
+        return bool(self.family) and self.name not in getattr(getattr(config, str(self.family)), "root", ())
+
     def label(self, id: str) -> str:
         kind, colon, detail = id.partition(":")
         if kind not in self.labels or bool(colon) != ("{}" in self.labels[kind]):

@@ -50,6 +50,13 @@ def registry(config: Config | None = None, stored: Iterable[Mapping[str, Any]] =
     return found
 
 
+def unknown_target(name: str, config: Config) -> str:
+    studies = [study for study, experiment in registry(config).items() if experiment.family]
+    advice = suggestion(name, [*registry(config)])
+    advice += "" if studies else " It has no studies at all, so you may have forgotten --configfile."
+    return f'The config has no study or experiment "{name}". {advice}'
+
+
 def config_keys() -> list[str]:
     sections = (name for name, experiment in _exported().items() if experiment.section)
     return [*Config.model_fields, *sections, "figures"]

@@ -17,7 +17,7 @@ from convlab_base.paths import WORKFLOW
 from convlab_lab import store
 from convlab_lab.analysis.experiment import Role, named_with, owners
 from convlab_lab.currency import outdated_in
-from convlab_lab.experiments import registry
+from convlab_lab.experiments import registry, unknown_target
 from convlab_lab.files import content_fingerprint, fingerprint, read_json
 from convlab_lab.machine.host import Host, describe
 from convlab_lab.pipeline.building import Compilation, Description
@@ -62,7 +62,10 @@ class Session:
         self.experiments = registry(self.config, self._stored.values())
         self.targets = [name for name, e in self.experiments.items() if e.role is not Role.YARDSTICK]
         self.default_experiments = [
-            name for role in (Role.PUZZLE, Role.STUDY) for name in named_with(role, self.experiments)
+            name
+            for role in (Role.PUZZLE, Role.STUDY)
+            for name in named_with(role, self.experiments)
+            if not self.experiments[name].is_unnamed_in(self.config)
         ]
         self.measuring_rules = {f"measure_{name}": name for name in self.experiments} | {BISECT: BISECT}
         self.figure_settings = Settings.of(self.config)
@@ -118,6 +121,9 @@ class Session:
 
     def after_measuring(self, experiments: Collection[str]) -> Inputs:
         def inputs(wildcards: Any) -> list[Path]:
+            for name in experiments:
+                if self.experiments[name].is_unnamed_in(self.config):
+                    raise WorkflowError(unknown_target(name, self.config))
             self._named = {*(self._named or ()), *experiments}
             checked = [self.run / "sections/has-samples"] if experiments else []
             return [self.run / "report.html", *checked]

@@ -93,4 +93,4 @@ class Survey:
         experiment = self._experiments.get(name)
         if not experiment or not experiment.section or experiment.section_of(self._config):
             return False
-        return not experiment.family or name in getattr(getattr(self._config, experiment.family), "root", ())
+        return not experiment.is_unnamed_in(self._config)
