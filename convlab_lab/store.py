@@ -176,7 +176,7 @@ def load(run: Path) -> Record:
 
     header, jobs = read_header(run), stored_jobs(run)
     if not jobs:
-        raise UserError(f"{run}: holds no samples yet. Run `snakemake --cores all` first.")
+        raise UserError(f"{run}: holds no samples yet. Measure first, with `convlab run`.")
     if header["format"] > 2:  # earlier releases left such tables behind when they were killed
         _check_none_lost(run, jobs)
     for job, info in jobs.items():

@@ -406,7 +406,8 @@ def test_a_c_kernel_goes_through_the_sets_and_its_widest_gap_is_explained(tmp_pa
         "gcc | no profile"
     }
     assert re.search(
-        r"furthest apart at n=2.*The cause is -DNAPS", (tmp_path / "results/default/report.md").read_text()
+        r"(?s)because of -DNAPS.*furthest apart at n=2.*The cause is -DNAPS",
+        (tmp_path / "results/default/report.md").read_text(),
     )
 
 

@@ -30,7 +30,7 @@ def study():
     case = record.cases.query("job == 'study-softmax'").iloc[0].to_dict()
     sample = record.samples.query("job == 'study-softmax'").iloc[0].to_dict()
 
-    def make(times, counts=(1,), noise=0.01, moved=1, noted=lambda name: {}):
+    def make(times, counts=(1,), noise=0.01, moved=1, noted=lambda name: {}, untimed="failed"):
         generator, cases, samples = np.random.default_rng(0), [], []
         for ((program, size), variants), threads in itertools.product(times.items(), counts):
             cell = {axis: value for axis, value in {"program": program, "size": size}.items() if value}
@@ -40,7 +40,7 @@ def study():
                 facts = {"group_id": f"cell:{cell}", "variant_id": f"build:{name}", "baseline": baseline}
                 facts["parameters"] = json.dumps({"part": "cell", "cell": cell} | noted(name))
                 cases.append(
-                    case | key | facts | ({} if seconds else {"status": "failed", "reason": "crashed"})
+                    case | key | facts | ({} if seconds else {"status": untimed, "reason": "crashed"})
                 )
                 for index, step in np.ndindex(6, 2) if seconds else ():
                     time = seconds * np.exp(generator.normal(0, noise)) * (moved if name == O2 else 1) ** step
@@ -199,6 +199,16 @@ def test_groups_with_one_variant_or_with_others_of_their_own(study):
     assert "gcc | native is fastest overall" in headline(ragged)
     assert "over 3 of 4 groups" in headline(ragged)
     assert "softmax-winners" in shown(ragged, Picture)
+
+
+def test_a_baseline_that_most_variants_disagree_with_is_doubted(study):
+    times = {(None, None): {O2: 1, NATIVE: None, CLANG: None}}
+    assert "may be the wrong one" in headline(study(times, untimed="wrong"))
+    assert "may be the wrong one" not in headline(study(times))
+
+
+def test_a_label_renames_a_compiler_or_a_flag_set_within_a_variant():
+    assert frames.renamed(NATIVE, {"gcc": "GCC 12", "native": "tuned"}) == "GCC 12 | tuned"
 
 
 def test_a_noisy_study_names_no_winner(study):

@@ -14,7 +14,7 @@ from convlab_lab.stats import Interval
 SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "other_load_cores": (
         lambda cores: cores > 0.15,
-        "Other programs used up to {:.2f} cores. Stop them and run again.",
+        "Other programs used up to {:.2f} cores. Stop them, and repeat the command with --forceall.",
     ),
     "steal_cores": (
         lambda cores: cores > 0.05,

@@ -60,6 +60,12 @@ def _places(file: Path, addresses: list[int], sources: set[str]) -> dict[int, Pl
     return found
 
 
+def _readable(instruction: str) -> str:
+    """A call names its function. Other remarks of objdump's only repeat an address."""
+    named = re.sub(r"^(callq?|bl) [0-9a-f]+ <(.*)>$", r"\1 \2", instruction)
+    return re.sub(r"\s*(#.*|<.*>)$", "", named)
+
+
 class _Profile:
     """One build's samples, by function."""
 
@@ -107,7 +113,7 @@ class _Profile:
             if inside
             else set()
         )
-        shown = [re.sub(r"\s*(#.*|<.*>)$", "", code[at]) for at in inside]
+        shown = [_readable(code[at]) for at in inside]
         more = [f"… and {len(shown) - MOST_INSTRUCTIONS} more"] * (len(shown) > MOST_INSTRUCTIONS)
         return [*shown[:MOST_INSTRUCTIONS], *more], lines
 

@@ -157,8 +157,8 @@ def require_samples(task: Summary, page: Path) -> None:
     if empty := task.without_samples():
         cases = [case for case in open_run(task.run).cases if case.experiment == empty[0]]
         raise UserError(
-            f"no case of {' or '.join(empty)} could be timed. {cases[0].name} is {cases[0].status}: "
-            f"{cases[0].reason}. The report lists every reason: {page}"
+            f"no case of {' or '.join(empty)} could be timed. The first, {cases[0].name}, has the status "
+            f"“{cases[0].status}”: {cases[0].reason}. The report lists every reason: {page}"
         )
 
 

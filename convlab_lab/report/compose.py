@@ -109,7 +109,7 @@ def _broken(run: Run) -> list[trust.Caution]:
     statuses = Counter(case.status for group in run.all_groups.values() for case in group.listed())
     outcomes = {"failed": "failed", "wrong": "gave a wrong result"}
     counts = [f"{units.plural(statuses[s], 'case')} {text}" for s, text in outcomes.items() if statuses[s]]
-    text = f"{' and '.join(counts)}. No time is given for those. The report's last table says why."
+    text = f"{' and '.join(counts)}. Such a case gets no time. The report's last table has the reasons."
     return [trust.Caution(text, [], "untimed")] if counts else []
 
 

@@ -79,7 +79,7 @@ def timed(case: TimedCase, **place: Any) -> dict[str, Any]:
 
 def _parts(text: str) -> list[str]:
     """With the separators between them."""
-    return re.split("([,;:] | over )", text)
+    return re.split(r"([,;:] | over | \| )", text)
 
 
 def names_in(frame: pd.DataFrame, columns: Collection[str], in_parts: bool = False) -> "pd.Series[Any]":
@@ -95,7 +95,7 @@ def having(names: "pd.Series[Any]", wanted: Collection[str]) -> "pd.Series[bool]
 
 
 def renamed(text: str, labels: Mapping[str, str], *aliases: str) -> str:
-    """By `figures.labels`: the whole name or an alias of it, or else each part between commas."""
+    """By `figures.labels`: the whole name or an alias of it, or else each part between commas or bars."""
     folded = {old.casefold(): new for old, new in labels.items()}
     whole = next((folded[key] for name in (text, *aliases) if (key := name.casefold()) in folded), None)
     return whole or "".join(folded.get(part.casefold(), part) for part in _parts(text))

@@ -14,7 +14,7 @@ def _study(name: str) -> Experiment:
     return replace(
         EXPERIMENT,
         name=name,
-        title=f"Study {name}: which variant is fastest?",
+        title=f"Which variant of {name} is fastest?",
         family=EXPERIMENT.name,
         member=None,
         jobs=partial(cases.jobs, name),

@@ -1,10 +1,26 @@
 """What the bisection found between a study's fastest and slowest build."""
 
+from typing import Any
+
 from convlab_lab.analysis import trust
-from convlab_lab.analysis.run import Run
+from convlab_lab.analysis.run import Run, TimedGroup
 from convlab_lab.diagnose.variants import FAST, SLOW, fixed_by
 from convlab_lab.report.document import Parts, Table
 from convlab_lab.report.evidence import differing_remarks
+
+
+def _causes(bisection: dict[str, Any]) -> str:
+    causes = (" together with ".join(change["change"] for change in cause) for cause in bisection["causes"])
+    return ", and also ".join(causes)
+
+
+def named_cause(run: Run, group: TimedGroup) -> str:
+    """A sentence for the study's answer, if the search found a cause."""
+    fast, ends = group.case(FAST), group.parameters
+    causes = _causes(run.jobs[fast.job]["bisection"])
+    if not causes or trust.doubt(group.case(SLOW).over(fast)):
+        return ""
+    return f"{ends['slow']} is slower than {ends['fast']} because of {causes}."
 
 
 def cause(name: str, run: Run) -> Parts:
@@ -17,13 +33,9 @@ def cause(name: str, run: Run) -> Parts:
         if reason := trust.doubt(slow.over(fast)):
             yield f"{text}, but the run is too noisy to explain that. {reason} {trust.measure_again(name)}"
             continue
-        text += f", which takes {slow.over(fast)} as long."
-        causes = [" together with ".join(change["change"] for change in cause) for cause in found["causes"]]
-        text += (
-            f" The cause is {', and also '.join(causes)}."
-            if causes
-            else " No single flag explains the difference."
-        )
+        text += f". Timed again on their own, the second takes {slow.over(fast)} as long."
+        causes = _causes(found)
+        text += f" The cause is {causes}." if causes else " No single flag explains the difference."
         if fix := found["fix"]:
             change = f"append {' '.join(fix['append'])}" if "append" in fix else "; ".join(fix["edits"])
             gain = slow.over(group.case(fixed_by(fix)))

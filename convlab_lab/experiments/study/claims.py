@@ -8,7 +8,8 @@ from convlab_lab import units
 from convlab_lab.analysis import trust
 from convlab_lab.analysis.claims import Answer
 from convlab_lab.analysis.entries import Entry, entry, not_measured, qualified
-from convlab_lab.analysis.run import NotMeasured, Run, TimedGroup
+from convlab_lab.analysis.run import NotMeasured, Run, TimedGroup, where_measured
+from convlab_lab.experiments.study.cause import named_cause
 from convlab_lab.experiments.study.suite import Standing, Suite
 from convlab_lab.stats import Interval
 
@@ -44,7 +45,7 @@ def _winner(suite: Suite, ranked: list[Standing]) -> str:
     over = f"the next, {ranked[1].name}" if is_baseline else baseline.name
     speed = f"{best.name if tied else 'It'} is {gain} as fast as {over}"
     if len(suite.groups) == 1:
-        return f"{who}. {speed}, at {next(iter(best.cases.values())).time} per call."
+        return f"{who}. {speed}, and takes {next(iter(best.cases.values())).time} per call."
     groups = suite.coverage(best) or f"over {len(suite.groups)} groups"
     return f"{who} overall. {speed}, as the geometric mean {groups}. {_worst_loss(suite, best)}"
 
@@ -73,6 +74,11 @@ def _widest_gap(suite: Suite, threads: int) -> str:
     )
 
 
+def _is_outvoted(group: TimedGroup, threads: int) -> bool:
+    statuses = [case.status for case in group.listed(threads)]
+    return statuses.count("wrong") > statuses.count("ok") > 0
+
+
 def _headline(suite: Suite, threads: int) -> Iterator[str]:
     every = suite.standings[threads]
     most = max(len(standing.speedups) for standing in every)
@@ -88,6 +94,12 @@ def _headline(suite: Suite, threads: int) -> Iterator[str]:
             "These variants are not ranked, because they have no "
             f"time{' in some groups' * (len(suite.groups) > 1)}: {_some(partial)}."
         )
+    if any(_is_outvoted(group, threads) for group in suite.groups):
+        yield (
+            "More variants were wrong than right. Unless the study has a reference, the answer comes from "
+            f"the baseline, {suite.baseline.name}, so that may be the wrong one. List a variant that you "
+            "trust first."
+        )
 
 
 def answer(name: str, run: Run) -> Answer:
@@ -102,7 +114,8 @@ def answer(name: str, run: Run) -> Answer:
         texts = {threads: f"On {units.plural(threads, 'thread')}: {text}" for threads, text in texts.items()}
     builds = [case for group in suite.groups for case in group.ranked() if case.id.startswith("build:")]
     mark = " (The builds had a single layout.)" * any(case.layouts == 1 for case in builds)
-    return Answer(" ".join(texts.values()) + mark)
+    causes = where_measured(lambda group: named_cause(run, group), run.find(name, part="cause"))
+    return Answer(" ".join(filter(None, [*texts.values(), *causes])) + mark)
 
 
 def _keys(names: Iterable[tuple[str, str]]) -> dict[str, str]:

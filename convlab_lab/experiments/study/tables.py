@@ -106,13 +106,13 @@ def listings(suite: Suite) -> Parts:
         + ([ranked[1].name, times(ranked[1].over(ranked[0]))] if len(ranked) > 1 else ["none", ""])
         for cell, threads, ranked in suite.contests
     ]
-    columns = ["cell", "fastest", "time", "runner-up", "its time over the fastest's"]
+    columns = ["group", "fastest", "time", "runner-up", "its time over the fastest's"]
     yield Table(f"{suite.name}-winners", f"The fastest variant in each group of {suite.name}.", columns, rows)
     yield Table(
         f"{suite.name}-cases",
         f"Every case. Speed-ups are relative to {suite.baseline.name}. Where that has no time, they are "
         "relative to the first variant that worked.",
-        ["cell", "variant", "time", "speed-up", "error", "warning"],
+        ["group", "variant", "time", "speed-up", "error", "warning"],
         [
             [
                 suite.place(cell, threads) or cell.name,
