@@ -25,6 +25,7 @@ from convlab_lab.files import (
     write_text,
 )
 from convlab_lab.machine.lock import machine_lock
+from convlab_lab.pipeline.plan import BISECT
 from convlab_lab.report import written
 from convlab_lab.report.document import Section
 from convlab_lab.report.settings import SETTINGS_FILE, Settings
@@ -156,6 +157,7 @@ def _usage(folder: Path, jobs: dict[str, dict[str, Any]]) -> Iterator[tuple[Any,
 def require_samples(task: Summary, page: Path) -> None:
     if empty := task.without_samples():
         cases = [case for case in open_run(task.run).cases if case.experiment == empty[0]]
+        cases.sort(key=lambda case: case.job.startswith(BISECT))  # whose names are not the user's
         raise UserError(
             f"no case of {' or '.join(empty)} could be timed. The first, {cases[0].name}, has the status "
             f"“{cases[0].status}”: {cases[0].reason}. The report lists every reason: {page}"

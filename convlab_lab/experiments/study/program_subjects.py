@@ -73,7 +73,8 @@ class _Program:
             if self._context.screening:
                 raise
             raise CaseWrong(
-                f"its output differs from run to run: {difference}. If that is expected, set `check: false`"
+                f"its output differs from run to run: {difference}. If that is a time, match it with "
+                "`own_time`. If it is otherwise expected, set `check: false`"
             ) from difference
         notes["output"] = _digest(outcome)
         return error
