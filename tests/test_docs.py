@@ -34,7 +34,7 @@ def folder(tmp_path, monkeypatch):
 def commands_in(page):
     blocks = re.findall(r"^```(?:sh|console)\n(.*?)^```$", page.read_text(), re.S | re.M)
     lines = (line.removeprefix("$ ") for block in blocks for line in block.splitlines())
-    return [shlex.split(re.split(r" \|\| ", line)[0], comments=True) for line in lines]
+    return [shlex.split(line.partition(" || echo")[0], comments=True) for line in lines]
 
 
 def anchors_in(page):
