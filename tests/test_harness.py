@@ -18,8 +18,10 @@ from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
 from convlab_lab.measure.model import Case, Group, Need, Sampling
 from convlab_lab.measure.processes import HarnessError
+from convlab_lab.measure.stopping import Allowance, Stopping
 from convlab_lab.measure.subject import Call
 from convlab_lab.measure.timed import rows_of
+from convlab_lab.measure.trial import Entry, Trial, going_on
 from convlab_lab.toolchain.builder import Builder
 from convlab_lab.toolchain.own_builds import PROBES
 from convlab_lab.toolchain.spec import Build
@@ -29,6 +31,8 @@ CONFIG = load_config([], QUICK | {"budget": BUDGET}, local=False)
 SETTING = plan_for(CONFIG).setting
 WHERE = """
 import os, own
+from convlab_lab.measure.stopping import Allowance, Stopping
+from convlab_lab.measure.trial import Entry, Trial, going_on
 from convlab_lab.measure.subject import Subject
 def subject(data, context):
     context.notes["place"] = own.NAME, os.environ["COLOUR"], os.path.basename(os.getcwd())
@@ -177,6 +181,22 @@ def test_a_case_that_is_not_yet_precise_goes_on_if_the_budget_allows(precision, 
         == len(set(result.case("GOOD").series().round))
         == rounds
     )
+
+
+@pytest.mark.parametrize(
+    ("need", "stray", "goes_on"), [(Need.VERDICT, 2, True), (Need.VERDICT, 1, False), (Need.REPORT, 2, False)]
+)
+def test_a_noise_floor_that_would_silence_a_verdict_gets_more_rounds(need, stray, goes_on):
+    case = planted("GOOD", need=need)
+    trial = Trial(
+        Group("test", "test", case.id, Call("none:none"), (case,)),
+        [Entry(case, allowance=Allowance((3, 6), 3), rounds=3)],
+    )
+    trial.add_twins()
+    for order, (entry, times) in enumerate(zip(trial.entries, [(1, 1, 1), (1, 1.01, stray)], strict=True)):
+        entry.samples = [{"round": n, "order": order, "layout": 0, "seconds": t} for n, t in enumerate(times)]
+    chosen, _ = going_on([trial], Stopping.of(CONFIG.timing, CONFIG.budget), spare=0)
+    assert chosen == (set(trial.entries) if goes_on else set())
 
 
 def test_a_cold_case_is_timed_and_checked_on_each_workers_first_call():

@@ -18,6 +18,7 @@ from convlab_lab.measure.subject import Context
 from convlab_lab.measure.trial import Entry
 
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
+LONG_STATELESS_CALL = 0.01  # the same for a plain kernel, which has only its operands to bring back
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
 FAULTLESS_CALL = 1e-3  # seconds: the few page faults of a new worker no longer matter
 PER_LAYOUT = 0.75  # of the samples in a round, which each layout takes
@@ -228,7 +229,8 @@ def _needs_warming(entry: Entry) -> bool:
 
 def _is_long(entry: Entry) -> bool:
     """Whether a sample is one call, with no untimed one before it."""
-    is_slow = entry.seconds >= LONG_CALL and entry.cycle == 1
+    least = LONG_STATELESS_CALL if entry.case.sampling.is_stateless else LONG_CALL
+    is_slow = entry.seconds >= least and entry.cycle == 1
     return entry.skips_warming or (is_slow and entry.case.sampling.warming != "always")
 
 

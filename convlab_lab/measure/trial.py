@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from convlab_lab import stats
-from convlab_lab.measure.model import TWIN, Case, Group
+from convlab_lab.measure.model import TWIN, Case, Group, Need
 from convlab_lab.measure.processes import Ended
-from convlab_lab.measure.stopping import Allowance, Stopping, excess_width
+from convlab_lab.measure.stopping import LEAST_ROUNDS, Allowance, Stopping, excess_width
 from convlab_lab.measure.subject import Call, CaseFailed, CaseWrong
 from convlab_lab.measure.timed import TimedCase, TimedGroup
+
+WIDE_FLOOR = 1.5
 
 
 @dataclass(eq=False)
@@ -117,6 +119,21 @@ class Trial:
                 if excess > 1:
                     yield excess, entry, baseline
 
+    def unsteady_twins(self) -> Iterator[Entry]:
+        """In the fewest rounds, one stray sample can widen a noise floor enough to silence a verdict."""
+        able = {(entry.case.id, entry.case.threads): entry for entry in self.able}
+        for threads, baseline in self.baselines.items():
+            twin = able.get((TWIN + baseline.case.id, threads))
+            if (
+                twin
+                and baseline in able.values()
+                and twin.case.need is Need.VERDICT
+                and twin.rounds <= LEAST_ROUNDS
+            ):
+                floor = stats.ratio(twin.series(), baseline.series())
+                if floor.high > WIDE_FLOOR or floor.low < 1 / WIDE_FLOOR:
+                    yield from (baseline, twin)
+
     def timed(self) -> TimedGroup:
         group, baselines = self.group, self.baselines
         named = next((case for case in group.cases if case.id == group.baseline), None)
@@ -164,6 +181,7 @@ def going_on(trials: list[Trial], stopping: Stopping, spare: float) -> tuple[set
     undecided = stopping.undecided([trial.timed() for trial in trials]) if able else ()
     chosen = {able[key] for case in undecided if (key := (case.group_id, case.id, case.threads)) in able}
     precision = stopping.precision
+    chosen.update(entry for trial in trials if precision for entry in trial.unsteady_twins())
     wide = [found for trial in trials for found in trial.imprecise(precision)] if precision else []
     for _, *pair in sorted(wide, key=lambda found: -found[0]):
         cost = sum(e.round_cost * ((e.next_look or 0) - e.rounds) for e in pair if e not in chosen)
