@@ -5,8 +5,6 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from convlab_lab.files import fingerprint
 from convlab_lab.reads import portable
 
@@ -34,7 +32,7 @@ class Declared:
             return self._names[value]
         if isinstance(value, list | tuple):
             return list(map(self._plain, value))
-        if isinstance(value, BaseModel):
+        if hasattr(value, "model_dump"):  # a section of the config. Builds would wait for pydantic's import
             value = dict(value)
         elif is_dataclass(value):
             value = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}

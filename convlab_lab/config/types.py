@@ -1,7 +1,6 @@
 """Values as people type them: counts, names, flags and paths."""
 
 import re
-import shlex
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from convlab_lab.config.typed_flags import as_list, split_flags
 
 T = TypeVar("T")
 _GROUPED = re.compile(r"[1-9]\d{0,2}((?P<separator>[.,'’ \xa0\u202f])\d{3})+")
@@ -58,45 +59,10 @@ def _whole(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
-
-
 def _printable(text: str) -> str:
     if not text.strip() or any(unicodedata.category(character) == "Cc" for character in text):
         raise ValueError("a name must be one line of visible text.")
     return text
-
-
-def check_typography(text: str) -> None:
-    """Refuses the dashes, quotes and spaces that word processors and web pages put into flags."""
-    for word in text.split(" "):
-        for position, character in enumerate(word):
-            kind = unicodedata.category(character)
-            dash = (kind == "Pd" and character != "-") or character == "−"
-            # Within a path or a macro's value, a dash may be meant.
-            if (dash and not {"/", "="} & set(word[:position])) or kind in ("Pi", "Pf", "Zs", "Cf"):
-                plain = "-" if dash else {"Zs": " ", "Cf": ""}.get(kind, '"')
-                name = unicodedata.name(character).lower()
-                article = "an" if name[0] in "aeiou" else "a"
-                raise ValueError(
-                    f'"{word}" {"holds" if position else "starts with"} {article} '
-                    f'{name}, not "{plain}". Retype it as "{word.replace(character, plain)}".'
-                )
-
-
-def split_flags(value: Any) -> Any:
-    """One string, split as a shell would, or a list of such strings."""
-    flags = []
-    for text in _listed(value):
-        if not isinstance(text, str):
-            raise ValueError("flags must be one string or a list of strings.")
-        check_typography(text)
-        try:
-            flags += shlex.split(text.replace("\\\n", " "))
-        except ValueError as error:
-            raise ValueError(f'"{text}" has an unclosed quote or ends in a backslash.') from error
-    return flags
 
 
 def check_time_pattern(text: str) -> str:
@@ -130,5 +96,5 @@ Flags = Annotated[tuple[str, ...], BeforeValidator(split_flags), BeforeValidator
 Program = Annotated[Name, BeforeValidator(_not_switched_off)]
 File = Annotated[Path, AfterValidator(_existing_file)]
 Folder = Annotated[Path, AfterValidator(_existing)]
-OneOrMany = Annotated[tuple[T, ...], BeforeValidator(_listed)]
+OneOrMany = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 ThreadCount = Count | Literal["all", "half"]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from convlab_lab.config.types import split_flags
+from convlab_lab.config.typed_flags import split_flags
 from convlab_lab.toolchain import flags
 
 MOST_NESTED = 8  # response files within response files

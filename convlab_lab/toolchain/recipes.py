@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from convlab_lab.config.types import check_typography, split_flags
+from convlab_lab.config.typed_flags import check_typography, split_flags
 from convlab_lab.toolchain import borrowed, flags
 from convlab_lab.toolchain.command_lines import (
     MOST_NESTED,

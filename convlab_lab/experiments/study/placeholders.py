@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from convlab_lab.config.types import split_flags
+from convlab_lab.config.typed_flags import split_flags
 
 _PLACE = re.compile(r"\$\{[^}]*\}|(\{\{|\}\})|\{([^\W\d][\w-]*)\}")
 Values = Mapping[str, Any] | None  # None in a study without axes or knobs, where braces are only text
