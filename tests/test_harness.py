@@ -194,7 +194,9 @@ def test_a_noise_floor_that_would_silence_a_verdict_gets_more_rounds(need, stray
     )
     trial.add_twins()
     for order, (entry, times) in enumerate(zip(trial.entries, [(1, 1, 1), (1, 1.01, stray)], strict=True)):
-        entry.samples = [{"round": n, "order": order, "layout": 0, "seconds": t} for n, t in enumerate(times)]
+        entry.samples = [
+            {"round": n, "order": order, "layout": 0, "calls": 1, "seconds": t} for n, t in enumerate(times)
+        ]
     chosen, _ = going_on([trial], Stopping.of(CONFIG.timing, CONFIG.budget), spare=0)
     assert chosen == (set(trial.entries) if goes_on else set())
 

@@ -104,7 +104,7 @@ class Rounds:
             entry.judge(worker.ask("check", timeout=self.budget.call_seconds))
         if entry.seconds < LONG_CALL:
             calls = min(SETTLE_CALLS, int(SETTLE_SECONDS / entry.seconds))
-            worker.ask("settle", calls, timeout=self.budget.call_seconds)
+            worker.ask("settle", calls, SETTLE_SECONDS, timeout=self.budget.call_seconds)
 
     def _parts(self, entries: list[Entry], baselines: list[Entry]) -> Iterator[list[Entry]]:
         """Splits a round whose workers would not fit in memory together. Every part has the baselines."""

@@ -53,6 +53,12 @@ class Entry:
     def next_look(self) -> int | None:
         return next((look for look in self.allowance.looks if look > self.rounds), None)
 
+    @property
+    def cost_of_next_look(self) -> float:
+        """In seconds. An unsteady case can have been far quicker when it was screened than it is now."""
+        sampled = sum(sample["seconds"] * sample["calls"] for sample in self.samples) / max(self.rounds, 1)
+        return max(self.round_cost, sampled) * ((self.next_look or 0) - self.rounds)
+
     def series(self) -> stats.Series:
         return stats.Series.of(self.columns(), "seconds", len(self.allowance.looks))
 
@@ -184,7 +190,7 @@ def going_on(trials: list[Trial], stopping: Stopping, spare: float) -> tuple[set
     chosen.update(entry for trial in trials if precision for entry in trial.unsteady_twins())
     wide = [found for trial in trials for found in trial.imprecise(precision)] if precision else []
     for _, *pair in sorted(wide, key=lambda found: -found[0]):
-        cost = sum(e.round_cost * ((e.next_look or 0) - e.rounds) for e in pair if e not in chosen)
+        cost = sum(entry.cost_of_next_look for entry in pair if entry not in chosen)
         if cost <= spare:
             chosen.update(pair)
             spare -= cost

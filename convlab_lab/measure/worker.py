@@ -133,14 +133,14 @@ class Session:
             calls *= 4
         return min(seconds, self._loop(calls) if seconds < 10 * sample_seconds else math.inf) / calls
 
-    def settle(self, most_calls: int) -> None:
+    def settle(self, most_calls: int, most_seconds: float) -> None:
         """Calls until page faults have ceased. A fork's first calls copy the pages that they write."""
-        quiet = 0
+        quiet, end = 0, time.perf_counter() + most_seconds
         for _ in range(most_calls):
             faults = _page_faults()
             self._loop(1)
             quiet = quiet + 1 if _page_faults() == faults else 0
-            if quiet == QUIET_CALLS:
+            if quiet == QUIET_CALLS or time.perf_counter() > end:
                 return
 
     def pin(self, core: int) -> None:
