@@ -31,8 +31,6 @@ CONFIG = load_config([], QUICK | {"budget": BUDGET}, local=False)
 SETTING = plan_for(CONFIG).setting
 WHERE = """
 import os, own
-from convlab_lab.measure.stopping import Allowance, Stopping
-from convlab_lab.measure.trial import Entry, Trial, going_on
 from convlab_lab.measure.subject import Subject
 def subject(data, context):
     context.notes["place"] = own.NAME, os.environ["COLOUR"], os.path.basename(os.getcwd())
