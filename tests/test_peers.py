@@ -304,7 +304,7 @@ def test_the_avx2_table_gives_the_reason_where_it_was_not_measured():
     ]
 
 
-# The reference run's peak was measured while the hypervisor took some of its cores, so it is low.
+# A virtual machine can be slower while the peak is measured than while a kernel is.
 @pytest.mark.parametrize(("folder", "most"), [(FIXTURE, 1), (ROOT / "results/reference", 1.2)])
 def test_a_stored_run_reports_and_gives_the_peak_for_direct_kernels_alone(folder, most):
     tables = tables_of(open_run(folder))

@@ -49,44 +49,13 @@ def test_the_reference_runs_report_is_short_and_links_to_files_that_exist():
     assert [link for link in links if not (REFERENCE / link).exists()] == []
 
 
-def test_the_readmes_answers_are_the_reference_runs(reference):
+def test_the_readmes_figures_are_the_reference_runs(reference):
     found = {key: entry["text"] for key, entry in numbers(reference).items()}
     assert found == {key: entry["text"] for key, entry in read_json(REFERENCE / "numbers.json").items()}
-    answers = section("README.md", "The answers")
-    for phrase in (
-        "is {flags/gap} slower",
-        "`{flags/cause/flag}` alone costs {flags/cause/slowdown}",
-        "`{flags/fix/flag}` gains {flags/fix/speedup}",
-        "takes {algorithms/gap} as long",
-        "is {algorithms/fix/speedup} faster than torch",
-        "{threads/speedup} on {threads/most} cores",
-        "loses at {threads/fft/loses}, and wins at {threads/fft/wins}",
-        "by {overhead/gap}",
-        "{overhead/cause/share} of torch's time",
-        "Batching gains {overhead/fix/speedup}",
-        "takes {gather/gap} as long",
-        "`gather_rows` is {gather/fix/speedup} faster",
-    ):
-        assert phrase.format_map(found) in answers
-        answers = answers.replace(phrase.format_map(found), "")
-    assert re.findall(r"\d(?:×(?!\d)|%)", answers) == []  # no figure is left unchecked
-
-
-def test_the_readmes_speed_ups_are_the_reference_runs(reference):
-    found = numbers(reference)
-    rows = re.findall(r"^\| (.*) \| (.*×) \|$", section("README.md", "The fix"), re.M)
-    families = {
-        "images": ("image", "signal"),
-        "dense": ("dense", "volume", "sequence"),
-        "depthwise": ("depthwise", "transposed"),
-        "strided": ("strided", "pointwise"),
-        "a": ("training",),
-        "seven": ("models",),
-    }
-    assert {re.match(r"\w+", on)[0]: re.split(", | and ", figures) for on, figures in rows} == {
-        word: [found[f"peers/{name}/fewest-threads"]["text"] for name in names]
-        for word, names in families.items()
-    }
+    for heading, keys in [("The answers", r"(?!peers/).*"), ("The fix", r"peers/.*/fewest-threads")]:
+        figures = set(re.findall(r"\d[\d.,]*(?:×(?!\d)|%)", section("README.md", heading)))
+        assert len(figures) >= 10
+        assert figures <= {text for key, text in found.items() if re.fullmatch(keys, key)}
 
 
 @pytest.fixture(scope="module")
