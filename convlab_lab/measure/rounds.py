@@ -20,6 +20,8 @@ from convlab_lab.measure.trial import Entry
 LONG_CALL = 0.02  # seconds: caches emptied by a neighbour no longer matter, and a spare call costs too much
 LONG_STATELESS_CALL = 0.01  # the same for a plain kernel, which has only its operands to bring back
 SETTLE_CALLS, SETTLE_SECONDS = 64, 0.05  # at most
+QUIET_CALLS, QUIET_SECONDS = 4, 0.01  # either is long enough to show that the page faults are over
+SECONDS_TO_HIDE_A_FAULT = 5e-4  # one takes about 5 µs, which is then 1% of the call
 FAULTLESS_CALL = 1e-3  # seconds: the few page faults of a new worker no longer matter
 PER_LAYOUT = 0.75  # of the samples in a round, which each layout takes
 MAX_WORKERS = 64
@@ -103,8 +105,10 @@ class Rounds:
         if is_new:
             entry.judge(worker.ask("check", timeout=self.budget.call_seconds))
         if entry.seconds < LONG_CALL:
+            quiet = min(QUIET_CALLS, math.ceil(QUIET_SECONDS / entry.seconds))
+            few_faults = int(entry.seconds / SECONDS_TO_HIDE_A_FAULT)
             calls = min(SETTLE_CALLS, int(SETTLE_SECONDS / entry.seconds))
-            worker.ask("settle", calls, SETTLE_SECONDS, timeout=self.budget.call_seconds)
+            worker.ask("settle", quiet, few_faults, calls, SETTLE_SECONDS, timeout=self.budget.call_seconds)
 
     def _parts(self, entries: list[Entry], baselines: list[Entry]) -> Iterator[list[Entry]]:
         """Splits a round whose workers would not fit in memory together. Every part has the baselines."""

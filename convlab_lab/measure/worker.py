@@ -19,7 +19,6 @@ from convlab_base import linux
 from convlab_lab.measure.observing import Observer
 from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 
-QUIET_CALLS = 4
 SWITCH_SECONDS = 2e-4  # to refill the caches after another process has had the CPU
 _NO_MEMORY = re.compile("can't allocate memory|not enough memory")  # torch raises RuntimeError for it
 
@@ -133,14 +132,14 @@ class Session:
             calls *= 4
         return min(seconds, self._loop(calls) if seconds < 10 * sample_seconds else math.inf) / calls
 
-    def settle(self, most_calls: int, most_seconds: float) -> None:
-        """Calls until page faults have ceased. A fork's first calls copy the pages that they write."""
+    def settle(self, quiet_calls: int, few_faults: int, most_calls: int, most_seconds: float) -> None:
+        """Until enough calls in a row had few page faults. A fork copies each page that it first writes."""
         quiet, end = 0, time.perf_counter() + most_seconds
         for _ in range(most_calls):
             faults = _page_faults()
             self._loop(1)
-            quiet = quiet + 1 if _page_faults() == faults else 0
-            if quiet == QUIET_CALLS or time.perf_counter() > end:
+            quiet = quiet + 1 if _page_faults() - faults <= few_faults else 0
+            if quiet == quiet_calls or time.perf_counter() > end:
                 return
 
     def pin(self, core: int) -> None:
