@@ -75,8 +75,7 @@ class _Feed:
         step = max(1, len(ids) // CHECKED_ROWS)
         blocks = [slice(start, start + CHECKED_ROWS) for start in range(0, len(ids), CHECKED_ROWS)]
         for rows in blocks if self._context.screening else [slice(self._context.seed % step, None, step)]:
-            answer = np.add(*_terms(ids[rows], self._width), dtype=np.float64).astype(np.float32)
-            if not np.array_equal(result[rows], answer):
+            if not np.array_equal(result[rows], np.add(*_terms(ids[rows], self._width))):
                 return np.inf
         return 0.0
 
