@@ -13,6 +13,7 @@ from support import QUICK, ROOT, plan_for
 from convlab_lab.config.workload import Workload
 from convlab_lab.convolution.cases import conv_group, subject
 from convlab_lab.experiments import load_config
+from convlab_lab.measure import processes
 from convlab_lab.measure import rounds as rounds_module
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
@@ -106,6 +107,17 @@ def test_another_case_stands_in_for_a_broken_baseline():
 
 def test_a_case_that_a_claim_needs_is_never_skipped_for_time():
     assert measure([planted("GOOD"), planted("SLOW", need=Need.REPORT)]).variant("SLOW").status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("is_stateless", "reason"), [(True, "2 calls would take longer"), (False, "one call took")]
+)
+def test_a_plain_kernel_is_not_waited_for_once_its_rounds_cannot_fit(monkeypatch, is_stateless, reason):
+    monkeypatch.setattr(processes, "WATCH_SECONDS", 0.01)
+    slow = planted("SLOW", flops=1e10, sampling=Sampling(is_stateless=is_stateless))
+    found = measure([planted("GOOD"), slow]).variant("SLOW")
+    assert found.status == "skipped"
+    assert reason in found.reason
 
 
 def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch):

@@ -134,7 +134,7 @@ class Harness:
         trial = Trial(group, [Entry(case) for case in group.cases])
         for entry in trial.entries:
             with entry.contained():
-                screening.screen(self._rounds, group, entry, stopping.case_seconds)
+                screening.screen(self._rounds, group, entry, stopping)
         screening.drop_stragglers(trial.healthy)
         screening.share_cycles(trial.healthy)
         is_threaded = any(case.threads > 1 for case in group.cases)

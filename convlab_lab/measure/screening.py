@@ -9,6 +9,7 @@ from convlab_lab.measure import cycles
 from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.processes import Ended, TimedOut, Worker
 from convlab_lab.measure.rounds import Rounds
+from convlab_lab.measure.stopping import LEAST_ROUNDS, Stopping
 from convlab_lab.measure.trial import Entry
 
 RACE_MARGIN = 3.0
@@ -16,8 +17,8 @@ SIMILAR = 1.25  # cases whose times are this close get samples of one length
 SLOW_FLOPS = 1e9  # a second, of plain loops
 
 
-def screen(rounds: Rounds, group: Group, entry: Entry, limit: float) -> None:
-    case, budget = entry.case, rounds.budget
+def screen(rounds: Rounds, group: Group, entry: Entry, stopping: Stopping) -> None:
+    case, budget, limit = entry.case, rounds.budget, stopping.case_seconds
     if case.refusal:
         raise Ended(*case.refusal)
     if case.memory > budget.memory_bytes:
@@ -26,7 +27,7 @@ def screen(rounds: Rounds, group: Group, entry: Entry, limit: float) -> None:
     with ExitStack() as stack:
         seed = rounds.random.getrandbits(32)
         worker = rounds.new_worker(rounds.servers, group, entry, stack, seed, screening=True)
-        entry.facts = _first_call(group, case, worker, limit, budget)
+        entry.facts = _first_call(group, case, worker, stopping, budget)
         worker.ask("note_loaded", timeout=budget.call_seconds)
         entry.judge(entry.facts)
         worker.ask("examine", timeout=budget.call_seconds * 4)
@@ -54,15 +55,21 @@ def _watch(entry: Entry, worker: Worker, budget: Budget) -> None:
     entry.cycle, entry.seconds = cycles.find(watch, entry.seconds, budget.case_seconds)
 
 
-def _first_call(group: Group, case: Case, worker: Worker, limit: float, budget: Budget) -> dict[str, Any]:
+def _first_call(
+    group: Group, case: Case, worker: Worker, stopping: Stopping, budget: Budget
+) -> dict[str, Any]:
     """A case of ours with much to compute is not waited for, once it is sure to be skipped."""
+    limit = stopping.case_seconds
     is_wanted = case.need or case.sources or case.race or case.id == group.baseline
     if is_wanted or (case.flops or 0) < SLOW_FLOPS * limit or limit >= budget.call_seconds:
         return dict(worker.ask("first_call", timeout=budget.call_seconds))
+    # Any other case may spend its first call on preparing, and be quick afterwards.
+    calls = min(stopping.rounds, LEAST_ROUNDS) if case.sampling.is_stateless else 1
     try:
-        return dict(worker.ask("first_call", timeout=limit))
+        return dict(worker.ask("first_call", timeout=limit / calls))
     except TimedOut as end:
-        raise Ended("skipped", f"one call takes longer than budget.case_seconds, {limit:g} s") from end
+        reason = f"{units.plural(calls, 'call')} would take longer than budget.case_seconds, {limit:g} s"
+        raise Ended("skipped", reason) from end
 
 
 def drop_stragglers(entries: list[Entry]) -> None:
