@@ -28,7 +28,7 @@ def agreeing_layers(model, *arguments):
     assert_agrees(compiled, model, *arguments)
     for program in programs_of(compiled):
         for fused in program.layers:
-            fused._sizes = {key: sized._replace(plan=None) for key, sized in fused._sizes.items()}
+            fused._sizes.update({key: sized._replace(plan=None) for key, sized in fused._sizes.items()})
     for sequence in sequences_of(compiled):
         sequence._schedules.clear()
     assert_agrees(compiled, model, *arguments)

@@ -8,7 +8,7 @@ from compiled_cases import Model, assert_agrees, conv, sequences_of
 from torch import nn
 
 import convlab
-from convlab.ops.compiling import bands, sequence
+from convlab.ops.compiling import bands, per_size
 
 
 @pytest.fixture(autouse=True)
@@ -99,7 +99,7 @@ def test_a_result_that_torch_also_reads_ends_a_sequence():
 
 
 def test_a_sequence_forgets_its_oldest_sizes(monkeypatch):
-    monkeypatch.setattr(sequence, "MOST_SIZES", 3)
+    monkeypatch.setattr(per_size, "MOST_SIZES", 3)
     model = nn.Sequential(conv(), conv(), conv()).eval()
     compiled = convlab.compile(model)
     for size in (*range(5, 11), 5):

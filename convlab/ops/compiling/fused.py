@@ -9,6 +9,7 @@ from torch import Tensor, get_num_threads
 
 from convlab.ops.arguments import Task
 from convlab.ops.compiling.layer import Layer, with_result_strides
+from convlab.ops.compiling.per_size import PerSize
 from convlab.ops.compiling.shared import Shared
 from convlab.ops.compiling.workspace import Workspace
 from convlab.ops.frozen import FrozenPlan, frozen_plans
@@ -16,7 +17,6 @@ from convlab.ops.machine import machine_with
 from convlab.ops.tensors import dense_strides
 from convlab.ops.torch_cost import torch_bill
 
-MOST_SIZES = 64
 _TORCH_HANDICAP = 2  # torch's estimate has neither the epilogue nor the changes of layout around the layer
 
 
@@ -43,7 +43,7 @@ class FusedLayer:
         self._weights, self._shared = shared.weights(layer.weight), shared
         self.layer, self.place = layer._replace(weight=self._weights.tensor), place
         self.choice = ""  # for the size that was planned last
-        self._sizes: dict[Any, Sized] = {}
+        self._sizes = PerSize[Sized](shared.lock)
 
     def __call__(self, workspace: Workspace | None, input: Tensor, residual: Tensor | None = None) -> Tensor:
         """Without a workspace, the result has memory of its own."""
@@ -60,9 +60,7 @@ class FusedLayer:
         return plan(input, residual, _result(workspace, shape, strides, numbers))
 
     def sized(self, input: Tensor) -> Sized:
-        """Only the input's shape and strides count."""
-        key = (input.shape, input.stride(), get_num_threads())
-        return self._sizes.get(key) or self._add_size(key, input)
+        return self._sizes.of(input, self._choose)
 
     def _part_of(self, workspace: Any, shape: tuple[int, ...], strides: Any, numbers: int) -> Tensor:
         assert self.place is not None
@@ -72,13 +70,10 @@ class FusedLayer:
             workspace.concatenations[self.place.concatenation] = whole
         return whole.narrow(1, self.place.first, self.layer.channels)
 
-    def _add_size(self, key: Any, input: Tensor) -> Sized:
-        with self._shared.lock:
-            if len(self._sizes) >= MOST_SIZES:
-                del self._sizes[next(iter(self._sizes))]
-            sized = self._sizes[key] = self._plan(self.layer.task(input))
-            self.choice = sized.plan.name if sized.plan else "torch"
-            return sized
+    def _choose(self, input: Tensor) -> Sized:
+        sized = self._plan(self.layer.task(input))
+        self.choice = sized.plan.name if sized.plan else "torch"
+        return sized
 
     def _plan(self, task: Task | None) -> Sized:
         if task is None:

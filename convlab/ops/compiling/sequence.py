@@ -10,7 +10,8 @@ from torch.fx import Graph, Node
 
 from convlab.ops import library
 from convlab.ops.compiling import bands
-from convlab.ops.compiling.fused import MOST_SIZES, FusedLayer, Sized
+from convlab.ops.compiling.fused import FusedLayer, Sized
+from convlab.ops.compiling.per_size import PerSize
 from convlab.ops.compiling.shared import Shared
 from convlab.ops.compiling.values import copied
 from convlab.ops.compiling.workspace import Workspace
@@ -45,16 +46,12 @@ class LayerSequence:
     __name__ = "layers"  # in a graph's code
 
     def __init__(self, links: list[Link], shared: Shared) -> None:
-        self._links, self._lock = links, shared.lock
+        self._links = links
         self._last_reader = {value: index for index, link in enumerate(links) for value in link.reads}
-        self._schedules: dict[Any, _Schedule | None] = {}
+        self._schedules = PerSize[_Schedule | None](shared.lock)
 
     def __call__(self, workspace: Workspace, input: Tensor) -> Tensor:
-        key = (input.shape, input.stride(), get_num_threads())
-        try:
-            schedule = self._schedules[key]
-        except KeyError:
-            schedule = self._add_size(key, input)
+        schedule = self._schedules.of(input, self._schedule)
         if schedule is None:
             return self._one_by_one(workspace, input)
         stages, sizes, results = schedule
@@ -75,14 +72,6 @@ class LayerSequence:
                 del values[value]  # which frees its buffer
         return values[len(self._links)]
 
-    def _add_size(self, key: Any, input: Tensor) -> _Schedule | None:
-        with self._lock:
-            if len(self._schedules) >= MOST_SIZES:
-                del self._schedules[next(iter(self._schedules))]
-            results = self._plan(input)
-            schedule = self._schedules[key] = None if results is None else self._schedule(results)
-            return schedule
-
     def _plan(self, input: Tensor) -> list[Sized] | None:
         """None if some layer needs torch at this size: to compute it, fill its gaps or copy its residual."""
         values, results = [input], []
@@ -95,7 +84,9 @@ class LayerSequence:
             values.append(torch.empty_strided(sized.shape, sized.strides, dtype=torch.float32, device="meta"))
         return results
 
-    def _schedule(self, results: list[Sized]) -> _Schedule:
+    def _schedule(self, input: Tensor) -> _Schedule | None:
+        if (results := self._plan(input)) is None:
+            return None
         plans = [sized.plan for sized in results if sized.plan]
         only_feeds_next = [
             self._last_reader.get(value) == value and link.reads[0] == value and value not in link.reads[1:]
