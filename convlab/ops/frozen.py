@@ -91,7 +91,7 @@ class FrozenPlan:
         if self.has_gaps:
             fill_gaps(out, self._weights.tensor, self._bias)
         if status := self._run(
-            self._program or self.prepare(),
+            self.prepare(),
             input.data_ptr(),
             None if residual is None else residual.data_ptr(),
             out.data_ptr(),
