@@ -19,10 +19,7 @@ namespace {
 constexpr int64_t kTermsPerSum = 256;
 constexpr int64_t kBlockPixels = 384;
 
-bool reads_in_place(const Problem& p) {
-  return (p.input.c == 1 || p.group_inputs() == 1) && !p.depth().is_padded() && !p.height().is_padded() &&
-         !p.width().is_padded();
-}
+bool reads_in_place(const Problem& p) { return (p.input.c == 1 || p.group_inputs() == 1) && !p.is_padded(); }
 
 Blocks blocks_of(const Problem& p, const Panels& panels) {
   // Each block reads all the weights. If they come from beyond L2, that is worth a larger part of it.

@@ -31,10 +31,7 @@ bool has_dense_filters(const Problem& p) {
   return has_steps(p.taps(), 1) || has_steps(1, p.in_channels);
 }
 
-bool reads_in_place(const Problem& p) {
-  return p.taps() == 1 && p.input.c == 1 && !p.depth().is_padded() && !p.height().is_padded() &&
-         !p.width().is_padded();
-}
+bool reads_in_place(const Problem& p) { return p.taps() == 1 && p.input.c == 1 && !p.is_padded(); }
 
 struct Pixel {
   int64_t image, z, y, x;

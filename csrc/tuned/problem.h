@@ -47,6 +47,7 @@ struct Problem {
   Axis depth() const { return {in_d, kernel_d, out_d, stride_d, pad_front, dilation_d}; }
   Axis height() const { return {in_h, kernel_h, out_h, stride_h, pad_top, dilation_h}; }
   Axis width() const { return {in_w, kernel_w, out_w, stride_w, pad_left, dilation_w}; }
+  bool is_padded() const { return depth().is_padded() || height().is_padded() || width().is_padded(); }
   bool is_flat() const { return in_d == 1 && kernel_d == 1 && out_d == 1 && pad_front == 0; }
 
   int64_t group_inputs() const { return in_channels / groups; }
