@@ -119,36 +119,44 @@ class LoadedModel(nn.Module):
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         if self.training:
             raise TrainingMode("the model")
-        fitting, reasons = self._attempts(arguments, keywords)
-        if not fitting:
+        found, reasons = self._best_call(arguments, keywords)
+        if not found:
             raise ValueError(
                 f"the saved model cannot take this call: {'; or '.join(dict.fromkeys(reasons))}. Change the "
                 "call. Or, if the original model takes it, make it on the compiled model and save that again."
             )
-        call, tensors = max(fitting, key=lambda pair: pair[0].was_traced_like(pair[1]))
+        call, tensors = found
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return call(tensors)
 
     def was_saved_for(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
-        return any(call.was_traced_like(tensors) for call, tensors in self._attempts(arguments, keywords)[0])
+        found, _ = self._best_call(arguments, keywords)
+        return bool(found and found[0].was_traced_like(found[1]))
 
     @property
     def choices(self) -> list[str]:
         """What runs each layer, at the size that was planned last."""
         return [layer.choice for call in self._calls for layer in call.program.layers if layer.choice]
 
-    def _attempts(
+    def _best_call(
         self, arguments: Sequence[Any], keywords: dict[str, Any]
-    ) -> tuple[list[tuple[_Call, list[Tensor]]], list[str]]:
-        """The saved calls that fit, each with its tensors, and why the others do not."""
+    ) -> tuple[tuple[_Call, list[Tensor]] | None, list[str]]:
+        """A saved call that fits, in memory format too if one does, with its tensors. Or why none fits."""
         try:
             description, tensors = describe_call(arguments, keywords)
         except NotPlain as error:
-            return [], [f"{error}, and it takes only tensors, numbers, strings and None"]
+            return None, [f"{error}, and it takes only tensors, numbers, strings and None"]
         leaves = _named_leaves(description, self._contents["parameters"])
-        tried = [(call, call.in_order(leaves, tensors)) for call in self._calls]
-        fitting = [(call, found) for call, found in tried if not isinstance(found, str)]
-        return fitting, [found for _, found in tried if isinstance(found, str)]
+        first, reasons = None, []
+        for call in self._calls:
+            ordered = call.in_order(leaves, tensors)
+            if isinstance(ordered, str):
+                reasons.append(ordered)
+            elif call.was_traced_like(ordered):
+                return (call, ordered), []
+            else:
+                first = first or (call, ordered)
+        return first, reasons
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoadedModel, (self._contents,)
