@@ -12,6 +12,7 @@ from convlab_lab import units
 
 CONFIDENCE = 0.95
 TIE = 1.02
+GAP = 1.5  # the ratio from which a claim calls one thing slower, and a noise floor silences a verdict
 
 
 class Series(NamedTuple):

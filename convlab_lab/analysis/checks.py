@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from convlab_lab.analysis.claims import EQUAL, GAP, Judgement, Verdict, all_of, equality, gap, within
-from convlab_lab.stats import Interval
+from convlab_lab.analysis.claims import EQUAL, Judgement, Verdict, all_of, equality, gap, within
+from convlab_lab.stats import GAP, Interval
 
 
 @dataclass(frozen=True)

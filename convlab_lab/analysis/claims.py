@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote_plus
 
 from convlab_lab.analysis.run import NotMeasured, Run, TimedCase
-from convlab_lab.stats import Interval
+from convlab_lab.stats import GAP, Interval
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,6 @@ class Verdict:
 REPRODUCED, NOT_REPRODUCED = Verdict("reproduced"), Verdict("not reproduced")
 INCONCLUSIVE, NOT_MEASURED = Verdict("inconclusive"), Verdict("not measured")
 MOST_PURSUED = 2  # a second, because a case that has stopped cannot start again
-GAP = 1.5
 EQUAL = 0.15
 Judgement = tuple[Verdict, str]  # the verdict, and what was measured
 

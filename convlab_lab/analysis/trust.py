@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from convlab_lab import units
-from convlab_lab.analysis.claims import EQUAL, GAP, Answer
+from convlab_lab.analysis.claims import EQUAL, Answer
 from convlab_lab.analysis.experiment import Role, named_with
 from convlab_lab.analysis.run import Run, TimedCase, where_measured
-from convlab_lab.stats import Interval
+from convlab_lab.stats import GAP, Interval
 
 # A reading, when it spoils a job, and what to say of it.
 SPOILERS: dict[str, tuple[Callable[[Any], bool], str]] = {

@@ -16,8 +16,6 @@ from convlab_lab.measure.stopping import LEAST_ROUNDS, Allowance, Stopping, exce
 from convlab_lab.measure.subject import Call, CaseFailed, CaseWrong
 from convlab_lab.measure.timed import TimedCase, TimedGroup
 
-WIDE_FLOOR = 1.5
-
 
 @dataclass(eq=False)
 class Entry:
@@ -137,7 +135,7 @@ class Trial:
                 and twin.rounds <= LEAST_ROUNDS
             ):
                 floor = stats.ratio(twin.series(), baseline.series())
-                if floor.high > WIDE_FLOOR or floor.low < 1 / WIDE_FLOOR:
+                if floor.high > stats.GAP or floor.low < 1 / stats.GAP:
                     yield from (baseline, twin)
 
     def timed(self) -> TimedGroup:

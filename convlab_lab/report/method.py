@@ -2,11 +2,12 @@
 
 from convlab_lab import stats, units
 from convlab_lab.analysis import trust
-from convlab_lab.analysis.claims import EQUAL, GAP
+from convlab_lab.analysis.claims import EQUAL
 from convlab_lab.analysis.experiment import Role, named_with
 from convlab_lab.analysis.run import Run, where_measured
 from convlab_lab.measure.model import TWIN
 from convlab_lab.report.document import NOT_MEASURED, Parts, Quantity, Table, percent, seconds, times
+from convlab_lab.stats import GAP
 
 TITLE = "Method and machine"
 

@@ -7,7 +7,6 @@ from convlab_lab import stats, units
 from convlab_lab.analysis import trust
 from convlab_lab.analysis.checks import Check, is_equal, is_gap, is_slower, judged
 from convlab_lab.analysis.claims import (
-    GAP,
     REPRODUCED,
     Answer,
     Claim,
@@ -35,7 +34,7 @@ from convlab_lab.experiments.flags.config import (
 )
 from convlab_lab.experiments.flags.matrix import cells
 from convlab_lab.experiments.limits.shares import peak_notes
-from convlab_lab.stats import Interval
+from convlab_lab.stats import GAP, Interval
 
 INSIDE = "inside_seconds"
 REPORTED = 16 / 5

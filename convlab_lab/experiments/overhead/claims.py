@@ -10,7 +10,6 @@ from convlab_lab import units
 from convlab_lab.analysis import trust
 from convlab_lab.analysis.checks import Check, is_at_most, is_equal, is_gap, is_slower, judged
 from convlab_lab.analysis.claims import (
-    GAP,
     NOT_REPRODUCED,
     REPRODUCED,
     Answer,
@@ -35,7 +34,7 @@ from convlab_lab.experiments.overhead.cases import (
     TORCH_64,
 )
 from convlab_lab.measure.timed import EMPTY_MARGIN
-from convlab_lab.stats import Interval
+from convlab_lab.stats import GAP, Interval
 
 REPORTED = 11.2 / 0.765
 TENSOR, LIST = "Here p is one of the tensors.", "Here f is the transform, and points is the list of tensors."
