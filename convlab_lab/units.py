@@ -1,7 +1,7 @@
 """Quantities as people read them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Decimal
 
 
@@ -62,3 +62,9 @@ def listing(items: Iterable[object]) -> str:
     """As in a sentence: a, b and c."""
     *first, last = [*map(str, items)] or [""]
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def some(names: Sequence[str], most: int) -> str:
+    """A listing that only counts the names after the first few."""
+    more = len(names) - most
+    return listing([*names[:most], plural(more, "other")] if more > 0 else names)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from convlab_lab import store
+from convlab_lab import store, units
 from convlab_lab.analysis.compare import Changes, Key
 from convlab_lab.analysis.decision import OUTCOMES, Decision
 from convlab_lab.measure.gate import PASSED, UNDECIDED
@@ -62,8 +62,7 @@ def _sources(changes: Changes) -> list[str]:
     if changes.sources:
         said = [f"Sources that differ: {', '.join(changes.sources)}."]
     if changes.untracked:
-        more = len(changes.untracked) - MOST_FILES
-        names = ", ".join(changes.untracked[:MOST_FILES]) + f" and {more} more" * (more > 0)
+        names = units.some(changes.untracked, MOST_FILES)
         said.append(
             f"Both sides read today's copy of {names}, which git does not track. A slowdown that comes "
             "through a generated file shows only if the study's `setup` generates that file."

@@ -16,11 +16,6 @@ from convlab_lab.stats import Interval
 MOST_NAMED = 3  # in one sentence
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return units.listing([*names[:MOST_NAMED], units.plural(more, "other")] if more > 0 else names)
-
-
 def _is_clear(ratio: Interval) -> bool:
     return ratio.above_one and not trust.doubt(ratio)
 
@@ -41,7 +36,7 @@ def _winner(suite: Suite, ranked: list[Standing]) -> str:
     assert gain
     if reason := trust.doubt(gain):
         return trust.no_answer(suite.name, reason)
-    who = f"{_some([best.name, *tied])} tie for fastest" if tied else f"{best.name} is fastest"
+    who = f"{units.some([best.name, *tied], MOST_NAMED)} tie for fastest" if tied else f"{best.name} is fastest"
     over = f"the next, {ranked[1].name}" if is_baseline else baseline.name
     speed = f"{best.name if tied else 'It'} is {gain} as fast as {over}"
     if len(suite.groups) == 1:
@@ -92,7 +87,7 @@ def _headline(suite: Suite, threads: int) -> Iterator[str]:
     if partial := [standing.name for standing in every if len(standing.speedups) < most]:
         yield (
             "These variants are not ranked, because they have no "
-            f"time{' in some groups' * (len(suite.groups) > 1)}: {_some(partial)}."
+            f"time{' in some groups' * (len(suite.groups) > 1)}: {units.some(partial, MOST_NAMED)}."
         )
     if any(_is_outvoted(group, threads) for group in suite.groups):
         yield (
