@@ -37,7 +37,8 @@ class Sampling:
     # It is "unneeded" where every call is a new process.
     warming: Literal["if short", "always", "never", "unneeded"] = "if short"
     watches: bool = False  # for a cost that comes only on some calls, as code that we do not know may have
-    is_stateless: bool = False  # it prepares nothing in its first call, so a long one needs no warm-up
+    # A plain kernel needs no torch, and prepares nothing in its first call, so a long one needs no warm-up.
+    is_stateless: bool = False
     varies_layout: bool = True  # if its build has several
 
 

@@ -13,20 +13,19 @@ from convlab_lab.measure.subject import Call
 
 Seen = list[tuple[Path, tuple[int, ...] | None]]  # each file that was read, with its stamp then
 _READ_AT_START = ("LD_", "GLIBC_", "MALLOC_", "PYTHON")
-_WITHOUT_TORCH = {"convlab_lab.convolution.native", "convlab_lab.convolution.conv_data"}
 SMALL_CASE_BYTES = 100e6  # up to here, it costs little to make a group's data a second time
 
 own = calls_in(__package__)
 
 
-def _environment_of(group: Group, case: Case) -> Environment:
+def _environment_of(case: Case) -> Environment:
     """Of the case's server. Our C++ kernels need many workers, and torch makes each slow to fork and end."""
-    needs_no_torch = not case.sources and case.setup.modules | group.data_of(case).modules <= _WITHOUT_TORCH
-    return replace(case.environment.of_server, is_lean=needs_no_torch and case.memory <= SMALL_CASE_BYTES)
+    is_lean = case.sampling.is_stateless and case.memory <= SMALL_CASE_BYTES
+    return replace(case.environment.of_server, is_lean=is_lean)
 
 
 def _key(group: Group, case: Case) -> str:
-    return repr((_environment_of(group, case), group.data_of(case)))
+    return repr((_environment_of(case), group.data_of(case)))
 
 
 class Servers:
@@ -73,7 +72,7 @@ class Servers:
         wanted: dict[str, tuple[Environment, set[str]]] = {}
         for group in groups:
             for case in group.cases:
-                environment = _environment_of(group, case)
+                environment = _environment_of(case)
                 _, modules = wanted.setdefault(repr(environment), (environment, set()))
                 modules.update(modules_of([replace(group, cases=(case,))]))
         for environment, modules in wanted.values():
@@ -88,7 +87,7 @@ class Servers:
             self._drop_data(keep={_key(group, each) for each in group.cases})
             data = group.data_of(case)
             what = f"{_file_of([data]) or 'a workload'}: the process that makes its inputs and reference"
-            holder = Fork(self.server(_environment_of(group, case)), self._timeout, what)
+            holder = Fork(self.server(_environment_of(case)), self._timeout, what)
             holder.ask("make", data)
             holder.measure_memory()
             self._holders[_key(group, case)] = holder
