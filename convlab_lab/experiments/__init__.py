@@ -51,9 +51,10 @@ def registry(config: Config | None = None, stored: Iterable[Mapping[str, Any]] =
 
 
 def unknown_target(name: str, config: Config) -> str:
-    studies = [study for study, experiment in registry(config).items() if experiment.family]
-    advice = suggestion(name, [*registry(config)])
-    advice += "" if studies else " It has no studies at all, so you may have forgotten --configfile."
+    known = registry(config)
+    advice = suggestion(name, [*known])
+    if not any(experiment.family for experiment in known.values()):
+        advice += " It has no studies at all, so you may have forgotten --configfile."
     return f'The config has no study or experiment "{name}". {advice}'
 
 
