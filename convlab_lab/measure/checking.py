@@ -56,11 +56,12 @@ def own_scale(right: np.ndarray) -> np.ndarray:
     return np.maximum(sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1)
 
 
-def _farthest(found: np.ndarray, right: np.ndarray) -> float:
-    """The largest difference of two real arrays. A block at a time, as new memory is slow in a new worker."""
-    how: Any = ["external_loop", "buffered", "zerosize_ok"]
-    blocks = np.nditer([found, right], how, op_dtypes=[np.float64] * 2, buffersize=BLOCK)
-    return float(np.max([np.abs(some - others).max() for some, others in blocks], initial=0))
+def _block_error(found: np.ndarray, right: np.ndarray, scale: np.ndarray) -> float:
+    errors = np.abs(found - right) / scale
+    if math.isfinite(error := errors.max()):
+        return float(error)
+    is_same = (found == right) | (np.isnan(found) & np.isnan(right))
+    return float(np.where(is_same, 0, np.where(np.isnan(errors), np.inf, errors)).max())
 
 
 def array_error(found: np.ndarray, right: np.ndarray, scale: Any = None) -> float:
@@ -69,18 +70,12 @@ def array_error(found: np.ndarray, right: np.ndarray, scale: Any = None) -> floa
     NaN and infinity must be where the answer has them.
     """
     with np.errstate(all="ignore"):
-        if scale is None:
-            scale = largest(right) or 1
-        is_plain = not np.ndim(scale) and all(
-            array.dtype in (np.float32, np.float64) for array in (found, right)
-        )
-        if is_plain and math.isfinite(farthest := _farthest(found, right)):
-            return float(np.divide(farthest, scale))
-        apart = np.abs(found - _widened(right))
-        if not math.isfinite(apart.max(initial=0)):
-            is_same = (found == right) | (np.isnan(found) & np.isnan(right))
-            apart = np.where(is_same, 0, np.where(np.isnan(apart), np.inf, apart))
-        error = float((apart / scale).max(initial=0) if np.ndim(scale) else apart.max(initial=0) / scale)
+        scale = np.asarray((largest(right) or 1) if scale is None else scale)
+        # A block at a time, as new memory is slow in a new worker.
+        how: Any = ["external_loop", "buffered", "zerosize_ok"]
+        types = [np.result_type(array, np.float64) for array in (found, right, scale)]
+        blocks = np.nditer([found, right, scale], how, op_dtypes=types, buffersize=BLOCK)
+        error = max((_block_error(*block) for block in blocks), default=0.0)
     if not error and right.dtype.kind in "iu" and not np.array_equal(found, right):
         return sys.float_info.min  # large integers round to one float
     return error
