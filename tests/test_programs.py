@@ -100,6 +100,15 @@ def test_numbers_match_within_the_tolerance_and_all_else_exactly(found, right, m
             error_of(*outputs, None)
 
 
+def test_a_program_trains_on_each_of_its_groups_for_pgo():
+    write({"in.txt": "7", "p.c": """#include <stdio.h>
+        int main(int n, char** words) { scanf("%d", &n); printf("%s %d", words[1], n); }"""})  # fmt: skip
+    program = {"sources": "p.c", "args": "{size}", "stdin": "in.txt"}
+    sets = {"plain": "-O2", "trained": "pgo -O2 -Werror=missing-profile"}
+    cases = measure(GCC | {"programs": {"p": program}, "axes": {"size": [1, 2]}, "sets": sets})
+    assert [(case.status, case.layouts) for case in cases.values()] == [("ok", 4)] * 4
+
+
 def test_a_program_is_checked_on_its_streams_and_files_and_crosses_only_its_own_axes():
     write({"counts.bin": "mine", "in.txt": "7", "quiet.c": "int main(void) { return 0; }"})
     write({"p.c": """#include <stdio.h>

@@ -4,6 +4,7 @@ import base64
 import pickle
 import shutil
 import sys
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from tempfile import mkdtemp
@@ -39,9 +40,10 @@ def main(packed: str, artifact: str, listing: str) -> None:
         try:
             context = Context(1, 0, artifact, None, sys.maxsize, False, {})  # it keeps the arrays alive
             context.scratch = mkdtemp(dir=Path(listing).parent, prefix=".convlab-")
-            subject = setup(make_data(), context)
-            for _ in range(CALLS):
-                subject.call()
+            with chdir(Path.cwd()):  # a program's set-up moves into its scratch folder
+                subject = setup(make_data(), context)
+                for _ in range(CALLS):
+                    subject.call()
         except CaseSkipped as reason:
             declined.append(reason)
         except (CaseFailed, UserError) as error:

@@ -74,6 +74,8 @@ def _reason_to_skip(build: Build, host: Host, version: str | None) -> str | None
     if reason := flags.foreign_architecture(build.flags, host.is_x86):
         return reason
     if flags.PGO in build.flags:
+        if build.kind == "folder":
+            return "pgo needs a program that convlab compiles from `sources`, and not by a `build` command"
         if build.kind not in ("library", "program") or not build.training:
             return (
                 "pgo works in a flag set of the matrix or of a study, where there is a workload to train on"

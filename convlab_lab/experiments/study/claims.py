@@ -36,7 +36,9 @@ def _winner(suite: Suite, ranked: list[Standing]) -> str:
     assert gain
     if reason := trust.doubt(gain):
         return trust.no_answer(suite.name, reason)
-    who = f"{units.some([best.name, *tied], MOST_NAMED)} tie for fastest" if tied else f"{best.name} is fastest"
+    who = (
+        f"{units.some([best.name, *tied], MOST_NAMED)} tie for fastest" if tied else f"{best.name} is fastest"
+    )
     over = f"the next, {ranked[1].name}" if is_baseline else baseline.name
     speed = f"{best.name if tied else 'It'} is {gain} as fast as {over}"
     if len(suite.groups) == 1:
