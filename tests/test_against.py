@@ -102,6 +102,10 @@ def test_unchanged_code_passes(against):
     assert against("--strict") == (0, {"work": "passed", "steady": "passed"}, [])
 
 
+def test_a_pattern_that_matches_nothing_is_refused_beside_one_that_does(against):
+    assert "no case matches wrok." in against("--only", "steady", "--only", "wrok")
+
+
 def test_a_slower_local_module_fails_and_is_named(repository, against, tmp_path):
     edit(repository / "library.py", "0.001", SLOW_NAP)
     assert against() == (1, {"work": "failed", "steady": "passed"}, ["library.py (changed)"])

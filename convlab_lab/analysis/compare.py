@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -91,11 +91,14 @@ def _state(case: TimedCase) -> str:
     return f"{case.status} ({case.reason})" if case.reason else case.status
 
 
-def no_match(patterns: Sequence[str]) -> UserError:
-    return UserError(
-        f"--only: no case matches {' or '.join(patterns)}. A pattern is matched against "
-        "STUDY/GROUP/VARIANT, where STUDY can also be an experiment."
-    )
+def check_patterns(keys: Collection[Key], patterns: Sequence[str]) -> None:
+    """A mistyped pattern would leave its cases out of a gate, unnoticed."""
+    idle = [pattern for pattern in patterns if not any(is_picked(key, [pattern]) for key in keys)]
+    if idle or not keys:
+        raise UserError(
+            f"--only: no case matches {' or '.join(idle)}. A pattern is matched against "
+            "STUDY/GROUP/VARIANT, where STUDY can also be an experiment."
+        )
 
 
 def is_picked(key: Key, patterns: Sequence[str]) -> bool:
@@ -178,8 +181,7 @@ def compare(first: Run, second: Run, only: Sequence[str] = ()) -> Changes:
     outdated = [f"{job} in the {name} run" for name, run in runs.items() for job in sorted(run.outdated)]
     changes = Changes(settings, _changed_sources(first, second), drift, yardsticks, outdated)
     cases = {ids: case for ids, case in (before | after).items() if is_picked(key_of(case), only)}
-    if not cases:
-        raise no_match(only)
+    check_patterns(list(map(key_of, cases.values())), only)
     for ids, case in cases.items():
         a, b = before.get(ids), after.get(ids)
         is_alike = (

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from convlab_base.errors import UserError
 from convlab_lab import reads
-from convlab_lab.analysis.compare import Change, Changes, Key, differing_sources, is_picked, no_match
+from convlab_lab.analysis.compare import Change, Changes, Key, check_patterns, differing_sources, is_picked
 from convlab_lab.config.schema import Config
 from convlab_lab.config.types import enabled, suggestion
 from convlab_lab.files import scratch_folder
@@ -151,8 +151,7 @@ def against(
             except UserError as error:
                 raise UserError(f"in {revision}: {str(error).replace(f'{then.root}/', '')}") from error
             check_own_code(_files_of(then, harness), tree, then.root, scratch, then.has_setup)
-            if not (earlier or later):
-                raise no_match(only)
+            check_patterns([_key(*placed) for placed in (*earlier.values(), *later.values())], only)
             sources = _differing_sources([then, now], harness, tree)
             changes = Changes([("revision", commit, "the working tree")], sources)
             changes.untracked = _untracked(then, harness, tree)
