@@ -1,7 +1,9 @@
 """A user's own study."""
 
+import mmap
 import re
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -231,6 +233,22 @@ variants = {"reused": reused, "fresh": lambda x: np.full(len(out), x)[:1].copy()
 """
     faults = {name: np.median(case["samples"]["page_faults"]) for name, case in measure(code).items()}
     assert faults["reused"] < 5 < 20 < faults["fresh"]  # 48 MB are 23 huge pages
+
+
+@pytest.mark.parametrize(
+    ("reference", "keys"),
+    [("", {}), ("reference = fresh", {}), ("", {"environments": {"other": {"python": sys.executable}}})],
+)
+def test_checking_a_result_does_not_make_malloc_keep_its_memory(measure, reference, keys):
+    code = f"""
+import numpy as np
+def inputs(): return np.random.rand(50_000)
+def fresh(x): return x + 1, x + 2, x + 3
+variants = {{"three": fresh}}
+{reference}
+"""
+    for case in measure(code, **keys).values():
+        assert min(case["samples"]["page_faults"]) > 400_000 / mmap.PAGESIZE
 
 
 REMEMBERING = """

@@ -11,7 +11,7 @@ from convlab_lab.config.types import enabled
 from convlab_lab.config.workload import ITEM_BYTES, Workload
 from convlab_lab.files import content_fingerprint
 from convlab_lab.measure.environment import STEADY
-from convlab_lab.measure.model import Case, Group, Sampling, calls_in
+from convlab_lab.measure.model import USERS_CALL, Case, Group, calls_in
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain.own_builds import COMPILER, tuned_for
@@ -51,7 +51,7 @@ def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]
         build=build,
         sources=sources,
         environment=replace(STEADY, keeps_memory=False),
-        sampling=Sampling(watches=True),
+        sampling=USERS_CALL,
     )
 
 

@@ -26,7 +26,7 @@ def kernel(data: ConvData, context: Context) -> Subject:
         None if array is None else placed(array, context) for array in (data.input, data.weight, data.bias)
     ]
     # NaN shows an output that was never written, or that was added to without being cleared.
-    output = placed(np.full(workload.output_shape, np.nan, np.float32), context)
+    output = placed(np.broadcast_to(np.float32(np.nan), workload.output_shape), context)
     pointers = [c_void_p(None if array is None else array.ctypes.data) for array in (*arrays, output)]
     inside = c_double()
     if context.probes:

@@ -21,7 +21,7 @@ from convlab_lab.machine.host import Host, describe
 from convlab_lab.machine.lock import machine_lock
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, Sampling, calls_in
+from convlab_lab.measure.model import USERS_CALL, Case, Group, Sampling, calls_in
 from convlab_lab.measure.programs import Run
 from convlab_lab.measure.subject import Call
 from convlab_lab.toolchain import flags, recipes
@@ -163,7 +163,7 @@ def blame(
     environment = Environment(
         preloads=(Call("importlib:import_module", {"name": "torch"}),) if uses_torch else ()
     )
-    sampling = Sampling(watches=True) if driver else Sampling(warming="unneeded")
+    sampling = USERS_CALL if driver else Sampling(warming="unneeded")
     cases = tuple(
         Case(name, setup, host.usable_cores, environment=environment, sampling=sampling) for name in given
     )

@@ -1,6 +1,7 @@
 """Checks results that another interpreter has handed over, in the form of portable/other_interpreter.py."""
 
 import pickle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,3 +43,9 @@ def error_of(results: list[bytes], answers: list[bytes], tolerance: float | None
         errors.append(checking.error_of(found, right, scales if tolerance is None else {}, tolerance is None))
         limit = checking.default_tolerance(found, right) if tolerance is None else tolerance
     return max(errors), limit
+
+
+def error_against_file(
+    results: list[bytes], answers: Path | None, tolerance: float | None
+) -> tuple[float, float]:
+    return error_of(results, pickle.loads(answers.read_bytes()) if answers else [], tolerance)

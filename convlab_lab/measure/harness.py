@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from convlab_lab import units
 from convlab_lab.config.schema import Budget, Timing
+from convlab_lab.files import scratch_folder
 from convlab_lab.measure import screening
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.model import Case, Group
@@ -71,6 +72,18 @@ class Harness:
         """Makes the call on the case's data, before its workers inherit that."""
         self._servers.start([group])
         return self._servers.holder(group, case).ask("ask", call)
+
+    def ask_data_apart(self, group: Group, case: Case, call: Call) -> Any:
+        """The same in a fork, so that what the call frees does not change how the workers' malloc behaves."""
+        self._servers.start([group])
+        with closing(self._servers.holder(group, case).copy()) as fork:
+            return fork.ask("ask", call)
+
+    def file_of(self, content: bytes) -> Path:
+        """For what is too large to send to a case's data, for the same reason. It goes with the harness."""
+        path = Path(self.stack.enter_context(scratch_folder()), "content")
+        path.write_bytes(content)
+        return path
 
     def make_data(self, group: Group) -> None:
         self.observe([group])

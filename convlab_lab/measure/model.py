@@ -40,6 +40,12 @@ class Sampling:
     # A plain kernel needs no torch, and prepares nothing in its first call, so a long one needs no warm-up.
     is_stateless: bool = False
     varies_layout: bool = True  # if its build has several
+    # Once a process has freed a large block, malloc keeps such blocks, and calls lose their page faults.
+    # So no result is checked in a worker before its samples.
+    spares_heap: bool = False
+
+
+USERS_CALL = Sampling(watches=True, spares_heap=True)
 
 
 @dataclass(frozen=True)

@@ -145,6 +145,10 @@ class Fork(Parent):
         self.shared_bytes = 0  # what its workers inherit
         super().__init__(connection, timeout, what)
 
+    def copy(self) -> "Fork":
+        assert self._timeout
+        return Fork(self, self._timeout, self._what)
+
     def measure_memory(self) -> None:
         self.shared_bytes = psutil.Process(self._pid).memory_info().rss
 

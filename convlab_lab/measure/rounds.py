@@ -99,10 +99,12 @@ class Rounds:
         return worker
 
     def _warm(self, entry: Entry, worker: Worker, is_new: bool) -> None:
-        """After this, the worker has made a call, got it right, and is past its first page faults."""
+        """After this, the worker has made a call, and is past its first page faults."""
         if not _needs_warming(entry):
             return
-        if is_new:
+        if entry.case.sampling.spares_heap:
+            worker.ask("sample", 1, False, False, timeout=self.budget.call_seconds)
+        elif is_new:
             entry.judge(worker.ask("check", timeout=self.budget.call_seconds))
         if entry.seconds < LONG_CALL:
             quiet = min(QUIET_CALLS, math.ceil(QUIET_SECONDS / entry.seconds))

@@ -42,7 +42,7 @@ def screen(rounds: Rounds, group: Group, entry: Entry, stopping: Stopping) -> No
         entry.notes = entry.facts.pop("notes") | ({"calls_per_cycle": entry.cycle} if entry.cycle > 1 else {})
         worker.enforce_budget()
         entry.own_bytes = worker.own_bytes()
-        if not entry.is_cold and rounds.has_room_for_screener(entry):
+        if not (entry.is_cold or case.sampling.spares_heap) and rounds.has_room_for_screener(entry):
             rounds.screeners[entry] = worker
             stack.pop_all()
 

@@ -25,7 +25,7 @@ from convlab_lab.portable.apart import apart
 from convlab_lab.portable.finishing import finished, is_lazy
 from convlab_lab.portable.study_file import load, seeded_inputs, stopping_the_job, variants_of
 
-CHECKER = "convlab_lab.measure.handed_over:error_of"
+CHECKER = "convlab_lab.measure.handed_over:error_against_file"
 LOOK_UP_SECONDS, NEW_FACTOR = 3e-6, 100  # a repeated call this quick, and this much quicker than a new one
 
 
@@ -75,7 +75,7 @@ class Cell:
     in_place: bool
     tolerance: float | None
     declined: str = ""
-    answers: list[bytes] = dataclasses.field(default_factory=list)
+    answers: Path | None = None  # a file, which only the harness reads
 
     def outcome(self, result: Any, arguments: tuple[Any, ...]) -> bytes:
         return pickle.dumps(plain(arguments if result is None and self.in_place else finished(result)), 4)
@@ -115,7 +115,7 @@ def answers(cell: Any, candidates: list[tuple[Any, ...]], timeout: float) -> tup
     return digest(cell.inputs), next(found, [])
 
 
-def adopt(cell: Cell, answers: list[bytes]) -> None:
+def adopt(cell: Cell, answers: Path) -> None:
     cell.answers = answers
 
 
@@ -129,13 +129,15 @@ def timed(cell: Cell, context: Context, name: str | None = None, knobs: Mapping[
     with blame():
         bind, arguments = _binder(cell.file, name, context.artifact, knobs), copy.deepcopy(cell.inputs[0])
         bound = bind(*arguments)
-    state = {"is_lazy": False, "padding": padding}
+    context.stack.callback(padding.clear)  # which keeps it until then
 
     def run(given: tuple[Any, ...], call: Callable[[], Any]) -> tuple[bytes, float]:
         with blame():
             start = time.perf_counter()
             result = call()
-            state["is_lazy"], result = is_lazy(result), finished(result)
+            if is_lazy(result):
+                context.notes["is_lazy"] = True
+            result = finished(result)
             seconds = time.perf_counter() - start
         return cell.outcome(result, given), seconds
 
@@ -149,7 +151,8 @@ def timed(cell: Cell, context: Context, name: str | None = None, knobs: Mapping[
         if cell.in_place:
             return afresh(0)[1] * calls
         with blame():
-            return Timer((lambda: finished(bound())) if state["is_lazy"] else bound, gc.enable).timeit(calls)
+            call = (lambda: finished(bound())) if "is_lazy" in context.notes else bound
+            return Timer(call, gc.enable).timeit(calls)
 
     def error(result: bytes) -> Any:
         if not cell.in_place and digest(arguments) != digest(cell.inputs[0]):

@@ -10,7 +10,7 @@ from convlab_lab.experiments.calibrate.config import CalibrateSection
 from convlab_lab.measure import gate
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, Need, Sampling
+from convlab_lab.measure.model import USERS_CALL, Case, Group, Need
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.stopping import Stopping
 from convlab_lab.measure.timed import TimedGroup
@@ -87,9 +87,7 @@ def _gate(setting: Setting, number: int, kind: str, move: str) -> Group:
     edit = EDITS[kind]
     build = _candidate(CANDIDATES[0]) if edit.is_about_layout else BUILD
     cases = [
-        replace(
-            case, environment=Environment(variables={"VERSION": case.id}), sampling=Sampling(watches=True)
-        )
+        replace(case, environment=Environment(variables={"VERSION": case.id}), sampling=USERS_CALL)
         for case in (_case(KERNEL, setting, build), _case(LATER, setting, build, edit.more_rows))
     ]
     return _group(f"gate:{number}, {kind}", cases, gate=kind, move=move if kind == "moved code" else "")

@@ -163,15 +163,20 @@ def align(harness: Harness, pair: Group) -> bool:
         return True
     if any(case.environment.python for case in pair.cases):
         return environments.align_apart(harness, pair)
-    earlier, later = (harness.ask_data(pair, case, subject("sharing:outline")) for case in pair.cases)
+    earlier, later = (harness.ask_data_apart(pair, case, subject("sharing:outline")) for case in pair.cases)
     if earlier.is_settled or later.is_settled:
         return True
     if earlier.shapes != later.shapes:
         return False
     # Without a reference the earlier answer counts, so that a lone variant which has changed it is wrong.
     giver, taker = reversed(pair.cases) if later.has_reference or not earlier.has_answers else pair.cases
-    inputs, answers = harness.ask_data(pair, giver, subject("sharing:offer"))
-    harness.ask_data(pair, taker, subject("sharing:adopt", inputs=inputs, answers=answers))
+    (inputs, answers), (own, _) = (
+        harness.ask_data_apart(pair, case, subject("sharing:offer")) for case in (giver, taker)
+    )
+    shared = {"inputs": None if inputs and inputs == own else harness.file_of(inputs)}
+    shared["answers"] = harness.file_of(answers)
+    for case in pair.cases:  # the giver too, so that the two heaps stay alike
+        harness.ask_data(pair, case, subject("sharing:adopt", **shared))
     return True
 
 

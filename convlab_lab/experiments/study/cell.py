@@ -2,12 +2,14 @@
 
 import copy
 import multiprocessing
+import pickle
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from convlab_lab.experiments.study.arguments import nudged
 from convlab_lab.measure import checking
 from convlab_lab.measure.checking import Scales
 from convlab_lab.measure.leaves import Leaves, flattened
+from convlab_lab.measure.observing import Observer
 from convlab_lab.measure.user_code import load_built
 from convlab_lab.portable.finishing import finished
 from convlab_lab.portable.study_file import knobs_of, load, seeded_inputs, stopping_the_job, variants_of
@@ -43,7 +46,8 @@ class Cell:
     inputs: list[Arguments] = field(default_factory=list)  # the set that is timed, and a second to check on
     answers: Answers | None = None  # none if there is no reference and nothing works
     declined: str = ""
-    is_aligned: bool = False  # with another revision's cell
+    # What it had before it was aligned with another revision's cell. Freeing that would change malloc.
+    before_aligning: object = None
 
     def make_inputs(self, index: int) -> Arguments:
         return seeded_inputs(self.file, self.values, 2 * self.seed + index)
@@ -109,8 +113,12 @@ def making(file: Path, artifact: str | None) -> Binder:
     return bind
 
 
-def _answers_apart(cell: Cell, bind: Binder, timeout: float) -> Answers | None:
-    """In a process of its own, since a variant may crash or hang."""
+def _answers_apart(cell: Cell, bind: Binder, timeout: float | None) -> Answers | None:
+    """In a process of its own, since a variant may crash or hang.
+
+    They come back through a file, so that this process frees no large block. After that, malloc would keep
+    such blocks, and the workers' calls would lose the page faults that they have in a program.
+    """
     forking = multiprocessing.get_context("fork")
     ours, theirs = forking.Pipe()
 
@@ -118,23 +126,27 @@ def _answers_apart(cell: Cell, bind: Binder, timeout: float) -> Answers | None:
         theirs.send(None)  # so that each call has the whole time limit
         return bind(*arguments)
 
-    def compute() -> None:
+    def compute(file: IO[bytes]) -> None:
         with suppress(Exception):
-            theirs.send(cell.answers_by(reporting))
+            pickle.dump(cell.answers_by(reporting), file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+            Observer.current.note_loaded()
+            theirs.send(True)
 
-    process = forking.Process(target=compute)
-    process.start()
-    theirs.close()
-    answers = None
-    try:
-        while not answers and ours.poll(timeout):
-            answers = ours.recv()
-    except EOFError:
-        pass
-    finally:
+    with TemporaryFile() as file:
+        process = forking.Process(target=compute, args=[file])
+        process.start()
+        theirs.close()
+        is_done = False
+        with suppress(EOFError):
+            while not is_done and ours.poll(timeout):
+                is_done = ours.recv()
         process.kill()
         process.join()
-    return answers
+        file.seek(0)
+        with suppress(Exception):  # any class can refuse, in its own way
+            return pickle.load(file) if is_done else None
+    return None
 
 
 def make(
@@ -157,7 +169,9 @@ def make(
             cell.declined = f"{file.name}: inputs: {str(reason) or 'not implemented'}"
             return cell
         if reference and is_checked:
-            cell.answers = cell.answers_by(calling(reference))
+            # Only here can it raise its error, or give an answer that cannot be pickled.
+            bind = calling(reference)
+            cell.answers = _answers_apart(cell, bind, None) or cell.answers_by(bind)
     if is_checked and not reference:
         functions = variants_of(module).values()
         candidates = [

@@ -1,6 +1,7 @@
 """A study's cases in each of its environments, and the check that all of those give one answer."""
 
 import os
+import pickle
 import subprocess
 from collections.abc import Callable, Mapping
 from contextlib import chdir
@@ -147,15 +148,20 @@ def _answers_of(harness: Harness, group: Group, cases: list[Case]) -> tuple[str,
         (c.setup.arguments.get("name"), c.artifact, c.setup.arguments.get("knobs", {})) for c in cases
     ]
     asked = portable("other_interpreter:answers", candidates=candidates, timeout=harness.budget.call_seconds)
-    return harness.ask_data(group, cases[0], asked)  # type: ignore[no-any-return]
+    return harness.ask_data_apart(group, cases[0], asked)  # type: ignore[no-any-return]
+
+
+def _hand_over(harness: Harness, group: Group, case: Case, answers: list[bytes]) -> None:
+    if case.environment.python:
+        file = harness.file_of(pickle.dumps(answers))
+        harness.ask_data(group, case, portable("other_interpreter:adopt", answers=file))
 
 
 def align_apart(harness: Harness, pair: Group) -> bool:
     """Under another interpreter, two revisions are alike only if their seeded inputs are equal."""
     (before, answers), (after, later) = (_answers_of(harness, pair, [case]) for case in pair.cases)
     for case in pair.cases:
-        if case.environment.python:
-            harness.ask_data(pair, case, portable("other_interpreter:adopt", answers=answers or later))
+        _hand_over(harness, pair, case, answers or later)
     return before == after
 
 
@@ -169,11 +175,10 @@ def with_one_answer(harness: Harness, group: Group) -> Group:
     changes: dict[str, Mapping[str, Any]] = {}
     for name, cases in members.items():
         inputs, answers = _answers_of(harness, group, cases)
-        if (case := cases[0]).environment.python:
-            harness.ask_data(group, case, portable("other_interpreter:adopt", answers=answers))
+        _hand_over(harness, group, cases[0], answers)
         leader, right = leaders.setdefault(inputs, (name, answers)) if answers else (name, [])
         if leader != name and (
-            difference := _difference(answers, right, group.data_of(case).arguments["tolerance"])
+            difference := _difference(answers, right, group.data_of(cases[0]).arguments["tolerance"])
         ):
             changes[name] = {
                 "refusal": ("wrong", f"its answer is not that of the environment {leader}: {difference}")

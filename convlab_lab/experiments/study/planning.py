@@ -10,7 +10,7 @@ from convlab_lab.config.types import enabled
 from convlab_lab.experiments.study.config import Program, Study
 from convlab_lab.experiments.study.placeholders import Values, described, filled, filled_flags, names_in
 from convlab_lab.measure.environment import Environment
-from convlab_lab.measure.model import Case, Group, Need, Sampling, calls_in
+from convlab_lab.measure.model import USERS_CALL, Case, Group, Need, Sampling, calls_in
 from convlab_lab.measure.programs import Run
 from convlab_lab.measure.subject import Call
 from convlab_lab.measure.training import trained_on
@@ -19,7 +19,7 @@ from convlab_lab.toolchain.spec import Build
 # These stand for a file's variants and tests, whose names are known only once it has run.
 EVERY_VARIANT, EVERY_TEST = "variant:", "cell:"
 TEST = "variant:test"
-OF_A_CALL, OF_A_RUN = Sampling(watches=True), Sampling(warming="unneeded")
+OF_A_RUN = Sampling(warming="unneeded")
 
 subject, portable = calls_in(__package__), calls_in("convlab_lab.portable")
 
@@ -100,7 +100,7 @@ class Planner:
         options = {"file": file, "seed": self.seed, "in_place": study.in_place, "tolerance": study.tolerance}
         shared: dict[str, Any] = {
             "environment": Environment(preloads=(portable("study_file:load", file=file),)),
-            "sampling": OF_A_CALL,
+            "sampling": USERS_CALL,
         }
         cells, template = study.cells(), Build(self.name, "library", "", (), study.sources, study.include)
         data = [subject("cell:make", values=cell, **options) for cell in cells]
@@ -129,7 +129,7 @@ class Planner:
         assert file
         environment = Environment(preloads=(portable("pytest_file:collect", file=file),))
         case = Case(
-            TEST, portable("pytest_file:test"), sources=(file,), environment=environment, sampling=OF_A_CALL
+            TEST, portable("pytest_file:test"), sources=(file,), environment=environment, sampling=USERS_CALL
         )
         yield Group(self.name, EVERY_TEST, TEST, portable("pytest_file:make", file=file), (case,))
 

@@ -1,10 +1,10 @@
 """Gives a cell at two revisions the same inputs and the same answer. Each is in a process of its own."""
 
-import io
 import pickle
 import sys
 import sysconfig
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from convlab_lab.experiments.study.cell import Cell
@@ -40,7 +40,7 @@ class _LibraryTypesOnly(pickle.Unpickler):
 
 def _pickled(value: Any) -> bytes:
     with suppress(Exception):  # any class can refuse, in its own way
-        return pickle.dumps(value)
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     return b""
 
 
@@ -48,17 +48,21 @@ def outline(cell: Cell) -> Outline:
     leaves = flattened(cell.inputs[:1])
     shapes = {place: (leaf.dtype, leaf.value.shape) if leaf.dtype else None for place, leaf in leaves.items()}
     has_reference = hasattr(load(cell.file), "reference")
-    return Outline(shapes, has_reference, bool(cell.answers), bool(cell.declined) or cell.is_aligned)
+    return Outline(shapes, has_reference, bool(cell.answers), bool(cell.declined or cell.before_aligning))
 
 
 def offer(cell: Cell) -> tuple[bytes, bytes]:
     return _pickled(cell.inputs), _pickled(cell.answers)
 
 
-def adopt(cell: Cell, inputs: bytes, answers: bytes) -> None:
+def adopt(cell: Cell, inputs: Path | None, answers: Path) -> None:
     """Where that cannot be done, the cell keeps what it made from the same seeds."""
-    cell.is_aligned = True
+    cell.before_aligning = cell.inputs, cell.answers
     with suppress(Exception):
-        is_same = bool(inputs) and inputs == _pickled(cell.inputs)
-        theirs = cell.inputs if is_same else _LibraryTypesOnly(io.BytesIO(inputs)).load()
-        cell.inputs, cell.answers = theirs, pickle.loads(answers)
+        theirs = _read(inputs, _LibraryTypesOnly) if inputs else cell.inputs
+        cell.inputs, cell.answers = theirs, _read(answers, pickle.Unpickler)
+
+
+def _read(path: Path, reader: type[pickle.Unpickler]) -> Any:
+    with path.open("rb") as file:
+        return reader(file).load()

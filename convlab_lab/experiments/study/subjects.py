@@ -30,7 +30,7 @@ class _Variant:
     def __init__(self, cell: Cell, context: Context, bind: Binder, is_python: bool) -> None:
         self._cell, self._context, self._bind, self._is_python = cell, context, bind, is_python
         self._blame = partial(blamed_on, str(cell.file))
-        self._is_lazy, self._first_seconds = False, 0.0
+        self._is_lazy, self._first_seconds = "is_lazy" in context.notes, 0.0
         self._padding = bytearray(64 * random.Random(context.seed).randrange(1, 64))  # moves the copy
         with self._blame():
             self._arguments = copy.deepcopy(cell.inputs[0])
@@ -56,7 +56,8 @@ class _Variant:
             start = time.process_time()
             result = self._call()
             self._first_seconds = self._first_seconds or time.process_time() - start
-            self._is_lazy = is_lazy(result)
+            if is_lazy(result):
+                self._is_lazy = self._context.notes["is_lazy"] = True
             return finished(result)
 
     def loop(self, calls: int) -> float:
