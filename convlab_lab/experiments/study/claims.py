@@ -36,9 +36,7 @@ def _winner(suite: Suite, ranked: list[Standing]) -> str:
     assert gain
     if reason := trust.doubt(gain):
         return trust.no_answer(suite.name, reason)
-    who = (
-        f"{units.some([best.name, *tied], MOST_NAMED)} tie for fastest" if tied else f"{best.name} is fastest"
-    )
+    who = units.some([best.name, *tied], MOST_NAMED) + (" tie for fastest" if tied else " is fastest")
     over = f"the next, {ranked[1].name}" if is_baseline else baseline.name
     speed = f"{best.name if tied else 'It'} is {gain} as fast as {over}"
     if len(suite.groups) == 1:
@@ -72,7 +70,8 @@ def _widest_gap(suite: Suite, threads: int) -> str:
 
 
 def _is_outvoted(group: TimedGroup, threads: int) -> bool:
-    statuses = [case.status for case in group.listed(threads)]
+    """A variant that remembers its answer says nothing against the baseline's."""
+    statuses = [case.status for case in group.listed(threads) if "remember" not in case.reason]
     return statuses.count("wrong") > statuses.count("ok") > 0
 
 
