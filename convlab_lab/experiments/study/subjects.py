@@ -33,7 +33,7 @@ class _Variant:
         self._is_lazy, self._first_seconds = "is_lazy" in context.notes, 0.0
         self._padding = bytearray(64 * random.Random(context.seed).randrange(1, 64))  # moves the copy
         with self._blame():
-            self._arguments = copy.deepcopy(cell.inputs[0])
+            self._loaded, self._arguments = cell.inputs[0], copy.deepcopy(cell.inputs[0])
             self._call = bind(*self._arguments)
         context.stack.enter_context(threadpool_limits(context.threads))  # of BLAS, and of the build's OpenMP
         self.tolerance = cell.answers.tolerance if cell.answers else 0
@@ -42,9 +42,11 @@ class _Variant:
             context.notes["inputs_vary"] = bool(first_change(*map(flattened, cell.inputs)))
 
     def _load(self, inputs: Arguments) -> None:
+        """Into the same memory, which a cache may go by. `make_call` may have prepared the old values."""
         before, self._arguments = self._arguments, refilled(self._arguments, inputs)
-        if self._is_python or any(old is not new for old, new in zip(before, self._arguments, strict=False)):
-            self._call = self._bind(*self._arguments)
+        has_moved = any(old is not new for old, new in zip(before, self._arguments, strict=False))
+        if self._is_python or has_moved or inputs is not self._loaded:
+            self._call, self._loaded = self._bind(*self._arguments), inputs
 
     def _finish(self) -> Any:
         return finished(self._call())
@@ -81,18 +83,14 @@ class _Variant:
     def examine(self) -> None:
         """Raises CaseWrong for a variant that remembers its answer."""
         with self._blame():
-            if self._is_python:  # in the same memory, which a cache may go by
-                self._load(self._cell.inputs[1])
-                arguments, result = self._arguments, self._finish()
-            else:  # make_call may have prepared the first arguments
-                arguments = copy.deepcopy(self._cell.inputs[1])
-                result = finished(self._bind(*arguments)())
-        if (second := self._error_on(1, result, arguments)) > self.tolerance:
+            self._load(self._cell.inputs[1])
+            result = self._finish()
+        if (second := self._error_on(1, result, self._arguments)) > self.tolerance:
             raise CaseWrong(
                 f"it is right on the first inputs, but has an error of {second:.2g} on a second set. Does it "
                 "remember its answer?"
             )
-        if self._is_python:
+        with self._blame():
             self._load(self._cell.inputs[0])
         if self._cell.in_place:
             return
