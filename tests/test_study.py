@@ -300,6 +300,26 @@ def test_a_variant_that_remembers_its_answer_is_not_ranked(measure, inputs, resu
     assert all("it remembers its answer" in cases[name]["reason"] for name in ("in a dict", "more"))
 
 
+def test_a_cache_that_is_slow_to_look_in_is_told_from_code_that_is_only_faster_when_repeated(measure):
+    code = """
+import random, time
+def inputs(): return random.random()
+seen, warm = {}, set()
+def work(x):
+    time.sleep(0.008)
+    return 2 * x
+def cached(x):
+    time.sleep(0.002)
+    return seen.get(x) or seen.setdefault(x, work(x))
+def warmed(x):
+    time.sleep(0.002 + 0.008 * (x not in warm))
+    warm.add(x)
+    return 2 * x
+variants = {"work": work, "cached": cached, "warmed": warmed}
+"""
+    assert statuses(measure(code)) == {"work": "ok", "cached": "wrong", "warmed": "ok"}
+
+
 def test_a_variant_that_must_wake_its_threads_is_not_taken_to_remember(measure):
     code = """
 import time

@@ -1,16 +1,20 @@
 """Whether a variant remembers its answer. Repeated calls would then time a look-up, and not its work."""
 
 import copy
+import math
 import sys
 import time
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import islice
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
 
+from convlab_base.paths import LAB
 from convlab_lab.experiments.study.arguments import first_change, nudged
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell
 from convlab_lab.experiments.study.sharing import is_library
@@ -22,9 +26,11 @@ WORK_SECONDS = 5e-4  # at least, for a first call: a new process spends less tha
 # How much slower a call on new arguments must be. Caches and branch prediction alone can give a few times,
 # and a build's first call on them also touches what `make_call` has allocated.
 NEW_TO_PYTHON, NEW_TO_A_BUILD = 10, 100
+NEW_TO_OTHER_CODE = 2  # if the repeated call also leaves out some of the user's code
 TRIES = 3  # a single call may have been disturbed
 QUICK_TRIES = 10  # on a busy machine, every other call of a pool of threads can stall
 _CACHE = type(cache(len))
+_OWN = str(LAB.with_name("convlab"))  # starts the paths of all three packages
 SLOW_CALL = 0.05  # seconds
 
 
@@ -60,10 +66,10 @@ def _is_never_written(call: Callable[[], Any], result: Any, arguments: Arguments
     return is_unchanged
 
 
-def _new_arguments(cell: Cell) -> Iterator[Arguments]:
+def _new_arguments(cell: Cell, batch: int) -> Iterator[Arguments]:
     """Sets that no call has seen, as long as there are any."""
     vary = first_change(*map(flattened, cell.inputs)) or _texts(cell.inputs[0]) != _texts(cell.inputs[1])
-    for index in range(2, 2 + QUICK_TRIES):
+    for index in range(2 + batch * QUICK_TRIES, 2 + (batch + 1) * QUICK_TRIES):
         made = cell.make_inputs(index) if vary else nudged(cell.inputs[0], 0.01, index)
         if vary or first_change(flattened(made), flattened(cell.inputs[0])):
             yield copy.deepcopy(made)
@@ -77,18 +83,47 @@ def _seconds(call: Callable[[], Any], calls: int = 1) -> float:
     return min(timeit.repeat(lambda: finished(call()), number=1, repeat=calls))
 
 
-def _is_slower_when_new(cell: Cell, bind: Binder, known: Callable[[], Any], factor: float) -> bool:
-    tried = []  # kept alive, so that no later set gets the same addresses
+def _slowdown_when_new(bind: Binder, new_sets: Iterator[Arguments], known: Callable[[], Any]) -> float:
+    """A first call's time over a repeated one's, for the set where that is least. 1 if it says nothing."""
+    tried, least = [], math.inf  # the calls are kept alive, so that no later set gets the same addresses
     with suppress(Exception):  # the variant may insist on exact inputs
-        for arguments in _new_arguments(cell):
+        for arguments in new_sets:
             tried.append(call := bind(*arguments))
             _seconds(known)  # wakes the threads that fell asleep while the arguments were made
             new = _seconds(call)
-            if new < LOOK_UP_SECONDS or new < factor * _seconds(call, 1 if new > SLOW_CALL else TRIES):
-                return False
+            least = min(least, new / _seconds(call, 1 if new > SLOW_CALL else TRIES))
+            if new < LOOK_UP_SECONDS or least < NEW_TO_OTHER_CODE:
+                return 1
             if new > SLOW_CALL and len(tried) >= TRIES:
                 break
-        return len(tried) >= TRIES
+        return least if len(tried) >= TRIES else 1
+    return 1
+
+
+def _steps(call: Callable[[], Any]) -> set[tuple[CodeType, int]]:
+    """The instructions of the user's Python that a call runs."""
+    steps = set()
+
+    def trace(frame: FrameType, event: str, argument: Any) -> Any:
+        if is_library(file := frame.f_globals.get("__file__")) or file.startswith(_OWN):
+            return None
+        frame.f_trace_opcodes = True
+        steps.add((frame.f_code, frame.f_lasti))
+        return trace
+
+    sys.settrace(trace)
+    try:
+        finished(call())
+    finally:
+        sys.settrace(None)
+    return steps
+
+
+def _skips_code_when_repeated(bind: Binder, new: Iterator[Arguments]) -> bool:
+    """Warm caches and trained branch predictors make a repeated call faster too, but never shorter."""
+    with suppress(Exception):
+        calls = [bind(*arguments) for arguments in islice(new, TRIES)]
+        return len(calls) == TRIES and all(_steps(call) - _steps(call) for call in calls)
     return False
 
 
@@ -109,13 +144,16 @@ def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, facto
         return "it is wrapped in functools.cache or lru_cache"
     start = time.perf_counter()
     result = finished(call())
-    if time.perf_counter() - start > max(SLOW_CALL, first / factor):
+    if time.perf_counter() - start > max(SLOW_CALL, first / NEW_TO_OTHER_CODE):
         return ""
     if finished(call()) is result:
         if _is_never_written(call, result, arguments):
             return "it returns the same array without writing to it"
         if _is_looked_up(call, result, first):
             return "it returns the same object each time, as fast as a look-up in a cache"
-    if _is_slower_when_new(cell, bind, call, factor):
+    slowdown = _slowdown_when_new(bind, _new_arguments(cell, 0), call)
+    if slowdown >= factor:
         return f"a repeated call is over {factor} times as fast as one on new arguments"
+    if slowdown >= NEW_TO_OTHER_CODE and _skips_code_when_repeated(bind, _new_arguments(cell, 1)):
+        return "a repeated call skips code that a call on new arguments runs, and takes under half its time"
     return ""
