@@ -156,7 +156,9 @@ def statuses(cases):
     return {name: case["status"] for name, case in cases.items() if not name.endswith("(again)")}
 
 
-@pytest.mark.parametrize(("dtype", "cut"), [("float32", 1e-5), ("float64", 1e-10)])
+@pytest.mark.parametrize(
+    ("dtype", "cut"), [("float32", 1e-5), ("float64", 1e-10), ("float32", 1e-22), ("float64", 1e-26)]
+)
 def test_a_result_that_is_wrong_in_its_small_values_is_wrong(measure, dtype, cut):
     found = statuses(measure(SMALL_VALUES.replace("TYPE", repr(dtype)).replace("CUT", str(cut))))
     assert found == {"plain": "ok", "cut": "wrong", "small ones doubled": "wrong"}

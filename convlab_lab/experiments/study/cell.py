@@ -26,6 +26,7 @@ from convlab_lab.portable.study_file import knobs_of, load, seeded_inputs, stopp
 Arguments = tuple[Any, ...]
 Binder = Callable[..., Callable[[], Any]]  # from arguments to the call to time
 NUDGES = 3  # one alone may by chance leave a value where it was
+NEAR_UNDERFLOW = 1e-30  # of float32
 SWAY = 4  # times the furthest that they move a value
 
 
@@ -91,12 +92,24 @@ class Cell:
         # A result that jumps with its inputs would otherwise let anything pass.
         most = checking.norm(np.nan_to_num(array, posinf=0, neginf=0) for array in given)
         return {
-            place: checking.own_scale(right)
+            place: _own_scale(right, moves[place], tolerance)
             + np.minimum(
                 SWAY * moves[place].astype(float) / (tolerance or 1), max(most, checking.largest(right))
             )
             for place, right in rights.items()
         }
+
+
+def _own_scale(right: np.ndarray, moves: np.ndarray, tolerance: float) -> np.ndarray:
+    """Values of one sign, such as probabilities, are not small by chance, so each has its own magnitude.
+
+    That is safe only where the nudges show how rounding moves a value, and not in 16 bits.
+    """
+    scale = checking.own_scale(right)
+    has_one_sign = right.dtype.kind == "f" and ((right > 0).all() or (right < 0).all())
+    if not has_one_sign or tolerance > checking.TOLERANCES["float32"]:
+        return scale
+    return np.where(moves > 0, np.minimum(scale, np.maximum(np.abs(right), NEAR_UNDERFLOW)), scale)
 
 
 def calling(function: Any, knobs: Mapping[str, Any] = {}) -> Binder:
