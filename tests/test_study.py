@@ -209,6 +209,20 @@ variants = {"generator": generator, "coroutine": coroutine, "both": both}
     assert min(case["seconds"] for case in cases.values()) >= 0.002 * 0.5  # a sleep is never shorter
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_call_waits_for_the_work_that_it_gave_the_gpu(measure):
+    code = """
+import random, torch
+def inputs(): return random.random()
+def launched(x):
+    assert torch.cuda.current_stream().query(), "the last call's work is still running"
+    matrix = torch.full((4096, 4096), x, device="cuda")
+    return (matrix @ matrix)[0, :2]
+variants = {"launched": launched}
+"""
+    assert statuses(measure(code)) == {"launched": "ok"}
+
+
 @pytest.mark.parametrize("period", [10, 50])
 def test_a_time_counts_a_cost_that_comes_on_some_calls(measure, period):
     code = f"""
