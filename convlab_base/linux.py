@@ -165,6 +165,29 @@ def fix_malloc() -> None:
         libc.mallopt(trim_threshold, -1)
 
 
+class _HeapInfo(ctypes.Structure):
+    """glibc's struct mallinfo."""
+
+    _fields_ = (("others", ctypes.c_int * 8), ("free_bytes", ctypes.c_int), ("top_bytes", ctypes.c_int))
+
+
+def start_heap_at(offset: int) -> None:
+    """Fills the heap's holes, so that the next large block lies at its end, `offset` bytes into a page."""
+    if not IS_LINUX:
+        return
+    libc, page, header = ctypes.CDLL(None), mmap.PAGESIZE, 16
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
+    libc.malloc.argtypes, libc.sbrk.argtypes = [ctypes.c_size_t], [ctypes.c_ssize_t]
+    libc.mallinfo.restype = _HeapInfo
+    for size in (1 << 16, 1 << 12):
+        end = libc.sbrk(0)
+        for _ in range(max(0, libc.mallinfo().free_bytes) // size + 2):
+            last = libc.malloc(size)
+            if libc.sbrk(0) != end:
+                break
+    libc.malloc(size + (offset - last - 2 * (size + header)) % page)
+
+
 def advise_huge_pages(memory: mmap.mmap) -> None:
     if IS_LINUX and huge_pages():
         memory.madvise(mmap.MADV_HUGEPAGE)

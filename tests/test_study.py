@@ -267,6 +267,25 @@ variants = {{"three": fresh}}
         assert min(case["samples"]["page_faults"]) > 400_000 / mmap.PAGESIZE
 
 
+def test_a_new_result_moves_from_round_to_round_and_alike_for_every_variant(measure, tmp_path):
+    code = """
+import os
+import numpy as np
+def inputs(): return np.random.rand(5000)
+def noting(name):
+    def twice(x):
+        result = 2 * x
+        with open(f"{name}-{os.getpid():010}.place", "wb", buffering=0) as file:
+            file.write(b"%d" % (result.ctypes.data % 4096))
+        return result
+    return twice
+variants = {name: noting(name) for name in "ab"}
+"""
+    measure(code)
+    first, second = ({path.read_text() for path in tmp_path.glob(f"{name}-*.place")} for name in "ab")
+    assert len(first & second) >= QUICK["timing"]["rounds"]
+
+
 REMEMBERING = """
 import functools, random
 import numpy as np

@@ -95,6 +95,8 @@ class Rounds:
             variables["CONVLAB_CACHE"] = case.artifact  # so that the operators are never compiled there
         # A set-up that loads built code runs the user's; the others may compile or search.
         timeout = self.budget.call_seconds if case.artifact else self.budget.compile_seconds
+        if case.sampling.spares_heap:
+            worker.ask("move_heap", seed, timeout=timeout)
         worker.ask("setup", case.setup, context, variables, case.environment.keeps_memory, timeout=timeout)
         return worker
 
@@ -141,9 +143,9 @@ class Rounds:
             slot = entry, layout = slots[number]
             with entry.contained():
                 if slot not in screened:
-                    workers[slot] = self.new_worker(
-                        self.servers, group, entry, stack, seed + number, False, layout
-                    )
+                    # Users' cases get the same addresses, so that those do not blur their ratio.
+                    own = seed + (layout if entry.case.sampling.spares_heap else number)
+                    workers[slot] = self.new_worker(self.servers, group, entry, stack, own, False, layout)
                 if entry.case.threads == 1:
                     self._warm(entry, workers[slot], slot not in screened)
                     workers[slot].ask("pin", cores[index % len(cores)], timeout=self.budget.call_seconds)

@@ -6,6 +6,7 @@ import ctypes
 import gc
 import math
 import os
+import random
 import re
 import resource
 import sys
@@ -60,6 +61,10 @@ class Session:
             torch.set_num_interop_threads(context.threads)
         self._context, context.serve = context, self._serve_from_within
         self._take(setup(self._data, context))
+
+    def move_heap(self, seed: int) -> None:
+        """A result's alignment can change a time by a fifth, and forks of one process would all share one."""
+        linux.start_heap_at(16 * random.Random(seed).randrange(256))
 
     def _serve_from_within(self, subject: Subject) -> None:
         self._take(subject)

@@ -8,7 +8,6 @@ import gc
 import hashlib
 import pickle
 import platform
-import random
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -122,14 +121,10 @@ def adopt(cell: Cell, answers: Path) -> None:
 def timed(cell: Cell, context: Context, name: str | None = None, knobs: Mapping[str, Any] = {}) -> Subject:
     if cell.declined:
         raise CaseSkipped(cell.declined)
-    blame, padding = (
-        partial(blamed_on, str(cell.file)),
-        bytearray(64 * random.Random(context.seed).randrange(64)),
-    )
+    blame = partial(blamed_on, str(cell.file))
     with blame():
         bind, arguments = _binder(cell.file, name, context.artifact, knobs), copy.deepcopy(cell.inputs[0])
         bound = bind(*arguments)
-    context.stack.callback(padding.clear)  # which keeps it until then
 
     def run(given: tuple[Any, ...], call: Callable[[], Any]) -> tuple[bytes, float]:
         with blame():

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import random
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -31,7 +30,6 @@ class _Variant:
         self._cell, self._context, self._bind, self._is_python = cell, context, bind, is_python
         self._blame = partial(blamed_on, str(cell.file))
         self._is_lazy, self._first_seconds = "is_lazy" in context.notes, 0.0
-        self._padding = bytearray(64 * random.Random(context.seed).randrange(1, 64))  # moves the copy
         with self._blame():
             self._loaded, self._arguments = cell.inputs[0], copy.deepcopy(cell.inputs[0])
             self._call = bind(*self._arguments)
