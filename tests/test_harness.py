@@ -17,8 +17,9 @@ from convlab_lab.measure import processes
 from convlab_lab.measure import rounds as rounds_module
 from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.harness import Harness
-from convlab_lab.measure.model import Case, Group, Need, Sampling
+from convlab_lab.measure.model import USERS_CALL, Case, Group, Need, Sampling
 from convlab_lab.measure.processes import HarnessError
+from convlab_lab.measure.screening import share_pace
 from convlab_lab.measure.stopping import Allowance, Stopping
 from convlab_lab.measure.subject import Call
 from convlab_lab.measure.timed import rows_of
@@ -209,6 +210,15 @@ def test_a_noise_floor_that_would_silence_a_verdict_gets_more_rounds(need, stray
         ]
     chosen, _ = going_on([trial], Stopping.of(CONFIG.timing, CONFIG.budget), spare=0)
     assert chosen == (set(trial.entries) if goes_on else set())
+
+
+def test_users_cases_of_about_one_speed_are_sampled_alike():
+    entries = [
+        Entry(Case(str(seconds), Call("none:none"), sampling=USERS_CALL), seconds=seconds)
+        for seconds in (1, 0.6, 1.9, 5)
+    ]
+    share_pace(entries, {1: entries[0]})
+    assert [entry.seconds for entry in entries] == [1, 1, 1, 5]
 
 
 def test_a_cold_case_is_timed_and_checked_on_each_workers_first_call():

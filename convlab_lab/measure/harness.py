@@ -156,6 +156,7 @@ class Harness:
         for entry in trial.healthy:
             with entry.contained():
                 entry.allowance = self._allowance(stopping, entry, rounds, entry in baselines)
+        screening.share_pace(trial.healthy, trial.baselines)
         if group.twin:
             trial.add_twins()
         return trial

@@ -100,7 +100,7 @@ class Rounds:
         worker.ask("setup", case.setup, context, variables, case.environment.keeps_memory, timeout=timeout)
         return worker
 
-    def _warm(self, entry: Entry, worker: Worker, is_new: bool) -> None:
+    def warm(self, entry: Entry, worker: Worker, is_new: bool) -> None:
         """After this, the worker has made a call, and is past its first page faults."""
         if not _needs_warming(entry):
             return
@@ -147,7 +147,7 @@ class Rounds:
                     own = seed + (layout if entry.case.sampling.spares_heap else number)
                     workers[slot] = self.new_worker(self.servers, group, entry, stack, own, False, layout)
                 if entry.case.threads == 1:
-                    self._warm(entry, workers[slot], slot not in screened)
+                    self.warm(entry, workers[slot], slot not in screened)
                     workers[slot].ask("pin", cores[index % len(cores)], timeout=self.budget.call_seconds)
 
         # Nothing is timed yet, so workers start side by side, until one needs several cores.
@@ -157,7 +157,7 @@ class Rounds:
         for slot in map(slots.__getitem__, numbers):
             if slot[0].case.threads > 1 and slot[0].status == "ok":
                 with slot[0].contained():
-                    self._warm(slot[0], workers[slot], slot not in screened)
+                    self.warm(slot[0], workers[slot], slot not in screened)
         return workers
 
     def _run_part(self, group: Group, entries: list[Entry], index: int, order: Iterator[int]) -> None:

@@ -8,12 +8,13 @@ from convlab_lab.config.schema import Budget
 from convlab_lab.measure import cycles
 from convlab_lab.measure.model import Case, Group
 from convlab_lab.measure.processes import Ended, TimedOut, Worker
-from convlab_lab.measure.rounds import Rounds
+from convlab_lab.measure.rounds import LONG_CALL, Rounds
 from convlab_lab.measure.stopping import LEAST_ROUNDS, Stopping
 from convlab_lab.measure.trial import Entry
 
 RACE_MARGIN = 3.0
 SIMILAR = 1.25  # cases whose times are this close get samples of one length
+SAME_PACE = 2.0  # screened times that are this close may differ only by the machine's noise
 SLOW_FLOPS = 1e9  # a second, of plain loops
 
 
@@ -36,12 +37,17 @@ def screen(rounds: Rounds, group: Group, entry: Entry, stopping: Stopping) -> No
         share = 8 if case.need and not case.race else 1
         if entry.seconds < limit / share and not entry.skips_warming:
             entry.seconds = worker.ask("pace", rounds.sample_seconds(entry), timeout=budget.call_seconds * 2)
-        if case.sampling.watches:
-            _watch(entry, worker, budget)
         entry.facts |= worker.ask("describe", timeout=budget.call_seconds)
-        entry.notes = entry.facts.pop("notes") | ({"calls_per_cycle": entry.cycle} if entry.cycle > 1 else {})
+        entry.notes = entry.facts.pop("notes")
         worker.enforce_budget()
         entry.own_bytes = worker.own_bytes()
+        if case.sampling.spares_heap and entry.seconds < LONG_CALL:  # the checks may have changed its pace
+            worker.close()
+            worker = rounds.new_worker(rounds.servers, group, entry, stack, seed, screening=False)
+            rounds.warm(entry, worker, is_new=True)
+            entry.seconds = worker.ask("pace", rounds.sample_seconds(entry), timeout=budget.call_seconds * 2)
+        if case.sampling.watches:
+            _watch(entry, worker, budget)
         if not (entry.is_cold or case.sampling.spares_heap) and rounds.has_room_for_screener(entry):
             rounds.screeners[entry] = worker
             stack.pop_all()
@@ -53,6 +59,8 @@ def _watch(entry: Entry, worker: Worker, budget: Budget) -> None:
         return list(worker.ask("watch", calls, steps, seconds, timeout=seconds + budget.call_seconds))
 
     entry.cycle, entry.seconds = cycles.find(watch, entry.seconds, budget.case_seconds)
+    if entry.cycle > 1:
+        entry.notes["calls_per_cycle"] = entry.cycle
 
 
 def _first_call(
@@ -93,3 +101,11 @@ def share_cycles(entries: list[Entry]) -> None:
         for entry in entries:
             if entry.case.sampling.watches and 1 / SIMILAR < entry.seconds / uneven.seconds < SIMILAR:
                 entry.cycle *= max(1, round(uneven.cycle / entry.cycle))
+
+
+def share_pace(entries: list[Entry], baselines: dict[int, Entry]) -> None:
+    """A sample's first calls are its slowest, so the case with more calls in a sample would seem faster."""
+    for entry in entries:
+        usual = baselines[entry.case.threads].seconds
+        if entry.case.sampling.watches and 1 / SAME_PACE < entry.seconds / usual < SAME_PACE:
+            entry.seconds = usual
