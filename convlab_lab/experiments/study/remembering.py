@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from convlab_base.paths import LAB
+from convlab_base.paths import PACKAGES
 from convlab_lab.experiments.study.arguments import first_change, nudged
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell
 from convlab_lab.experiments.study.sharing import is_library
@@ -30,7 +30,7 @@ NEW_TO_OTHER_CODE = 2  # if the repeated call also leaves out some of the user's
 TRIES = 3  # a single call may have been disturbed
 QUICK_TRIES = 10  # on a busy machine, every other call of a pool of threads can stall
 _CACHE = type(cache(len))
-_OWN = str(LAB.with_name("convlab"))  # starts the paths of all three packages
+_OWN = {package.name for package in PACKAGES}
 SLOW_CALL = 0.05  # seconds
 
 
@@ -105,7 +105,8 @@ def _steps(call: Callable[[], Any]) -> set[tuple[CodeType, int]]:
     steps = set()
 
     def trace(frame: FrameType, event: str, argument: Any) -> Any:
-        if is_library(file := frame.f_globals.get("__file__")) or file.startswith(_OWN):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package in _OWN or is_library(frame.f_globals.get("__file__")):
             return None
         frame.f_trace_opcodes = True
         steps.add((frame.f_code, frame.f_lasti))
