@@ -20,7 +20,7 @@ from typing import Any
 
 from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
 from convlab_lab.measure.user_code import blamed_on, load_built
-from convlab_lab.portable.apart import apart
+from convlab_lab.portable.apart import Restart, apart
 from convlab_lab.portable.finishing import finished, is_lazy
 from convlab_lab.portable.study_file import load, seeded_inputs, stopping_the_job, variants_of
 
@@ -104,12 +104,11 @@ def answers(cell: Any, candidates: list[tuple[Any, ...]], timeout: float) -> tup
     """A digest of any cell's inputs, and the answers of the reference, or of the first variant that works."""
     reference, plainly = getattr(load(cell.file), "reference", None), Cell(cell.file, [], cell.in_place, None)
 
-    def by(candidate: tuple[Any, ...]) -> list[bytes]:
-        with suppress(Exception):  # the variant's own case will report it
-            bind = partial(partial, reference) if reference else _binder(cell.file, *candidate)
-            return [plainly.outcome(bind(*given)(), given) for given in cell.inputs]
-        return []
+    def by(candidate: tuple[Any, ...], restart: Restart) -> list[bytes]:
+        bind = partial(partial, reference) if reference else _binder(cell.file, *candidate)
+        return [plainly.outcome(bind(*given)(), given) for given in cell.inputs]
 
+    # If a variant fails here, its own case will report it.
     found = (made for each in candidates for made in apart(partial(by, each), 2 * timeout) if made)
     return digest(cell.inputs), next(found, [])
 

@@ -147,7 +147,7 @@ def _verdict(arguments: list[str]) -> Exception | None:
 
 def _check(arguments: list[str]) -> None:
     """Runs the test to its end, in a process of its own, so that it leaves nothing in the one that times."""
-    [verdict] = apart(partial(_verdict, arguments)) or [CaseFailed("the test crashed")]
+    [verdict] = apart(lambda restart: _verdict(arguments)) or [CaseFailed("the test crashed")]
     if verdict:
         raise verdict
 

@@ -1,15 +1,12 @@
 """A study's inputs and right answers for one cell."""
 
 import copy
-import multiprocessing
-import pickle
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +17,7 @@ from convlab_lab.measure.checking import Scales
 from convlab_lab.measure.leaves import Leaves, flattened
 from convlab_lab.measure.observing import Observer
 from convlab_lab.measure.user_code import load_built
+from convlab_lab.portable.apart import Restart, apart
 from convlab_lab.portable.finishing import finished
 from convlab_lab.portable.study_file import knobs_of, load, seeded_inputs, stopping_the_job, variants_of
 
@@ -127,39 +125,16 @@ def making(file: Path, artifact: str | None) -> Binder:
 
 
 def _answers_apart(cell: Cell, bind: Binder, timeout: float | None) -> Answers | None:
-    """In a process of its own, since a variant may crash or hang.
+    def compute(restart: Restart) -> Answers:
+        def reporting(*arguments: Any) -> Callable[[], Any]:
+            restart()  # so that each call has the whole time limit
+            return bind(*arguments)
 
-    They come back through a file, so that this process frees no large block. After that, malloc would keep
-    such blocks, and the workers' calls would lose the page faults that they have in a program.
-    """
-    forking = multiprocessing.get_context("fork")
-    ours, theirs = forking.Pipe()
+        answers = cell.answers_by(reporting)
+        Observer.current.note_loaded()
+        return answers
 
-    def reporting(*arguments: Any) -> Callable[[], Any]:
-        theirs.send(None)  # so that each call has the whole time limit
-        return bind(*arguments)
-
-    def compute(file: IO[bytes]) -> None:
-        with suppress(Exception):
-            pickle.dump(cell.answers_by(reporting), file, pickle.HIGHEST_PROTOCOL)
-            file.flush()
-            Observer.current.note_loaded()
-            theirs.send(True)
-
-    with TemporaryFile() as file:
-        process = forking.Process(target=compute, args=[file])
-        process.start()
-        theirs.close()
-        is_done = False
-        with suppress(EOFError):
-            while not is_done and ours.poll(timeout):
-                is_done = ours.recv()
-        process.kill()
-        process.join()
-        file.seek(0)
-        with suppress(Exception):  # any class can refuse, in its own way
-            return pickle.load(file) if is_done else None
-    return None
+    return next(iter(apart(compute, timeout)), None)
 
 
 def make(
