@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import re
 import sys
 import traceback
@@ -57,9 +58,11 @@ def load_built(path: str | None) -> Any:
     """An extension module if the library is one, or else a ctypes library."""
     assert path
     with blamed_on("loading the build"):
-        if entry := _MODULE_ENTRY.search(Path(path).read_bytes()):
-            return import_file(entry[1].decode(), path)
-        return ctypes.CDLL(path)
+        # It is mapped, since freeing a large copy would make malloc keep such blocks, and hide page faults.
+        with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            entry = _MODULE_ENTRY.search(content)
+            module = entry and entry[1].decode()
+        return import_file(module, path) if module else ctypes.CDLL(path)
 
 
 def driver_call(driver: Path, *arguments: Any) -> Callable[[], Any]:
