@@ -1,5 +1,6 @@
 """The harness, with real workers and planted kernels."""
 
+import mmap
 import os
 import venv
 from collections import Counter
@@ -10,8 +11,9 @@ import psutil
 import pytest
 from support import QUICK, ROOT, plan_for
 
+from convlab_lab.config.schema import Kernel
 from convlab_lab.config.workload import Workload
-from convlab_lab.convolution.cases import conv_group, subject
+from convlab_lab.convolution.cases import conv_group, kernel_case, subject
 from convlab_lab.experiments import load_config
 from convlab_lab.measure import processes
 from convlab_lab.measure import rounds as rounds_module
@@ -61,10 +63,15 @@ def planted(name, *flags, layouts=1, **options):
     return Case(name, subject("native:kernel"), **options).built(*Builder(SETTING.host, 60)([build])[build])
 
 
-def measure(cases, baseline="GOOD", timing=CONFIG.timing, refining=None, undecided=lambda groups: ()):
-    group = conv_group(
-        SETTING, "test", "planted", Workload(input=(1, 1, 8, 8), weight=(1, 1, 1, 1)), cases, baseline
-    )
+def users(name, *flags, driver=None):
+    kernel = Kernel(sources=[ROOT / "tests/fixtures/planted.cpp"], driver=driver)
+    case = kernel_case(name, kernel, "c++", (f"-D{name}", *flags))
+    return case.built(*Builder(SETTING.host, 60)([case.build])[case.build])
+
+
+def measure(cases, baseline="GOOD", timing=CONFIG.timing, refining=None, undecided=lambda groups: (), side=8):
+    workload = Workload(input=(1, 1, side, side), weight=(1, 1, 1, 1))
+    group = conv_group(SETTING, "test", "planted", workload, cases, baseline)
     probes = str(Builder(SETTING.host, 60)([PROBES])[PROBES][1])
     with Harness(timing, CONFIG.budget.model_copy(update={"refining": refining}), 0, 2, probes) as harness:
         return harness.measure(group, stopping=replace(harness.stopping, undecided=undecided))[0]
@@ -127,6 +134,12 @@ def test_a_new_workers_page_faults_are_over_before_its_first_sample(monkeypatch)
     faults = [s["page_faults"] * s["calls"] for s in samples if s["variant"] == "FAULTS_AT_FIRST"]
     assert faults
     assert max(faults) < 64
+
+
+@pytest.mark.parametrize("flags", [(), ("-DLARGE_FILE",)])
+def test_a_users_kernel_pays_for_the_page_faults_of_its_scratch_memory(flags):
+    result = measure([Case("GOOD", subject("torch_conv:functional")), users("ALLOCATES", *flags)], side=512)
+    assert min(result.case("ALLOCATES").samples["page_faults"]) > 2**18 / mmap.PAGESIZE
 
 
 def test_a_split_group_has_the_baseline_in_every_part(monkeypatch):

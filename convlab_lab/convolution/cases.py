@@ -10,7 +10,7 @@ from convlab_lab.config.schema import Config, Kernel
 from convlab_lab.config.types import enabled
 from convlab_lab.config.workload import ITEM_BYTES, Workload
 from convlab_lab.files import content_fingerprint
-from convlab_lab.measure.environment import STEADY
+from convlab_lab.measure.environment import Environment
 from convlab_lab.measure.model import USERS_CALL, Case, Group, calls_in
 from convlab_lab.measure.setting import Setting
 from convlab_lab.measure.subject import Call
@@ -50,7 +50,7 @@ def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]
         setup,
         build=build,
         sources=sources,
-        environment=replace(STEADY, keeps_memory=False),
+        environment=Environment(is_lean=not kernel.driver),
         sampling=USERS_CALL,
     )
 
@@ -106,9 +106,14 @@ def conv_group(
 ) -> Group:
     # The inputs, their float64 copies and the reference come before any algorithm's own needs.
     floor = workload.bytes // ITEM_BYTES[workload.dtype] * 20
+    apart = subject("conv_data:make_apart", workload=workload, seed=setting.config.seed)
     sized = (
         replace(
-            case, flops=case.flops or workload.flops, bytes=workload.bytes, memory=max(case.memory, floor)
+            case,
+            flops=case.flops or workload.flops,
+            bytes=workload.bytes,
+            memory=max(case.memory, floor),
+            data=apart if case.sampling.spares_heap else case.data,
         )
         for case in cases
     )

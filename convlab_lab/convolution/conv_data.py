@@ -15,6 +15,7 @@ from convlab_lab.config.workload import Workload
 from convlab_lab.convolution import reference
 from convlab_lab.measure import checking
 from convlab_lab.measure.subject import Context, Subject
+from convlab_lab.portable.apart import apart
 
 
 def placed(array: np.ndarray, context: Context) -> np.ndarray:
@@ -84,4 +85,11 @@ def make(workload: Workload, seed: int) -> ConvData:
     if workload.training:
         data.upstream = _values(None, workload.output_shape, dtype, generator)
         data.gradients = reference.gradients(input, weight, data.upstream, workload)
+    return data
+
+
+def make_apart(workload: Workload, seed: int) -> ConvData:
+    """For a user's kernel. The reference frees large blocks, which would hide the kernel's page faults."""
+    # A failure is repeated in this process, where it can raise its error.
+    [data] = apart(lambda restart: make(workload, seed)) or [make(workload, seed)]
     return data

@@ -26,7 +26,7 @@ class Environment:
     moved: Mapping[Path, Path] = field(default_factory=dict)  # folders of Python's path, and their stand-ins
     preloads: tuple[Call, ...] = ()  # what the server runs once, so that no worker has to
     thread_cache: bool = True  # whether malloc has one
-    is_lean: bool = False  # the harness sets this for cases that get a server without the others' modules
+    is_lean: bool = False  # whether its server is without the other cases' modules, such as torch
     # Each worker applies the last two itself, so cases that differ only in these share a server.
     keeps_memory: bool = False  # malloc never gives freed memory back
     late_variables: Mapping[str, str] = field(default_factory=dict)  # which libraries read on first use

@@ -20,8 +20,8 @@ own = calls_in(__package__)
 
 def _environment_of(case: Case) -> Environment:
     """Of the case's server. Our C++ kernels need many workers, and torch makes each slow to fork and end."""
-    is_lean = case.sampling.is_stateless and case.memory <= SMALL_CASE_BYTES
-    return replace(case.environment.of_server, is_lean=is_lean)
+    is_plain = case.sampling.is_stateless and case.memory <= SMALL_CASE_BYTES
+    return replace(case.environment.of_server, is_lean=case.environment.is_lean or is_plain)
 
 
 def _key(group: Group, case: Case) -> str:

@@ -67,7 +67,7 @@ def _side(
             cases = [
                 case for case in group.cases if _is_chosen(experiments[job.experiment], case, config, targets)
             ]
-            own = (replace(case.environment, folder=side.here, thread_cache=True) for case in cases)
+            own = (replace(case.environment, folder=side.here) for case in cases)
             cases = [replace(case, environment=placed(env)) for case, env in zip(cases, own, strict=True)]
             chosen += [replace(group, cases=tuple(cases))] if cases else []
     builds = {case.build for group in chosen for case in group.cases if case.build}
