@@ -142,6 +142,31 @@ def test_a_users_kernel_pays_for_the_page_faults_of_its_scratch_memory(flags):
     assert min(result.case("ALLOCATES").samples["page_faults"]) > 2**18 / mmap.PAGESIZE
 
 
+DRIVER = """
+import functools, torch.nn.functional as F
+known = {{}}
+def make_call(library, conv):
+    prepared = conv.input.clone()
+    def work(): return F.conv2d(prepared, conv.weight, conv.bias)
+    def by_address(): return known.setdefault(conv.input.data_ptr(), work()).clone()
+    def reusing(out=work()): return out.copy_(work())
+    return {}
+"""
+
+
+def test_a_users_kernel_that_remembers_its_answer_is_not_ranked(tmp_path):
+    calls = {"work": "ok", "reusing": "ok", "by_address": "wrong", "functools.cache(work)": "wrong"}
+    cases = [users("GOOD"), users("REMEMBERS"), users("REMEMBERS_VALUES")]
+    for number, call in enumerate(calls):
+        (driver := tmp_path / f"driver{number}.py").write_text(DRIVER.format(call))
+        cases.append(replace(users("GOOD", driver=driver), id=call))
+    result = measure(cases)
+    found = {case.id: result.variant(case.id) for case in cases}
+    kernels = {"GOOD": "ok", "REMEMBERS": "wrong", "REMEMBERS_VALUES": "wrong"}
+    assert {id: case.status for id, case in found.items()} == calls | kernels
+    assert all("its answer" in case.reason for case in found.values() if case.status == "wrong")
+
+
 def test_a_split_group_has_the_baseline_in_every_part(monkeypatch):
     monkeypatch.setattr(rounds_module, "MAX_WORKERS", 2)
     result = measure([planted("GOOD"), planted("OTHER"), planted("THIRD")])

@@ -42,7 +42,9 @@ def loops(name: str, flags: str, *defines: str) -> Build:
 
 def kernel_case(name: str, kernel: Kernel, compiler: str, flags: tuple[str, ...]) -> Case:
     build = Build(name, "library", compiler, flags, kernel.sources, kernel.include)
-    setup = subject("torch_conv:driven", driver=kernel.driver) if kernel.driver else subject("native:kernel")
+    setup = subject("native:kernel", is_users=True)
+    if kernel.driver:
+        setup = subject("torch_conv:driven", driver=kernel.driver)
     sources = (*kernel.sources, *filter(None, [kernel.driver]))
     # What it allocates costs what it does in the user's program.
     return Case(

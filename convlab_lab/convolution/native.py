@@ -2,15 +2,17 @@
 
 import ctypes
 from ctypes import byref, c_double, c_int64, c_void_p
+from functools import partial
 
 import numpy as np
 
+from convlab_lab.convolution import remembering
 from convlab_lab.convolution.conv_data import ConvData, placed
 from convlab_lab.measure.subject import CaseFailed, CaseSkipped, Context, Subject
 from convlab_lab.measure.user_code import load_built
 
 
-def kernel(data: ConvData, context: Context) -> Subject:
+def kernel(data: ConvData, context: Context, is_users: bool = False) -> Subject:
     workload = data.workload
     if workload.dtype != "float32":
         raise CaseSkipped("the C signature supports only float32")
@@ -41,4 +43,5 @@ def kernel(data: ConvData, context: Context) -> Subject:
         return output
 
     context.stack.callback(arrays.clear)  # the pointers alone would not keep the arrays alive
-    return data.subject(call, inside=lambda: inside.value)
+    examine = partial(remembering.examine, data, arrays[0], lambda: call) if is_users else None
+    return data.subject(call, inside=lambda: inside.value, examine=examine)

@@ -1,6 +1,7 @@
 """Convolutions called on torch tensors: torch's own, im2col, extensions and users' drivers."""
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from torch import Tensor
 from convlab.ops.torch_private import select_conv_backend, set_onednn_enabled
 from convlab_lab import units
 from convlab_lab.config.workload import Workload, shape_of
+from convlab_lab.convolution import remembering
 from convlab_lab.convolution.conv_data import ConvData, placed
 from convlab_lab.measure.subject import Call, CaseSkipped, Context, Subject
 from convlab_lab.measure.user_code import driver_call, load_built
@@ -140,8 +142,12 @@ def beside_torch(data: ConvData, context: Context, setup: Call) -> Subject:
 
 
 def driven(data: ConvData, context: Context, driver: Path) -> Subject:
-    conv = SimpleNamespace(**arguments(data, context), threads=context.threads)
-    return data.subject(driver_call(driver, load_built(context.artifact), conv))
+    given, library = arguments(data, context), load_built(context.artifact)
+
+    def bind() -> Callable[[], Any]:
+        return driver_call(driver, library, SimpleNamespace(**given, threads=context.threads))
+
+    return data.subject(bind(), examine=partial(remembering.examine, data, given["input"], bind))
 
 
 def in_processes(data: ConvData, context: Context, processes: int, calls: int) -> Subject:

@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ def import_file(name: str, path: str) -> Any:
     return module
 
 
+@cache
 def import_beside(name: str, file: Path) -> Any:
     """A user's file, which imports from beside itself and from the working directory."""
     sys.path[:0] = [str(file.parent), str(Path.cwd())]
