@@ -100,19 +100,35 @@ def test_numbers_match_within_the_tolerance_and_all_else_exactly(found, right, m
             error_of(*outputs, None)
 
 
+FIRST = """
+import ctypes, numpy
+def inputs(): return numpy.random.rand(3)
+def make_call(library, x):
+    library.first.restype, address = ctypes.c_double, ctypes.c_void_p(x.ctypes.data)
+    return lambda: library.first(address)
+"""
+
+
 def test_a_c_function_that_remembers_its_answer_by_address_is_wrong():
     write({"f.c": """double first(const double* x) {
           static const double* seen; static double answer;
           if (!REMEMBERS || x != seen) seen = x, answer = 2 * x[0];
           return answer;
         }"""})  # fmt: skip
-    write({"f.py": """if True:
-        import ctypes, numpy
-        def inputs(): return numpy.random.rand(3)
-        def make_call(library, x):
-            library.first.restype, address = ctypes.c_double, ctypes.c_void_p(x.ctypes.data)
-            return lambda: library.first(address)
-    """})  # fmt: skip
+    write({"f.py": FIRST})
+    sets = {"plain": "-DREMEMBERS=0", "cached": "-DREMEMBERS=1"}
+    cases = measure(GCC | {"file": "f.py", "sources": "f.c", "sets": sets})
+    assert statuses(cases) == {"gcc | plain": "ok", "gcc | cached": "wrong"}
+
+
+def test_a_c_function_that_remembers_its_last_values_is_wrong_though_its_look_up_is_slow():
+    write({"f.c": """#include <unistd.h>
+        double first(const double* x) {
+          static double seen;
+          usleep(REMEMBERS && x[0] != seen ? 45000 : 600);
+          return 2 * (seen = x[0]);
+        }"""})  # fmt: skip
+    write({"f.py": FIRST})
     sets = {"plain": "-DREMEMBERS=0", "cached": "-DREMEMBERS=1"}
     cases = measure(GCC | {"file": "f.py", "sources": "f.c", "sets": sets})
     assert statuses(cases) == {"gcc | plain": "ok", "gcc | cached": "wrong"}

@@ -100,6 +100,12 @@ def _slowdown_when_new(bind: Binder, new_sets: Iterator[Arguments], known: Calla
     return 1
 
 
+def _called_once(bind: Binder, *arguments: Any) -> Callable[[], Any]:
+    """Its next call pays for no new memory and no plan. Only a cache of the last answer slows it much."""
+    finished((call := bind(*arguments))())
+    return call
+
+
 def _steps(call: Callable[[], Any]) -> set[tuple[CodeType, int]]:
     """The instructions of the user's Python that a call runs."""
     steps = set()
@@ -155,6 +161,9 @@ def evidence(cell: Cell, bind: Binder, arguments: Arguments, first: float, facto
     slowdown = _slowdown_when_new(bind, _new_arguments(cell, 0), call)
     if slowdown >= factor:
         return f"a repeated call is over {factor} times as fast as one on new arguments"
+    used = partial(_called_once, bind)
+    if slowdown >= NEW_TO_PYTHON and _slowdown_when_new(used, _new_arguments(cell, 2), call) >= NEW_TO_PYTHON:
+        return f"a repeated call is over {NEW_TO_PYTHON} times as fast as one that follows other arguments"
     if slowdown >= NEW_TO_OTHER_CODE and _skips_code_when_repeated(bind, _new_arguments(cell, 1)):
         return "a repeated call skips code that a call on new arguments runs, and takes under half its time"
     return ""
