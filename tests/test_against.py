@@ -299,7 +299,7 @@ def test_ignored_files_serve_both_sides_and_a_side_that_does_not_build_is_no_pas
     commit()
     slow_down(repository / "nap.c")
     assert against() == (1, {"cc | O2": "failed"}, ["nap.c (changed)"])
-    assert "today's copy of data.txt, made.h," in (tmp_path / "out/comparison.md").read_text()
+    assert "today's copy of data.txt and made.h," in (tmp_path / "out/comparison.md").read_text()
     edit(repository / "nap.c", '#include "made.h"', "#define MICRO 1e6")
     (repository / "made.h").unlink()
     assert against()[:2] == (2, {"cc | O2": "undecided"})
