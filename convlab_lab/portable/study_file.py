@@ -7,7 +7,6 @@ import random
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,6 @@ def stopping_the_job(file: Path) -> Iterator[None]:
         raise UserError(str(failure)) from failure
 
 
-@cache
 def load(file: Path) -> Any:
     """The study's server does this once, and its forks find the module here."""
     with stopping_the_job(file):
