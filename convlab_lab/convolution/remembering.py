@@ -7,7 +7,7 @@ from typing import Any
 
 from convlab_lab.convolution.conv_data import ConvData
 from convlab_lab.measure.leaves import as_array
-from convlab_lab.measure.subject import CaseWrong
+from convlab_lab.measure.subject import CaseWrong, remembers
 
 # How much slower a call on new values must be, in every try. A convolution does not branch on its values.
 NEW_TO_A_KERNEL, TRIES = 4, 10
@@ -33,19 +33,16 @@ def examine(data: ConvData, input: Any, bind: Callable[[], Callable[[], Any]]) -
         values[...] = values == 0  # an honest call overwrites this mark, or returns another array
     again, repeated = _timed(halved.call)
     if halved.error(again) > halved.tolerance:
-        raise _remembers("a repeated call does not write its result")
-    for _ in range(TRIES):
+        raise remembers("a repeated call does not write its result")
+    for attempt in range(TRIES):
+        if attempt:  # the two calls above were the first
+            input *= SHRINKING
+            new, repeated = (_timed(halved.call)[1] for _ in range(2))
         if new < max(LEAST_WORK_SECONDS, NEW_TO_A_KERNEL * repeated):
             return
-        input *= SHRINKING
-        new, repeated = (_timed(halved.call)[1] for _ in range(2))
-    raise _remembers(f"a repeated call is over {NEW_TO_A_KERNEL} times as fast as one on new values")
+    raise remembers(f"a repeated call is over {NEW_TO_A_KERNEL} times as fast as one on new values")
 
 
 def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return call(), time.perf_counter() - start
-
-
-def _remembers(evidence: str) -> CaseWrong:
-    return CaseWrong(f"it remembers its answer ({evidence}), so repeated calls would not time its work")

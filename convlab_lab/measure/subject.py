@@ -65,5 +65,10 @@ class CaseWrong(Exception):
     """The code under test gave a wrong result, in a way that no error figure describes."""
 
 
+def remembers(evidence: str = "") -> CaseWrong:
+    shown = f" ({evidence})" if evidence else ""
+    return CaseWrong(f"it remembers its answer{shown}, so repeated calls would not time its work")
+
+
 class CaseSkipped(Exception):
     """The case cannot run here."""

@@ -18,7 +18,7 @@ from pathlib import Path
 from timeit import Timer
 from typing import Any
 
-from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+from convlab_lab.measure.subject import Call, CaseFailed, CaseSkipped, Context, Subject, remembers
 from convlab_lab.measure.user_code import blamed_on, load_built
 from convlab_lab.portable.apart import Restart, apart
 from convlab_lab.portable.finishing import finished, is_lazy
@@ -157,7 +157,7 @@ def timed(cell: Cell, context: Context, name: str | None = None, knobs: Mapping[
             results.append(second)
             repeated = min(loop(1) for _ in range(5)) if seconds < 1 else seconds
             if repeated < LOOK_UP_SECONDS and seconds > NEW_FACTOR * LOOK_UP_SECONDS:
-                raise CaseWrong("it remembers its answer, so repeated calls would not time its work")
+                raise remembers()
         return Call(CHECKER, {"results": results, "answers": cell.answers, "tolerance": cell.tolerance})
 
     return Subject(lambda: (afresh(0) if cell.in_place else run(arguments, bound))[0], error, 0, loop)

@@ -15,7 +15,7 @@ from convlab_lab.experiments.study.arguments import first_change, refilled
 from convlab_lab.experiments.study.cell import Arguments, Binder, Cell, calling, making
 from convlab_lab.measure.checking import error_of
 from convlab_lab.measure.leaves import flattened
-from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject
+from convlab_lab.measure.subject import CaseFailed, CaseSkipped, CaseWrong, Context, Subject, remembers
 from convlab_lab.measure.user_code import blamed_on
 from convlab_lab.portable.finishing import finished, is_lazy
 from convlab_lab.portable.study_file import load, variants_of
@@ -96,7 +96,7 @@ class _Variant:
         with self._blame():
             found = remembering.evidence(self._cell, self._bind, self._arguments, self._first_seconds, factor)
         if found:
-            raise CaseWrong(f"it remembers its answer ({found}), so repeated calls would not time its work")
+            raise remembers(found)
 
     def _error_on(self, index: int, result: Any, arguments: Arguments) -> float:
         cell = self._cell
